@@ -1,0 +1,68 @@
+"""Finding an `ollama` program, or installing conda-forge's CPU build into the cache."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from bootstrap.cache import cache_dir, locked
+from bootstrap.console import SetupError, last_line, reason, say
+
+
+def ollama_program() -> Path:
+    """The `ollama` on PATH, else a private one, which is installed on first use."""
+    if on_path := shutil.which("ollama"):
+        return Path(on_path)
+    prefix = cache_dir() / "ollama"
+    finished = prefix / ".installed"
+    with locked("ollama"):
+        if not finished.exists():
+            _install(prefix)
+            finished.touch()
+    return prefix / "bin" / "ollama"
+
+
+def _install(prefix: Path) -> None:
+    say(f"Installing Ollama from conda-forge into {prefix}.")
+    downloads = prefix.with_name("ollama-downloads")
+    for leftover in (prefix, downloads):
+        shutil.rmtree(leftover, ignore_errors=True)
+    # py-rattler's threads can crash the interpreter as it shuts down, so it gets its own process.
+    try:
+        result = subprocess.run(
+            [sys.executable, "-m", "bootstrap.install", prefix, downloads],
+            cwd=Path(__file__).parent.parent,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    finally:
+        shutil.rmtree(downloads, ignore_errors=True)
+    if result.returncode != 0:
+        raise SetupError(
+            f"Could not install Ollama from conda-forge ({last_line(result.stderr)}). "
+            "Check the network, or install it from https://ollama.com/download."
+        )
+
+
+async def _solve_and_install(prefix: Path, downloads: Path) -> None:
+    import rattler
+
+    packages = await rattler.solve(
+        ["conda-forge"],
+        ["ollama >=0.24 cpu*"],
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(packages, prefix, cache_dir=downloads / "packages", show_progress=False)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_solve_and_install(Path(sys.argv[1]), Path(sys.argv[2])))
+    except Exception as error:
+        say(reason(error))
+        os._exit(1)
+    os._exit(0)
