@@ -1,0 +1,39 @@
+"""Our exceptions. Each message names the cause and the fix."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class GlassloopError(Exception):
+    """The base of every exception that glassloop raises."""
+
+
+class UsageError(GlassloopError, ValueError):
+    """An argument or an input is wrong."""
+
+
+class ModelError(GlassloopError):
+    """The model could not be reached, or could not take the request."""
+
+
+class MissingExtra(GlassloopError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtra(
+            f"This needs glassloop[{extra}], but {module} cannot be imported. "
+            f'In your clone of glassloop, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that is not one of the choices, and list them."""
+    choices = list(choices)
+    if value not in choices:
+        raise UsageError(f"Unknown {name} {value!r}. Use one of: {', '.join(map(repr, choices))}.")

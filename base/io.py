@@ -1,0 +1,82 @@
+"""One piece of logic for `invoke` and `ainvoke` alike.
+
+Shared logic is an `async def` that does all of its waiting through an `Io`. With `ASYNC` it is
+an ordinary coroutine. With `SYNC` every wait is a blocking call, so the coroutine never
+suspends and `run_now` takes it to its end with no event loop.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from langchain_core.runnables import Runnable, RunnableConfig
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Io:
+    """The ways to wait, in the style of the run: blocking or async."""
+
+    is_async: bool
+
+    async def either(
+        self, sync: Callable[..., T], async_: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+    ) -> T:
+        """Call the one of two twin functions that fits the run."""
+        return await async_(*args, **kwargs) if self.is_async else sync(*args, **kwargs)
+
+    async def invoke(
+        self, runnable: Runnable[Any, T], input: Any, config: RunnableConfig | None = None
+    ) -> T:
+        return await self.either(runnable.invoke, runnable.ainvoke, input, config)
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function, which may be sync or async whatever the run is."""
+        result = function(*args)
+        if not inspect.iscoroutine(result):
+            return result
+        return await result if self.is_async else in_thread(asyncio.run, result).result()
+
+    async def blocking(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a blocking function without holding up the event loop."""
+        return await asyncio.to_thread(function, *args) if self.is_async else function(*args)
+
+    async def sleep(self, seconds: float) -> None:
+        await self.either(time.sleep, asyncio.sleep, seconds)
+
+
+SYNC = Io(is_async=False)
+ASYNC = Io(is_async=True)
+
+
+def run_now(logic: Coroutine[Any, Any, T]) -> T:
+    """Run shared logic that was given `SYNC`."""
+    try:
+        logic.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    logic.close()
+    raise RuntimeError("Shared logic awaited something other than its Io in a sync run.")
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Start a call in a daemon thread, which unlike a pool's cannot keep the process alive."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    return future

@@ -1,0 +1,19 @@
+"""The keys that glassloop adds to a message's `response_metadata`. Stored threads hold them."""
+
+DURATION = "duration_s"
+"""On a reply or a result: the seconds that it took."""
+
+STOP_REASON = "stop_reason_of_turn"
+"""On the reply that ends a turn early: why. (Some providers have a `stop_reason` of their own.)"""
+
+RETURN_DIRECT = "return_direct"
+"""On a result that is the turn's answer."""
+
+NOT_RUN = "not_run"
+"""On a result that stands in for a call that was never started."""
+
+RECOVERED = "recovered"
+"""On a reply whose calls were read from its text: the name of the dialect."""
+
+SHRUNK = "shrunk"
+"""On a reply to a thread that had to be shrunk to fit: a sentence that says what was left out."""

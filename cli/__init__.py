@@ -1,0 +1,1 @@
+"""The `glassloop` command: one module a command."""

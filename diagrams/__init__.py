@@ -1,0 +1,1 @@
+"""Pictures of any LangGraph graph, and of a run through it."""

@@ -1,0 +1,1 @@
+"""Sweeps over limits, and their plots."""

@@ -1,0 +1,1 @@
+"""Wiring: the builder, the routers, the compiled agent, checkpointers and embedding."""
