@@ -1,0 +1,104 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from glassloop.base.errors import UsageError
+from glassloop.tools import mcp
+from glassloop.tools.mcp import load_mcp_tools
+from glassloop.tools.mcp_config import read_connections
+
+SHOP = {"command": sys.executable, "args": [str(Path(__file__).with_name("shop_mcp_server.py"))]}
+
+
+@pytest.fixture
+def config(tmp_path):
+    def save(text=None, encoding="utf-8", **servers):
+        path = tmp_path / "mcp.json"
+        path.write_text(json.dumps({"mcpServers": servers}) if text is None else text, encoding)
+        return path
+
+    return save
+
+
+def test_two_real_servers_with_the_same_tool_names(config):
+    path = config(uk={**SHOP, "env": {"CURRENCY": " GBP"}}, us=SHOP)
+
+    async def load_inside_a_loop():
+        return {tool.name: tool for tool in load_mcp_tools(path)}
+
+    tools = asyncio.run(load_inside_a_loop())
+    assert list(tools) == ["uk_price", "uk_die", "us_price", "us_die"]
+    assert asyncio.run(tools["uk_price"].ainvoke({"title": "Dune"}))[0]["text"] == "9 GBP"
+
+
+def test_a_command_that_does_not_exist(config, tmp_path):
+    with pytest.raises(UsageError, match=r"'shop' did not start.*Check that '.*missing'"):
+        load_mcp_tools(config(shop={"command": str(tmp_path / "missing")}))
+
+
+def test_a_server_that_exits_at_once(config):
+    with pytest.raises(UsageError, match="'shop' did not start"):
+        load_mcp_tools(config(shop={"command": sys.executable, "args": ["-c", "input()"]}))
+
+
+def test_a_server_that_never_answers(config, monkeypatch):
+    monkeypatch.setattr(mcp, "START_SECONDS", 0.2)
+    silent = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
+    with pytest.raises(UsageError, match=r"no answer in 0\.2 seconds"):
+        load_mcp_tools(config(shop=silent))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_as_an_editor_saves_it(config, encoding, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "k")
+    monkeypatch.delenv("SHOP_MODE", raising=False)
+    text = """{ // ours
+        "servers": {
+            "shop": {"command": "shop", "args": ["a//b,]", 80, "${SHOP_MODE:-café}",],
+                     "env": {"KEY": "${env:SHOP_KEY}", "DEBUG": true}, "autoApprove": []},
+            /* for "later" */ "old": {"command": "old", "disabled": true},
+        }}"""
+    assert read_connections(config(text, encoding)) == {
+        "shop": {
+            "transport": "stdio",
+            "command": "shop",
+            "args": ["a//b,]", "80", "café"],
+            "env": {"KEY": "k", "DEBUG": "true"},
+            "cwd": None,
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    ("entry", "transport"),
+    [
+        ({"url": "https://shop.test/mcp"}, "streamable_http"),
+        ({"url": "https://shop.test/sse"}, "sse"),
+        ({"url": "https://shop.test/sse", "type": "streamable-http"}, "streamable_http"),
+        ({"serverUrl": "https://shop.test/", "transport": "sse"}, "sse"),
+    ],
+)
+def test_the_transport_of_a_url(config, entry, transport):
+    assert read_connections(config(shop=entry))["shop"]["transport"] == transport
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "not valid JSON at line 1"),
+        ('/* two\nlines */ {\n"mcpServers" {}}', "line 3, column 14"),
+        ("[]", "names no servers"),
+        ('{"mcpServers": {}}', "names no servers"),
+        ('{"mcpServers": {"a": "python"}}', "'a'.*must be an object"),
+        ('{"mcpServers": {"a": {}}}', "'a'.*needs a \"command\""),
+        ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', '"args".*valid list'),
+        ('{"mcpServers": {"a": {"type": "pigeon"}}}', "'pigeon' is unknown"),
+        ('{"mcpServers": {"a": {"command": "${GLASSLOOP_UNSET}"}}}', "Set that environment"),
+    ],
+)
+def test_a_bad_config_is_explained(config, text, reason):
+    with pytest.raises(UsageError, match=reason):
+        load_mcp_tools(config(text))
