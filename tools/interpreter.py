@@ -13,6 +13,10 @@ MAX_TRACEBACK = 2000
 
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 _UNDONE = "Nothing from this call was kept. Try a smaller problem or a cheaper method."
+_DROPPED = (
+    "The code did not run: what earlier calls defined could not be restored, and is gone. "
+    "Define it again, with less data."
+)
 
 # Parsing the model's code must not warn the user about, say, a backslash in it.
 _FILENAME = "<glassloop sandbox>"
@@ -36,10 +40,12 @@ def run_code(code: str, snapshot: bytes, max_seconds: float, max_memory_mb: int)
         max_memory=int(max_memory_mb * 2**20),
     )
     output = _Output()
+    restored = not snapshot
     try:
         with monty.Monty(max_processes=1) as pool, pool.checkout(limits=limits) as session:
             if snapshot:
                 session.load_session(snapshot)
+                restored = True
             try:
                 value = _evaluate(session, code, output)
             except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
@@ -49,6 +55,8 @@ def run_code(code: str, snapshot: bytes, max_seconds: float, max_memory_mb: int)
             text = output.then(value) or "The code ran and gave no output. Use print() to see more."
             return Outcome(text, session.dump())
     except monty.MontyError as error:
+        if not restored:  # Keeping a snapshot that is too large to load would fail every call.
+            return Outcome(f"{_clip(str(error))}\n{_DROPPED}", b"", failed=True)
         return Outcome(output.then(f"{_clip(str(error))}\n{_UNDONE}"), snapshot, failed=True)
 
 

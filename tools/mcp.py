@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError, require
+from glassloop.base.io import in_thread
 from glassloop.tools.mcp_config import read_connections
 
 START_SECONDS = 60.0
@@ -22,8 +22,8 @@ def load_mcp_tools(config_path: str | os.PathLike[str]) -> list[BaseTool]:
     """
     connections = read_connections(config_path)
     client = require("langchain_mcp_adapters.client", "mcp").MultiServerMCPClient(connections)
-    with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running a loop already.
-        offered = thread.submit(asyncio.run, _ask_all(client)).result()
+    # The caller's own thread may be running a loop already.
+    offered: dict[str, list[BaseTool]] = in_thread(asyncio.run, _ask_all(client)).result()
     uses = Counter(tool.name for tools in offered.values() for tool in tools)
     for server, tools in offered.items():
         prefix = "".join(c if c.isascii() and c.isalnum() else "_" for c in server)

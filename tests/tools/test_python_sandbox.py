@@ -34,6 +34,7 @@ def run():
         ("x = 1", "The code ran and gave no output. Use print() to see more."),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*invalid escape")  # pytest resets the sandbox's own filter.
 def test_it_returns_what_was_printed_and_the_last_value(run, code, result):
     assert run(code) == result
 
@@ -112,6 +113,14 @@ def test_a_call_past_a_limit_is_undone(code, reason):
     with pytest.raises(ToolException, match=f"(?s)({reason}).*Nothing from this call was kept"):
         run(f"x = 2\n{code}")
     assert run("x") == "1"
+
+
+def test_state_that_is_too_large_to_restore_does_not_block_the_thread():
+    run = runner(max_memory_mb=32)
+    run("rows = [[n] for n in range(130_000)]")
+    with pytest.raises(ToolException, match="could not be restored, and is gone"):
+        run("len(rows)")
+    assert run("1 + 1") == "2"
 
 
 def test_there_are_no_files(run, tmp_path):
