@@ -62,7 +62,7 @@ async def _solve_and_install(prefix: Path, downloads: Path) -> None:
 if __name__ == "__main__":
     try:
         asyncio.run(_solve_and_install(Path(sys.argv[1]), Path(sys.argv[2])))
-    except Exception as error:
+    except Exception as error:  # Its errors share no base class.
         say(reason(error))
         os._exit(1)
     os._exit(0)

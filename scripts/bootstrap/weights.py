@@ -21,8 +21,8 @@ FILES = (
     "tokenizer.json",
     "model.safetensors",
 )
-DISK_PER_DOWNLOADED_BYTE = 3.5
-"""The download, Ollama's copy of it, the converted file and the quantized one exist at once."""
+DISK_PER_DOWNLOADED_BYTE = 4.1
+"""The download, Ollama's copy of it and the stages of the conversion all exist at once."""
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,16 @@ def _check_space(weights: Weights, download: Path) -> None:
 
 
 def _download(weights: Weights, folder: Path) -> None:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, logging
 
+    logging.set_verbosity(logging.ERROR)  # Otherwise each retry prints two lines.
     say(f"Downloading {weights.name} from Hugging Face ({weights.gigabytes} GB).")
     try:
         for name in FILES:
             hf_hub_download(weights.repo, name, revision=weights.revision, local_dir=folder)
     except Exception as error:  # Its HTTP and Xet back ends share no base class.
         raise SetupError(
-            f"Could not download {weights.name} ({reason(error)}). "
+            f"Could not download {weights.name} ({reason(error.__cause__ or error)}). "
             "Check that huggingface.co can be reached."
         ) from error
 
