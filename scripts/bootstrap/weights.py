@@ -1,6 +1,7 @@
 """Downloading weights from Hugging Face and converting them to one GGUF file."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,9 +73,9 @@ def _check_space(weights: Weights, download: Path) -> None:
 
 
 def _download(weights: Weights, folder: Path) -> None:
-    from huggingface_hub import hf_hub_download, logging
+    from huggingface_hub import hf_hub_download
 
-    logging.set_verbosity(logging.ERROR)  # Otherwise each retry prints two lines.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # Each retry warns twice.
     say(f"Downloading {weights.name} from Hugging Face ({weights.gigabytes} GB).")
     try:
         for name in FILES:
