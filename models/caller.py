@@ -1,38 +1,39 @@
 """The one seam between the graph and a model: a request goes in, a clean reply comes out."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, get_args
 
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages.ai import UsageMetadata, add_usage
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
-from glassloop.base.errors import check_choice
-from glassloop.base.io import Io
+from glassloop.base import marks
+from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.models.binding import bind, has_structured_output
+from glassloop.models.blocks import for_profile
+from glassloop.models.internals import is_ollama
+from glassloop.models.line import Habits, Line, as_reply
+from glassloop.models.memo import Memo
+from glassloop.models.replies import BadOutput
+from glassloop.models.request import Model, Request, ToolCalling
+from glassloop.models.retries import with_retries
+from glassloop.models.toolbox import Toolbox
+from glassloop.models.wrappers import chat_models, swap_models
 
-Model = Runnable[Any, Any]
-ToolCalling = Literal["auto", "native", "json"]
+if TYPE_CHECKING:
+    from glassloop.models.ollama.backend import OllamaBackend
 
+__all__ = ["Model", "ModelCaller", "Request", "ToolCalling"]
 
-@dataclass(frozen=True)
-class Request:
-    """One question to a model."""
-
-    model: Model
-    messages: Sequence[BaseMessage]
-    """The whole input, system prompt included."""
-    tools: Sequence[BaseTool | dict[str, Any]] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Keyword arguments for `bind_tools`, such as `tool_choice` and `response_format`."""
-    nudge: str | None = None
-    """An instruction for this call alone, sent after the messages and never stored."""
-    wrap_up: bool = False
-    """The turn is over: no tool is on offer, not even one that the user bound to the model."""
+MAX_CORRECTIONS = 2
+NO_TOOLS = Toolbox(())
 
 
 class ModelCaller:
-    """Calls models on behalf of one agent."""
+    """Calls models on behalf of one agent, for any number of threads at once."""
 
     def __init__(
         self,
@@ -42,27 +43,134 @@ class ModelCaller:
         repeatable: Collection[str] = (),
     ) -> None:
         check_choice("tool_calling", tool_calling, get_args(ToolCalling))
-        self._bound: tuple[Request, Model] | None = None
+        self._tool_calling = tool_calling
+        self._recover_calls = recover_calls
+        self._repeatable = frozenset(repeatable)
+        self._toolboxes: Memo[Toolbox] = Memo()
+        self._bindings: Memo[tuple[Model, dict[str, Any]]] = Memo()
+        self._habits: Memo[Habits] = Memo()
 
     async def reply(self, request: Request, io: Io, config: RunnableConfig) -> AIMessage:
-        from langchain_core.messages import HumanMessage
-
-        nudge = [HumanMessage(request.nudge)] if request.nudge else []
-        reply: AIMessage = await io.invoke(self._bind(request), [*request.messages, *nudge], config)
+        """One clean reply, whose usage is that of every call that it took."""
+        if self._tool_calling == "json":
+            _check_for_ollama(request.model, config)
+        usage: list[UsageMetadata] = []
+        converse = partial(self._converse, request, usage)
+        model = swap_models(request.model, lambda each: _StandIn(partial(converse, each)), config)
+        reply = as_reply(await with_retries(lambda: io.invoke(model, request.messages, config), io))
+        if usage and [reply.usage_metadata] != usage:
+            return reply.model_copy(
+                update={"usage_metadata": reduce(add_usage, usage[1:], usage[0])}
+            )
         return reply
 
     async def has_native_output(self, request: Request, io: Io) -> bool:
         """Whether the model can be held to a JSON schema through the `response_format` setting."""
-        return bool((getattr(request.model, "profile", None) or {}).get("structured_output"))
+        with_tools = bool(request.tools) and not request.wrap_up
+        for model in chat_models(request.model, ensure_config()):
+            if not is_ollama(model):
+                native = has_structured_output(model, with_tools)
+            else:
+                native = not with_tools or await self._ollama.is_in_json_mode(model, io)
+            if not native:
+                return False
+        return True
 
-    def _bind(self, request: Request) -> Model:
-        model: Any = request.model
-        if self._bound:
-            last, bound = self._bound
-            if last.model is model and last.tools is request.tools and last.settings == request.settings:
-                return bound
-        if request.wrap_up and isinstance(model, RunnableBinding):
-            model = model.bound
-        bound = model.bind_tools(request.tools, **request.settings) if request.tools else model
-        self._bound = (request, bound)
-        return bound
+    async def _converse(
+        self,
+        request: Request,
+        usage: list[UsageMetadata],
+        model: Model,
+        messages: Sequence[BaseMessage],
+        options: Mapping[str, Any],
+        io: Io,
+        config: RunnableConfig,
+    ) -> AIMessage:
+        """Ask one chat model, and again with a correction while its reply is of no use."""
+        offered = request.tools or options.get("tools") or ()
+        if request.wrap_up and not offered:
+            tools = Toolbox.called_in(messages)  # To tell a call in the text from an answer.
+        else:
+            tools = self._toolboxes.get(offered, lambda: Toolbox(offered))
+        recoverable = tools if self._recover_calls else NO_TOOLS
+        habits = self._habits.get([model], Habits)
+        line = Line(request, io, config, tools, recoverable, habits, usage)
+        ask = self._ollama.ask if is_ollama(model) else self._ask
+        note = request.nudge
+        for _ in range(1 + MAX_CORRECTIONS):
+            try:
+                return await ask(line, model, messages, options, note)
+            except BadOutput as error:
+                if request.wrap_up:
+                    return AIMessage("")
+                problem = str(error)
+                note = "\n\n".join(filter(None, [request.nudge, error.correction]))
+        return AIMessage(
+            f"The model gave no usable reply, even when asked again: the last was {problem}.",
+            response_metadata={marks.STOP_REASON: "bad_output"},
+        )
+
+    async def _ask(
+        self,
+        line: Line,
+        model: Any,
+        messages: Sequence[BaseMessage],
+        options: Mapping[str, Any],
+        note: str | None,
+    ) -> AIMessage:
+        request = line.request
+        bound, arguments = self._bindings.get(
+            [model, request.wrap_up, *request.tools],
+            lambda: bind(model, request, options),
+            equal=(dict(request.settings), options),
+        )
+        messages = for_profile(messages, getattr(model, "profile", None))
+        return await line.ask(
+            bound, [*messages, HumanMessage(note)] if note else messages, arguments
+        )
+
+    @cached_property
+    def _ollama(self) -> "OllamaBackend":
+        from glassloop.models.ollama.backend import OllamaBackend
+
+        return OllamaBackend(self._tool_calling, self._repeatable)
+
+
+class _StandIn(Runnable[Any, AIMessage]):
+    """Takes a chat model's place inside the user's wrappers. It adds no run to a trace."""
+
+    def __init__(self, converse: Callable[..., Awaitable[AIMessage]]) -> None:
+        self._converse = converse
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        return run_now(self._run(input, kwargs, SYNC, config))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        return await self._run(input, kwargs, ASYNC, config)
+
+    async def _run(
+        self, input: Any, options: Mapping[str, Any], io: Io, config: RunnableConfig | None
+    ) -> AIMessage:
+        return await self._converse(_as_messages(input), options, io, config or ensure_config())
+
+
+def _as_messages(input: Any) -> Sequence[BaseMessage]:
+    """The thread as it is, or what an earlier step of a sequence has made of it."""
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    if isinstance(input, str):
+        return [HumanMessage(input)]
+    if input and isinstance(input[0], BaseMessage) and isinstance(input[-1], BaseMessage):
+        messages: Sequence[BaseMessage] = input
+        return messages
+    return convert_to_messages(input)
+
+
+def _check_for_ollama(model: Model, config: RunnableConfig) -> None:
+    if not any(map(is_ollama, chat_models(model, config))):
+        raise UsageError(
+            'tool_calling="json" needs an Ollama model, since it relies on constrained decoding. '
+            'Use tool_calling="auto" with this model.'
+        )

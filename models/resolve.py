@@ -2,16 +2,35 @@
 
 from langchain_core.runnables import Runnable
 
-from glassloop.base.errors import UsageError
-from glassloop.models.caller import Model
+from glassloop.base.errors import UsageError, require
+from glassloop.models.request import Model
+
+PROVIDERS = frozenset({
+    "anthropic", "anthropic_bedrock", "azure_ai", "azure_openai", "baseten", "bedrock",
+    "bedrock_converse", "bedrock_mantle_anthropic", "bedrock_mantle_openai", "cohere", "deepseek",
+    "fireworks", "google_anthropic_vertex", "google_genai", "google_vertexai", "groq",
+    "huggingface", "ibm", "langsmith", "litellm", "meta", "mistralai", "nvidia", "openai",
+    "openrouter", "perplexity", "together", "upstage", "xai",
+})  # fmt: skip
+"""The prefixes that LangChain knows. Listed here because LangChain itself is optional."""
 
 
 def resolve_model(model: object) -> Model:
     """A chat model from a model string or an instance. Makes no network call."""
     if isinstance(model, Runnable):
         return model
-    if isinstance(model, str):
-        from langchain_ollama import ChatOllama
+    if not isinstance(model, str) or not (name := model.strip().removeprefix("ollama:")):
+        raise UsageError(f"model must be a chat model or a name such as 'qwen3:4b', not {model!r}.")
+    provider, colon, _ = model.strip().partition(":")
+    if colon and provider in PROVIDERS:
+        hosted: Model = require("langchain.chat_models", "langchain").init_chat_model(name)
+        return hosted
 
-        return ChatOllama(model=model.removeprefix("ollama:"), temperature=0)
-    raise UsageError(f"model must be a chat model or a name such as 'qwen3:4b', not {model!r}.")
+    from langchain_ollama import ChatOllama
+
+    try:
+        return ChatOllama(model=name, temperature=0, reasoning=False)
+    except ValueError as error:
+        raise UsageError(
+            "OLLAMA_HOST is not an address. Unset it, or give it the form http://host:11434."
+        ) from error

@@ -1,0 +1,158 @@
+"""Every private name of a dependency that `models` relies on.
+
+Importing this module does not import Ollama's packages.
+"""
+
+import json
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
+
+from glassloop.base.io import Io
+from glassloop.models.request import Model
+
+if TYPE_CHECKING:
+    from langchain_ollama import ChatOllama
+
+READ_TIMEOUT = 600.0
+"""Seconds of silence from Ollama. Loading a model and reading a long prompt on a CPU are slow."""
+CONNECT_TIMEOUT = 10.0
+
+
+class WantsEvents(_V2StreamingCallbackHandler):
+    """Marks a callback handler that takes content-block events in place of tokens."""
+
+
+def wants_events(handler: object) -> bool:
+    return isinstance(handler, _V2StreamingCallbackHandler)
+
+
+def is_stream(handler: object) -> bool:
+    """Whether a callback handler feeds `stream_mode="messages"` or `astream_events`."""
+    return hasattr(handler, "tap_output_aiter")
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance`, for a class of a module that nobody may have imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def is_ollama(model: object) -> TypeGuard["ChatOllama"]:
+    return is_instance(model, "langchain_ollama.chat_models", "ChatOllama")
+
+
+def configured(model: Any, config: RunnableConfig) -> Model | None:
+    """The model that `init_chat_model(configurable_fields=...)` stands for in this run."""
+    if not is_instance(model, "langchain.chat_models.base", "_ConfigurableModel"):
+        return None
+    chosen: Model = model._model(config)
+    return chosen
+
+
+def ollama_address(model: "ChatOllama") -> str:
+    url = model._client._client.base_url
+    return str(url.copy_with(username=None, password=None)).rstrip("/")
+
+
+async def ollama_show(model: "ChatOllama", name: str, io: Io) -> dict[str, Any]:
+    """What the server knows about a model."""
+    client = model._async_client if io.is_async else model._client
+    answer = _post(client, "/api/show", {"model": name})
+    shown: dict[str, Any] = await answer if io.is_async else answer
+    return shown
+
+
+def rewired(model: "ChatOllama", think: bool | str | None) -> "ChatOllama":
+    """A copy of the model whose requests and replies go through `_Wire`.
+
+    `ChatOllama` drops the server's thinking unless `reasoning` is on, so the copy has it on,
+    and the wire sends what the user chose.
+    """
+    copy: Any = model.model_copy(update={"reasoning": True})
+    copy._client = _Wire(model._client, think)
+    copy._async_client = _AsyncWire(model._async_client, think)
+    wired: ChatOllama = copy
+    return wired
+
+
+@dataclass
+class _Wire:
+    """Stands in for Ollama's client, which cannot send `truncate` and thins out tool schemas."""
+
+    client: Any
+    think: bool | str | None
+
+    def chat(self, **params: Any) -> Any:
+        return self._parts(self._send(params))
+
+    def _send(self, params: Mapping[str, Any]) -> Any:
+        body = {**params, "think": self.think, "stream": True, "truncate": False, "shift": False}
+        body["messages"] = list(_wire_messages(params["messages"]))
+        body = {key: value for key, value in body.items() if value is not None}
+        return _post(self.client, "/api/chat", body)
+
+    def _parts(self, parts: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        part: dict[str, Any] = {}
+        for part in parts:
+            yield _shielded(part)
+        _check_done(part)
+
+
+class _AsyncWire(_Wire):
+    async def chat(self, **params: Any) -> Any:
+        return self._aparts(await self._send(params))
+
+    async def _aparts(self, parts: AsyncIterator[dict[str, Any]]) -> AsyncIterator[dict[str, Any]]:
+        part: dict[str, Any] = {}
+        async for part in parts:
+            yield _shielded(part)
+        _check_done(part)
+
+
+def _post(client: Any, path: str, body: Mapping[str, Any]) -> Any:
+    import httpx
+
+    timeout = client._client.timeout
+    if timeout.read is None:
+        timeout = httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
+    # A kept connection belongs to one event loop, and breaks the next `asyncio.run`.
+    headers = {"Connection": "close"}
+    stream = body.get("stream", False)
+    return client._request(
+        dict, "POST", path, json=body, stream=stream, timeout=timeout, headers=headers
+    )
+
+
+def _wire_messages(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The messages as the client would send them, and each result with the name of its tool."""
+    from ollama import Image
+
+    names: dict[str | None, str] = {}
+    for message in messages:
+        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+        extras = {
+            "images": [Image(value=image).model_dump() for image in message.get("images", ())],
+            "tool_name": names.get(message.get("tool_call_id")),
+        }
+        whole = {**message, **extras}
+        yield {key: value for key, value in whole.items() if value or key == "content"}
+
+
+def _shielded(part: dict[str, Any]) -> dict[str, Any]:
+    """`ChatOllama` parses each string in a dict of arguments, but takes JSON text as it is."""
+    for call in part.get("message", {}).get("tool_calls") or ():
+        arguments = call["function"].get("arguments") or {}
+        if not isinstance(arguments, str):
+            call["function"]["arguments"] = json.dumps(arguments)
+    return part
+
+
+def _check_done(last: Mapping[str, Any]) -> None:
+    if not last.get("done"):
+        raise IncompleteStreamError("the reply broke off")

@@ -1,0 +1,1 @@
+"""Models served by Ollama. Imported only when one is used."""

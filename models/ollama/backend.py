@@ -1,0 +1,161 @@
+"""Asking an Ollama model: natively or in JSON mode, and always within its window."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_ollama import ChatOllama
+
+from glassloop.base import marks
+from glassloop.base.errors import ModelError
+from glassloop.base.io import Io
+from glassloop.models.binding import without_tools
+from glassloop.models.internals import ollama_address, ollama_show, rewired
+from glassloop.models.line import Line
+from glassloop.models.ollama import prompts
+from glassloop.models.ollama.content import sendable
+from glassloop.models.ollama.json_mode import calls_made, calls_schema, new_calls
+from glassloop.models.ollama.server import Facts, Overflow, explained
+from glassloop.models.ollama.window import fit_window, tokens
+from glassloop.models.replies import marked
+from glassloop.models.request import ToolCalling
+from glassloop.models.retries import with_retries
+from glassloop.models.toolbox import tool_name
+
+MAX_REPLY_RESERVE = 2048
+"""A quarter of the window, and at most this many tokens, is kept free for the reply."""
+SQUEEZES = (1.0, 0.7, 0.45, 0.25, 0.0)
+"""The shares of the budget to try. Tokens are only estimated here; the server counts them."""
+HOPELESS = 1.5
+"""A prompt estimated at this many windows is not even sent."""
+
+
+class OllamaBackend:
+    def __init__(self, tool_calling: ToolCalling, repeatable: Collection[str]) -> None:
+        self._tool_calling = tool_calling
+        self._repeatable = repeatable
+        self._facts: dict[tuple[str, str], Facts] = {}
+
+    async def is_in_json_mode(self, model: ChatOllama, io: Io) -> bool:
+        return self._json_mode(await with_retries(lambda: self._learn(model, model.model, io), io))
+
+    async def ask(
+        self,
+        line: Line,
+        model: Any,
+        messages: Sequence[BaseMessage],
+        options: Mapping[str, Any],
+        note: str | None,
+    ) -> AIMessage:
+        options = {**options, **line.request.settings}
+        name = options.get("model", model.model)
+        facts = await self._learn(model, name, line.io)
+        window = facts.window(options.get("options", {}).get("num_ctx") or model.num_ctx)
+        step = _Step.prepare(line, model, options, window, note)
+        line.habits.thinks_unopened |= facts.opens_thinking and step.think is False
+        messages = [sendable(message, facts.has_vision) for message in messages]
+        ask = step.natively
+        if self._json_mode(facts):
+            ask = partial(step.in_json, made=calls_made(messages), repeatable=self._repeatable)
+
+        overhead = tokens(json.dumps(step.schemas, ensure_ascii=False)) if step.schemas else 0
+        budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
+        refused = None
+        for share in SQUEEZES:
+            fitted = fit_window(messages, int(budget * share))
+            if fitted.messages == refused or fitted.tokens + overhead > HOPELESS * window:
+                continue
+            try:
+                with explained(ollama_address(model), name):
+                    reply = await ask(fitted.messages)
+            except Overflow:
+                refused = fitted.messages
+            else:
+                return marked(reply, marks.SHRUNK, fitted.note) if fitted.note else reply
+        raise ModelError(
+            f"The question, with the system prompt and the tools, does not fit the {window}-token "
+            f"context window of {name}. Shorten them, or use a larger window: "
+            "ChatOllama(num_ctx=...), with a model that has one."
+        )
+
+    def _json_mode(self, facts: Facts) -> bool:
+        return self._tool_calling == "json" or (
+            self._tool_calling == "auto" and not facts.has_tools
+        )
+
+    async def _learn(self, model: ChatOllama, name: str, io: Io) -> Facts:
+        key = (ollama_address(model), name)
+        if key not in self._facts:
+            with explained(*key):
+                self._facts[key] = Facts.from_shown(await ollama_show(model, name, io))
+        return self._facts[key]
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The calls to Ollama that make one reply."""
+
+    line: Line
+    model: ChatOllama
+    options: dict[str, Any]
+    think: bool | str | None
+    choice: Any
+    note: str | None
+    names: list[str]
+    """The tools on offer."""
+
+    @classmethod
+    def prepare(
+        cls, line: Line, model: ChatOllama, given: Mapping[str, Any], window: int, note: str | None
+    ) -> "_Step":
+        options = without_tools(given)
+        options.pop("stream", None)
+        think = options.pop("reasoning", model.reasoning)
+        if "options" in options:
+            options["options"] = {**options["options"], "num_ctx": window}
+        wired = rewired(model, think)
+        wired.num_ctx = window
+        choice = given.get("tool_choice")
+        chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
+        names = [chosen] if chosen in line.tools.names else list(line.tools.names)
+        offered = [] if line.request.wrap_up or choice == "none" else names
+        return cls(line, wired, options, think, choice, note, offered)
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        return [{"type": "function", "function": self.line.tools.function(n)} for n in self.names]
+
+    async def natively(self, messages: list[BaseMessage]) -> AIMessage:
+        if not self.names:
+            return await self._answer(messages)
+        options = {**self.options, "tools": self.schemas}
+        return await self.line.ask(self.model, prompts.with_note(messages, self.note), options)
+
+    async def in_json(
+        self, messages: list[BaseMessage], made: list[Any], repeatable: Collection[str]
+    ) -> AIMessage:
+        if not self.names:
+            return await self._answer(messages)
+        tools, must_call = self.line.tools, self.choice not in (None, False, "auto")
+        options = {key: value for key, value in self.options.items() if key != "response_format"}
+        options["format"] = calls_schema(tools, self.names, at_least=int(must_call))
+        note = None if "response_format" in self.options else self.note  # That is for the answer.
+        dialogue = prompts.with_note(prompts.for_calling(messages, tools), note)
+        read = partial(
+            new_calls, tools=tools, made=[] if must_call else made, repeatable=repeatable
+        )
+        reply = await self.line.send(self.model, dialogue, options, read)
+        if reply.tool_calls or marks.STOP_REASON in reply.response_metadata:
+            return reply
+        return await self._answer(messages)
+
+    async def _answer(self, messages: list[BaseMessage]) -> AIMessage:
+        """A call with no tools. The results are given as text, which every template shows."""
+        dialogue = prompts.with_note(prompts.for_answering(messages), self.note)
+        wanted = self.options.get("response_format")
+        if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
+            dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
+        return await self.line.ask(self.model, dialogue, self.options)

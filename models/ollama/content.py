@@ -1,0 +1,52 @@
+"""Message content in the forms that Ollama's client takes: text, and images given as data."""
+
+import base64
+import os
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from glassloop.models.blocks import Block, placeholder, source
+
+
+def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
+    """The message with its text in one piece, and a placeholder for each block it cannot send."""
+    if isinstance(message, AIMessage):
+        # Its other blocks are thinking and calls, which travel in fields of their own.
+        return message.model_copy(update={"content": str(message.text), "response_metadata": {}})
+    if isinstance(message.content, str):
+        return message
+    texts, images = [], []
+    for block in message.content:
+        if isinstance(block, str):
+            texts.append(block)
+        elif has_vision and (image := _image(block, not isinstance(message, ToolMessage))):
+            images.append({"type": "image_url", "image_url": image})
+        else:
+            texts.append(placeholder(block)["text"])
+    return rewritten(message.model_copy(update={"content": images}), "\n".join(texts))
+
+
+def images_of(message: BaseMessage) -> list[Block]:
+    if isinstance(message.content, str):
+        return []
+    return [block for block in message.content if isinstance(block, dict) and "image_url" in block]
+
+
+def rewritten(message: BaseMessage, text: str) -> BaseMessage:
+    """A copy with other text and the same images."""
+    images = images_of(message)
+    content = [{"type": "text", "text": text}, *images] if images else text
+    return message.model_copy(update={"content": content})
+
+
+def _image(block: Block, may_be_path: bool) -> str | None:
+    """An image's base64 data or path. A tool's result cannot have a local file read."""
+    if block.get("type") not in ("image", "image_url") or not (given := source(block)):
+        return None
+    if os.path.isfile(given):
+        return given if may_be_path else None
+    data = given.partition(",")[2] if given.startswith("data:") else given
+    try:
+        return data if base64.b64decode(data, validate=True) else None
+    except ValueError:
+        return None

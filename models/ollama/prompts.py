@@ -1,0 +1,113 @@
+"""How tools, calls and results are put into words for a model whose template has no tools."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+)
+
+from glassloop.models.ollama.content import images_of, rewritten
+from glassloop.models.toolbox import Toolbox
+
+CALLING = """\
+You can call these tools:
+{tools}
+
+Reply with a JSON list of the calls that are needed to answer the user:
+[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]
+If no tool is needed, reply with []."""
+RESULTS = "Tool results:\n{results}"
+CALL_AGAIN = "List the calls that are still needed, or [] if the results answer the question."
+ANSWER = "Using these results, answer the question: {question}"
+SCHEMA = "Reply with JSON that follows this schema: {schema}"
+
+
+def instructions(tools: Toolbox) -> str:
+    return CALLING.format(tools="\n".join(_json(tools.function(name)) for name in tools.names))
+
+
+def for_calling(messages: Sequence[BaseMessage], tools: Toolbox) -> list[BaseMessage]:
+    """The thread as a dialogue in which the model lists calls and is told their results."""
+    system = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
+    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join([*system, instructions(tools)]))]
+    for message, results in _with_results(messages):
+        if isinstance(message, AIMessage) and results:
+            calls = [{"name": c["name"], "arguments": c["args"]} for c in message.tool_calls]
+            dialogue += [AIMessage(_json(calls)), _report(results, CALL_AGAIN)]
+        elif not isinstance(message, SystemMessage):
+            dialogue.append(message)
+    return dialogue
+
+
+def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The thread with no call in it to imitate: each turn's results come with its question."""
+    dialogue: list[BaseMessage] = []
+    question: BaseMessage | None = None
+    gathered: list[Result] = []
+    for message, results in _with_results(messages):
+        if not results:
+            dialogue.append(message)
+            question, gathered = message if isinstance(message, HumanMessage) else None, []
+            continue
+        if question or gathered:
+            dialogue.pop()
+        gathered += results
+        closing = ANSWER.format(question=question.text) if question else ""
+        dialogue.append(_report(gathered, closing, question))
+    return dialogue
+
+
+def with_note(messages: list[BaseMessage], note: str | None) -> list[BaseMessage]:
+    """Some templates want roles to alternate, so a note joins a last message from the user."""
+    if not note:
+        return messages
+    if messages and isinstance(last := messages[-1], HumanMessage):
+        return [*messages[:-1], rewritten(last, f"{last.text}\n\n{note}")]
+    return [*messages, HumanMessage(note)]
+
+
+def schema_note(schema: Any) -> str:
+    return SCHEMA.format(schema=_json(schema))
+
+
+Result = tuple[ToolCall | None, ToolMessage]
+
+
+def _with_results(messages: Sequence[BaseMessage]) -> list[tuple[BaseMessage, list[Result]]]:
+    grouped: list[tuple[BaseMessage, list[Result]]] = []
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            grouped.append((message, []))
+        elif grouped and isinstance(asker := grouped[-1][0], AIMessage):
+            call = next((c for c in asker.tool_calls if c["id"] == message.tool_call_id), None)
+            grouped[-1][1].append((call, message))
+        else:
+            grouped.append((HumanMessage(message.content), []))
+    return grouped
+
+
+def _report(
+    results: list[Result], closing: str, question: BaseMessage | None = None
+) -> BaseMessage:
+    lines = "\n".join(f"{_spelled(call, result)}: {result.text}" for call, result in results)
+    sources = [*([question] if question else []), *(result for _, result in results)]
+    images: list[Any] = [image for source in sources for image in images_of(source)]
+    return rewritten(HumanMessage(images), f"{RESULTS.format(results=lines)}\n\n{closing}".strip())
+
+
+def _spelled(call: ToolCall | None, result: ToolMessage) -> str:
+    if call is None:
+        return result.name or "tool"
+    arguments = ", ".join(f"{key}={_json(value)}" for key, value in call["args"].items())
+    return f"{call['name']}({arguments})"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

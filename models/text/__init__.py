@@ -1,0 +1,1 @@
+"""Reading what a model wrote: its thinking, its answer, and calls in any dialect."""

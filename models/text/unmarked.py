@@ -1,0 +1,75 @@
+"""Calls with no markers. They count only as the whole reply, and only for a bound tool."""
+
+import re
+
+from glassloop.models.text.literals import Unreadable, bracketed
+from glassloop.models.text.shapes import FINAL_ANSWER, NAME, Found, json_calls, python_calls
+from glassloop.models.toolbox import Toolbox
+
+JSON_FENCES = ("", "json")
+CALL_FENCES = ("tool_code", "tool_call")
+"""The labels of code fences that may hold a call. In any other, a call is shown as code."""
+
+_OPENING = re.compile(r"\s*+(?:```(\w*+))?\s*+")
+_CLOSING = re.compile(r"\s*+(?:```|</tool_call>|<\|\w++\|>)?\s*+\Z")
+_JSON_HEAD = re.compile(
+    rf"""["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["']\s*+,\s*+["'](?:arg|param|action_)"""
+)
+_PYTHON_HEAD = re.compile(rf"\[?\s*+({NAME})\(\s*+\w++\s*+=")
+
+
+def unmarked(text: str, tools: Toolbox) -> tuple[str, Found] | None:
+    """The dialect and the calls, if the reply is nothing but calls."""
+    label, start = _opening(text)
+    if label is not None and label not in JSON_FENCES + CALL_FENCES:
+        return None
+    try:
+        name, found = "json", json_calls(text, start, tools, marked=False)
+        if found is None and label not in JSON_FENCES:
+            name, found = "python", python_calls(text, start, tools)
+    except Unreadable:
+        if _is_cut_off(text, start, tools):
+            raise
+        return None
+    if not found or not found.calls or not _CLOSING.match(text, found.end):
+        return None
+    known = all(call.name in tools.names or call.name == FINAL_ANSWER for call in found.calls)
+    return (name, found) if known else None
+
+
+def may_be_unmarked(beginning: str, tools: Toolbox) -> bool | None:
+    """Whether a reply that begins so has to be read whole. None when it is too soon to tell."""
+    label, start = _opening(beginning)
+    rest = beginning[start:].removeprefix("[").lstrip()
+    if not rest or "```".startswith(beginning.strip()):
+        return None
+    if label is not None and label not in JSON_FENCES + CALL_FENCES:
+        return False
+    heads = ["{", *(f"{name}(" for name in tools.names)]
+    if rest.startswith(tuple(heads)):
+        return True
+    return None if any(head.startswith(rest) for head in heads) else False
+
+
+def _opening(text: str) -> tuple[str | None, int]:
+    """The label of the fence that the text opens with, if any, and where its content starts."""
+    opening = _OPENING.match(text)
+    assert opening
+    return opening[1] and opening[1].lower(), opening.end()
+
+
+def _is_cut_off(text: str, start: int, tools: Toolbox) -> bool:
+    """Whether the reply begins as a call to a bound tool, and leaves a bracket open."""
+    is_json = text.startswith(("{", "["), start)
+    head = _PYTHON_HEAD.match(text, start) or (is_json and _JSON_HEAD.search(text, 0, start + 300))
+    if not head or head[1] not in tools.names:
+        return False
+    position = start if is_json else head.end(1)
+    try:
+        while True:
+            _, end = bracketed(text, position)
+            if not (following := re.compile(r"[\s,;]*+(?=\{)").match(text, end)):
+                return False
+            position = following.end()
+    except Unreadable:
+        return True
