@@ -17,3 +17,9 @@ RECOVERED = "recovered"
 
 SHRUNK = "shrunk"
 """On a reply to a thread that had to be shrunk to fit: a sentence that says what was left out."""
+
+UNKNOWN = "outcome_unknown"
+"""On a result that stands in for a call that may or may not have taken effect."""
+
+NOTICE = "notice"
+"""On a reply that glassloop wrote itself, in place of an answer."""

@@ -58,7 +58,7 @@ class ScriptedModel(BaseChatModel):
         reply = self._play(messages, kwargs)
         words = re.findall(r"\S+\s*|\s+", reply.content) if isinstance(reply.content, str) else []
         for word in words[:-1]:
-            yield ChatGenerationChunk(message=AIMessageChunk(word, id=reply.id))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word, id=reply.id))
         yield ChatGenerationChunk(message=_last_chunk(reply, words[-1] if words else reply.content))
 
     def _play(self, messages: list[BaseMessage], kwargs: Mapping[str, Any]) -> AIMessage:
@@ -100,7 +100,7 @@ def _last_chunk(reply: AIMessage, content: Any) -> AIMessageChunk:
     # A chunk's parser would mend cut-off JSON; the prefix keeps an invalid call invalid.
     invalid = [(call["name"], f"!{call['args']}", call["id"]) for call in reply.invalid_tool_calls]
     return AIMessageChunk(
-        content,
+        content=content,
         id=reply.id,
         tool_call_chunks=[
             tool_call_chunk(name=name, args=args, id=id, index=index)

@@ -1,0 +1,85 @@
+"""A tool-calling agent for LangGraph whose whole loop you can read, draw and rewire.
+
+These names, and the ready-made tools in `glassloop.tools`, are the whole public API. Each is
+imported on first use, so that the command line starts without LangChain.
+"""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from glassloop.base.errors import GlassloopError as GlassloopError
+    from glassloop.base.errors import ModelError as ModelError
+    from glassloop.base.errors import UsageError as UsageError
+    from glassloop.diagrams.export import draw as draw
+    from glassloop.experiments.needed import needed_recursion_limit as needed_recursion_limit
+    from glassloop.experiments.questions import sweep_questions as sweep_questions
+    from glassloop.experiments.scripted import sweep as sweep
+    from glassloop.experiments.stored import sweep_stored as sweep_stored
+    from glassloop.graph.agent_graph import AgentGraph as AgentGraph
+    from glassloop.graph.builder import build_graph as build_graph
+    from glassloop.graph.builder import create_agent as create_agent
+    from glassloop.graph.embedding import as_node as as_node
+    from glassloop.graph.embedding import as_tool as as_tool
+    from glassloop.graph.results import final_answer as final_answer
+    from glassloop.graph.results import format_trace as format_trace
+    from glassloop.graph.routers import route_agent as route_agent
+    from glassloop.graph.routers import route_guard as route_guard
+    from glassloop.graph.storage import open_checkpointer as open_checkpointer
+    from glassloop.graph.storage.errors import StorageError as StorageError
+    from glassloop.graph.storage.errors import ThreadBusy as ThreadBusy
+    from glassloop.graph.storage.locks import lock_thread as lock_thread
+    from glassloop.graph.storage.threads import Threads as Threads
+    from glassloop.models.scripted import ScriptedModel as ScriptedModel
+    from glassloop.nodes.agent import AgentNode as AgentNode
+    from glassloop.nodes.guard import GuardNode as GuardNode
+    from glassloop.nodes.limits import LimitReached as LimitReached
+    from glassloop.nodes.limits import Limits as Limits
+    from glassloop.nodes.state import AgentState as AgentState
+    from glassloop.nodes.tools import ToolsNode as ToolsNode
+
+_HOMES = {
+    "AgentGraph": "graph.agent_graph",
+    "AgentNode": "nodes.agent",
+    "AgentState": "nodes.state",
+    "GlassloopError": "base.errors",
+    "GuardNode": "nodes.guard",
+    "LimitReached": "nodes.limits",
+    "Limits": "nodes.limits",
+    "ModelError": "base.errors",
+    "ScriptedModel": "models.scripted",
+    "StorageError": "graph.storage.errors",
+    "ThreadBusy": "graph.storage.errors",
+    "Threads": "graph.storage.threads",
+    "ToolsNode": "nodes.tools",
+    "UsageError": "base.errors",
+    "as_node": "graph.embedding",
+    "as_tool": "graph.embedding",
+    "build_graph": "graph.builder",
+    "create_agent": "graph.builder",
+    "draw": "diagrams.export",
+    "final_answer": "graph.results",
+    "format_trace": "graph.results",
+    "lock_thread": "graph.storage.locks",
+    "needed_recursion_limit": "experiments.needed",
+    "open_checkpointer": "graph.storage",
+    "route_agent": "graph.routers",
+    "route_guard": "graph.routers",
+    "sweep": "experiments.scripted",
+    "sweep_questions": "experiments.questions",
+    "sweep_stored": "experiments.stored",
+}
+
+logging.getLogger("glassloop").addHandler(logging.NullHandler())
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'glassloop' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"glassloop.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from glassloop.cli.app import main
+
+main()

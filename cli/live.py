@@ -1,0 +1,82 @@
+"""Showing a turn as it runs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
+from rich.console import Console
+from rich.text import Text
+
+from glassloop.base import marks
+from glassloop.graph.compiled import CompiledAgent
+from glassloop.graph.results import trace_entries
+
+_STYLES = {"call": "cyan", "result": "green", "error": "red", "stop": "yellow", "note": "yellow"}
+
+
+def show(console: Console, kind: str, text: str, seconds: float | None = None) -> None:
+    """One line of a trace. The text is never read as markup."""
+    took = f"  {seconds:.1f}s" if seconds and seconds >= 0.1 else ""
+    line = Text.assemble((f"{kind:<8}", _STYLES.get(kind, "bold")), text, (took, "dim"))
+    console.print(line, soft_wrap=True)
+
+
+async def watch(
+    agent: CompiledAgent,
+    input: Any,
+    config: RunnableConfig,
+    console: Console,
+    on_text: Callable[[str | None], None] | None = None,
+) -> dict[str, Any]:
+    """Run a turn, print its calls and results as they come, and return what `invoke` would.
+
+    `on_text` gets the model's text as it streams, and None at the end of each reply.
+    """
+    state: dict[str, Any] = {}
+    interrupts: list[Any] = []
+    modes = ["values", "updates", *(["messages"] if on_text else [])]
+    spinner = console.status("", spinner_style="dim")
+    spinner.start()
+    try:
+        async for mode, chunk in agent.astream(input, config, stream_mode=modes):
+            if mode == "values":
+                state = chunk
+            elif mode == "messages":
+                message, source = chunk
+                is_reply = isinstance(message, AIMessage) and source["langgraph_node"] != "tools"
+                if on_text and is_reply and message.text:
+                    spinner.stop()
+                    on_text(message.text)
+            elif "__interrupt__" in chunk:
+                interrupts += chunk["__interrupt__"]
+            elif "__metadata__" not in chunk:  # which marks a resumed run's earlier results
+                if on_text:
+                    on_text(None)
+                _show_update(console, chunk, state, text_is_shown=on_text is not None)
+                spinner.start()
+    finally:
+        spinner.stop()
+    return {**state, "__interrupt__": interrupts} if interrupts else state
+
+
+def _show_update(console: Console, update: Any, state: dict[str, Any], text_is_shown: bool) -> None:
+    known = {message.id for message in state.get("messages", ())}
+    hidden = ("answer", "says") if text_is_shown else ("answer",)
+    for message in _messages_in(list(update.values())):
+        if message.id not in known:
+            seconds = message.response_metadata.get(marks.DURATION)
+            for kind, text in trace_entries(message):
+                if kind not in hidden:
+                    show(console, kind, text, seconds)
+                    seconds = None
+
+
+def _messages_in(update: Any) -> Iterator[BaseMessage]:
+    if isinstance(update, BaseMessage):
+        yield update
+    elif isinstance(update, dict):
+        yield from _messages_in(update.get("messages"))
+    elif isinstance(update, list):
+        for item in update:
+            yield from _messages_in(item)

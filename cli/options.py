@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+DEFAULT_MODEL = "qwen3:4b"
+DEFAULT_DB = "glassloop.db"
+
+Model = Annotated[
+    str,
+    Option("--model", "-m", envvar="GLASSLOOP_MODEL", help="An Ollama model, or provider:model."),
+]
+ToolFiles = Annotated[
+    list[Path] | None,
+    Option("--tools", metavar="FILE.py", help="Use the public functions and tools of this file."),
+]
+ToolNames = Annotated[
+    list[str] | None,
+    Option(
+        "--tool",
+        metavar="NAME",
+        help="A ready-made tool: calculator, current_time, read_file, python or web_search.",
+    ),
+]
+McpConfig = Annotated[
+    Path | None, Option("--mcp", metavar="FILE.json", help="Use the tools of these MCP servers.")
+]
+System = Annotated[str | None, Option("--system", "-s", help="The system prompt.")]
+Thread = Annotated[
+    str | None, Option("--thread", "-t", metavar="ID", help="Go on with this thread, or start it.")
+]
+Db = Annotated[
+    str | None,
+    Option(
+        "--db",
+        metavar="FILE",
+        envvar="GLASSLOOP_DB",
+        show_default=DEFAULT_DB,
+        help="Where threads are stored: a SQLite file or a postgresql:// address.",
+    ),
+]
+MaxSteps = Annotated[int, Option("--max-steps", help="Model calls in one turn.")]

@@ -1,0 +1,163 @@
+"""The compiled agent: what happens around each run of the graph."""
+
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import StateGraph
+
+from glassloop.base.errors import UsageError
+from glassloop.base.upstream import CompiledBase, full_config, is_default_limit
+from glassloop.graph.ending import close_turns
+from glassloop.graph.protect import protected
+from glassloop.graph.shape import Shape
+from glassloop.nodes.asking import MODEL_INPUT
+from glassloop.nodes.history import as_messages
+from glassloop.nodes.run import RUN, Layout, Run
+from glassloop.nodes.state import TURN
+
+if TYPE_CHECKING:
+    from glassloop.graph.agent_graph import AgentGraph
+
+PARALLEL_CALLS = 64
+"""Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
+
+_FRESH_TURN: dict[str, Any] = {
+    "step_count": 0,
+    "stop_reason": None,
+    TURN: {},
+    "structured_response": None,
+    MODEL_INPUT: None,
+}
+
+Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+
+def compile_agent(builder: "AgentGraph", *args: Any, **kwargs: Any) -> "CompiledAgent":
+    graph: Any = protected(builder)
+    shape = Shape(graph)
+    graph.layout = Layout(*shape.supersteps(), graph.merged.can_rewrite, builder.state_schema)
+    graph.state_schema = graph.merged.state
+    plain = StateGraph.compile(graph, *args, **kwargs)
+    graph.state_schema = builder.state_schema
+    agent = CompiledAgent.__new__(CompiledAgent)  # `compile` has no way to choose its class
+    vars(agent).update(vars(plain))
+    agent.stream_channels = [key for key in graph.channels if key != TURN]
+    agent.write_at_start(
+        {key: fresh for key, fresh in _FRESH_TURN.items() if key in graph.channels}
+    )
+    close_turns(agent, shape)
+    return agent
+
+
+class CompiledAgent(CompiledBase):
+    """A `CompiledStateGraph` that also takes a bare string. Every way to run it ends in `stream`.
+
+    It keeps what it knows on its builder, because `copy` and `with_config` drop other attributes.
+    """
+
+    builder: Any
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        with self._run(config, max_concurrency=PARALLEL_CALLS) as config:
+            yield from super().stream(_as_input(input), config, **kwargs)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        with self._run(config) as config:
+            chunks: Any = super().astream(_as_input(input), config, **kwargs)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+
+    @contextmanager
+    def _run(self, config: RunnableConfig | None, **defaults: Any) -> Iterator[RunnableConfig]:
+        """Check the config, add the `Run` to it, and raise afterwards what the guard left."""
+        full = full_config(self, config)
+        self._check_storage(full)
+        run = Run(self.builder.layout, started=time.time(), errors=[])
+        given: Any = {key: item for key, item in defaults.items() if not full.get(key)}
+        given |= self._with_limit(config)
+        given["configurable"] = {**given.get("configurable", {}), RUN: run}
+        try:
+            yield given
+        finally:
+            run.deadline.give_up()  # so that no agent inside a tool outlives this run
+        if run.errors:
+            raise run.errors[0]
+
+    def _check_storage(self, config: RunnableConfig) -> None:
+        if self.checkpointer_for(config) is not None:
+            if config["configurable"].get("thread_id") is None:
+                raise UsageError(
+                    "An agent with a checkpointer needs a thread_id. Pass "
+                    "config={'configurable': {'thread_id': '...'}}."
+                )
+            return
+        for spec in self.builder.nodes.values():
+            if feature := getattr(spec.runnable, "needs_checkpointer", None):
+                raise UsageError(
+                    f"{feature} pauses the run, which needs a checkpointer. Pass "
+                    "checkpointer=open_checkpointer('threads.db'), and a thread_id."
+                )
+
+    def _with_limit(self, config: Configs) -> Any:
+        """Settle `recursion_limit` before LangChain can fill in its own default of 25."""
+        if isinstance(config, Sequence):
+            return [self._with_limit(one) for one in config]
+        limit = full_config(self, config)["recursion_limit"]
+        if is_default_limit(limit):
+            limit = max(limit, self._supersteps_for_all_steps())
+        return {**(config or {}), "recursion_limit": limit}
+
+    def _supersteps_for_all_steps(self) -> int:
+        shape = Shape(self.builder)
+        limits = shape.agent and shape.node(shape.agent).limits
+        steps = limits.max_steps if limits and limits.max_steps else 0
+        return int((steps + 1) * len(self.builder.nodes) + self.builder.layout.supersteps_for_tools)
+
+    def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        return super().batch(inputs, self._with_limit(config), **kwargs)
+
+    async def abatch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
+        return await super().abatch(inputs, self._with_limit(config), **kwargs)
+
+    def batch_as_completed(
+        self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any
+    ) -> Any:
+        return super().batch_as_completed(inputs, self._with_limit(config), **kwargs)
+
+    def abatch_as_completed(
+        self, inputs: Sequence[Any], config: Configs = None, **kwargs: Any
+    ) -> Any:
+        return super().abatch_as_completed(inputs, self._with_limit(config), **kwargs)
+
+    def astream_events(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Any:
+        return super().astream_events(input, self._with_limit(config), **kwargs)
+
+
+def _as_input(input: Any) -> Any:
+    """Text and messages become a state. `None` and a `Command`, which resume, pass through."""
+    if isinstance(input, str) and not input.strip():
+        raise UsageError("The agent was given no messages: the question is empty.")
+    if isinstance(input, str | list | BaseMessage):
+        input = {"messages": input}
+    if not isinstance(input, Mapping) or not isinstance(
+        input.get("messages"), str | list | tuple | BaseMessage
+    ):
+        return input
+    try:
+        return {**input, "messages": as_messages(input["messages"])}
+    except (NotImplementedError, ValueError, KeyError) as error:
+        raise UsageError(
+            f"The input's messages cannot be read: {str(error).splitlines()[0]} "
+            "Give text, ('user', 'text') pairs, dicts with a role and content, or messages."
+        ) from error

@@ -1,0 +1,47 @@
+"""Closing a turn at whichever node turns out to be its last."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END
+
+from glassloop.base.io import Io
+from glassloop.base.upstream import CompiledBase, Node, read_state, scheduled, write_state
+from glassloop.graph.shape import Shape
+from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.state import TURN
+from glassloop.nodes.turn import Turn
+
+
+def close_turns(compiled: CompiledBase, shape: Shape) -> None:
+    """Have each node that can end a run answer the open calls and state the `stop_reason`.
+
+    This is done within that node's task, so it costs no node and no superstep.
+    """
+    nodes = list(shape.graph.nodes)
+    in_loop = {shape.guard} | {
+        node for node in nodes if shape.declared_exits(node) and shape.agent in shape.reach([node])
+    }
+    for node in nodes:
+        if shape.fixed_exits(node) <= {END}:
+            is_main = node in (shape.agent, shape.guard)
+            compiled.run_after(node, _Closer(nodes, set() if is_main else in_loop - {node}))
+
+
+class _Closer(Node):
+    def __init__(self, nodes: list[str], yields_to: set[str | None]) -> None:
+        super().__init__(name="close_turn")
+        self._nodes, self._yields_to = nodes, yields_to
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        if scheduled(config, self._nodes, by_this_task=True):
+            return input
+        if self._yields_to & scheduled(config, self._nodes, by_this_task=False):
+            return input  # a side branch has ended, and the loop goes on beside it
+        state = read_state(config, ["messages", "stop_reason", TURN], own_writes=True)
+        turn = Turn.of(state)
+        if calls := open_calls(state.get("messages", ())):
+            write_state(config, {"messages": turn.settle(calls, "the turn ended first")})
+        if not state.get("stop_reason"):
+            write_state(config, {"stop_reason": turn.outcome or "done"})
+        return input

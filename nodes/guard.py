@@ -1,0 +1,126 @@
+"""The guard node: it runs only when a limit is reached, and leaves a valid thread."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import interrupt
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io
+from glassloop.base.upstream import Node, is_control_flow
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.limits import LimitReached
+from glassloop.nodes.notices import WHY, stop_notice
+from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.run import Run
+from glassloop.nodes.state import TURN, StopReason
+from glassloop.nodes.turn import Turn, limit_reached
+
+logger = logging.getLogger("glassloop")
+
+WRAP_UP = (
+    "You cannot call any more tools. Answer my question now, as well as you can, from the "
+    "results above. Say what you could not find out."
+)
+
+_YES = ("y", "yes", "continue")
+_NO = ("n", "no", "stop")
+
+
+class GuardNode(Node):
+    """Deals with a limit as the agent's `Limits.on_limit` says."""
+
+    def __init__(self, agent: AgentNode) -> None:
+        super().__init__(name="guard")
+        if agent.limits is None:
+            raise UsageError("This agent has limits=None, so it needs no guard. Leave it out.")
+        self.limits = agent.limits
+        self._asker = agent.asker
+
+    @property
+    def needs_checkpointer(self) -> str | None:
+        return 'on_limit="ask"' if self.limits.on_limit == "ask" else None
+
+    async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
+        turn = Turn.of(input)
+        reason = limit_reached(input) or "max_steps"
+        results = turn.settle(open_calls(input["messages"]), WHY[reason])
+        turn.limit, turn.replied, turn.ready, turn.cramped = None, None, [], False
+
+        if self.limits.on_limit == "ask" and (more := self._ask_person(reason, turn)):
+            self._grant(turn, reason, more)
+            return {"messages": results, **turn.update()}
+
+        state = {**input, "messages": [*input["messages"], *results]}
+        answer = None
+        if self.limits.on_limit == "wrap_up":
+            answer = await self._wrap_up(state, reason, config, io)
+        closing: list[BaseMessage] = [*results, answer or stop_notice(reason, self._asker.name)]
+        turn.stopped, turn.outcome = True, reason
+        if self.limits.on_limit == "raise":
+            _raise(reason, {**input, "messages": [*input["messages"], *closing]}, config)
+        return {"messages": closing, "stop_reason": reason, **turn.update()}
+
+    async def _wrap_up(
+        self, state: Mapping[str, Any], reason: StopReason, config: RunnableConfig, io: Io
+    ) -> AIMessage | None:
+        """The model's best answer so far, if it gives one."""
+        try:
+            answer = (await self._asker.wrap_up(state, config, io, WRAP_UP)).message
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            logger.warning("The wrap-up call failed; the turn ends without it.", exc_info=True)
+            return None
+        if answer is None or answer.tool_calls or not answer.text.strip():
+            return None
+        metadata = {**answer.response_metadata, marks.STOP_REASON: reason}
+        return answer.model_copy(update={"response_metadata": metadata})
+
+    def _ask_person(self, reason: StopReason, turn: Turn) -> float:
+        """How much more of the limit a person grants. An unclear answer is asked again."""
+        as_much_again: float = getattr(self.limits, reason, None) or 1
+        question = {
+            "limit": reason,
+            "step_count": turn.steps,
+            "message": f"Paused: {WHY[reason]}. Resume with True for as much again, with a "
+            "number for that much more, or with False to end the turn.",
+        }
+        while True:
+            answer = interrupt(question)
+            word = answer.strip().lower() if isinstance(answer, str) else None
+            if answer is True or word in _YES:
+                return as_much_again
+            if word in _NO:
+                return 0
+            if word and word.isdecimal():
+                return int(word)
+            if isinstance(answer, int | float) and answer >= 0:
+                return answer
+            question = {**question, "error": f"{answer!r} is not True, False or a number."}
+
+    def _grant(self, turn: Turn, reason: StopReason, more: float) -> None:
+        if reason == "repeating":
+            turn.recent, turn.streaks = [], []
+        elif reason != "recursion_limit":  # a resumed run has its supersteps anew
+            overdrawn = max(-turn.left(self.limits, reason), 0)
+            turn.granted = {**turn.granted, reason: turn.granted.get(reason, 0) + overdrawn + more}
+
+
+def _raise(reason: StopReason, state: Mapping[str, Any], config: RunnableConfig) -> None:
+    """Raise after the run where that is possible, so that the closed thread is stored first."""
+    public = {key: item for key, item in state.items() if key not in (TURN, "remaining_steps")}
+    error = LimitReached(
+        f"The turn stopped: {WHY[reason]} ({reason}). Raise the limit, or use "
+        'on_limit="wrap_up" to get the best answer so far.',
+        reason,
+        {**public, "stop_reason": reason},
+    )
+    errors = Run.of(config).errors
+    if errors is None:
+        raise error
+    errors.append(error)

@@ -1,0 +1,69 @@
+"""The reducer behind `history="delta"`: `add_messages`, made safe to replay.
+
+A delta thread is stored as its writes and rebuilt at each load. So this reducer takes many
+writes at once, and must give the same messages, ids included, however they are batched.
+"""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    BaseMessage,
+    RemoveMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+)
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from glassloop.base.errors import UsageError
+
+SNAPSHOT_EVERY = 1000
+"""Writes between whole copies of the thread. Fewer cost bytes; more make a load replay more."""
+
+
+def as_messages(written: Any) -> list[BaseMessage]:
+    """One write, in any of LangChain's forms, as a list of whole messages."""
+    items = written if isinstance(written, list) else [written]
+    return [message_chunk_to_message(message) for message in convert_to_messages(items)]
+
+
+def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
+    """Append new messages, replace known ones by id, and honour each `RemoveMessage`."""
+    try:
+        by_id = {message.id: message for message in thread}
+    except AttributeError:  # an `Overwrite` put raw values here
+        by_id = {None: RemoveMessage("")}
+    if None in by_id:
+        by_id, writes = {}, [list(thread), *writes]
+    for written in writes:
+        _apply(by_id, as_messages(written))
+    return list(by_id.values())
+
+
+def _apply(by_id: dict[str | None, BaseMessage], messages: list[BaseMessage]) -> None:
+    removed: set[str | None] = set()
+    for message in messages:
+        if not isinstance(message, RemoveMessage):
+            if message.id is None:
+                message = _with_id(message, after=next(reversed(by_id), None))
+            by_id[message.id] = message
+            removed.discard(message.id)
+        elif message.id == REMOVE_ALL_MESSAGES:
+            by_id.clear()
+            removed.clear()
+        elif message.id in by_id:
+            removed.add(message.id)
+        else:
+            raise UsageError(
+                f"Cannot remove message {message.id!r}: the thread has no message with that id. "
+                "Take the id from state['messages']."
+            )
+    for message_id in removed:
+        del by_id[message_id]
+
+
+def _with_id(message: BaseMessage, after: str | None) -> BaseMessage:
+    """Tuples and strings are stored without an id, and a random one would change at each load."""
+    derived = uuid.uuid5(uuid.NAMESPACE_OID, ascii((after, message.type, message.content)))
+    return message.model_copy(update={"id": str(derived)})

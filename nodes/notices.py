@@ -1,0 +1,26 @@
+"""What people and models are told when a turn ends early."""
+
+from langchain_core.messages import AIMessage
+
+from glassloop.base import marks
+from glassloop.nodes.state import StopReason
+
+WHY: dict[StopReason, str] = {
+    "max_steps": "the limit on steps is reached",
+    "max_tool_calls": "the limit on tool calls is reached",
+    "max_seconds": "the time limit is reached",
+    "max_total_tokens": "the limit on tokens is reached",
+    "repeating": "the same calls keep giving the same results",
+    "recursion_limit": "the graph's recursion limit is reached",
+    "bad_output": "the model gave no usable reply",
+    "truncated": "the model's reply was cut off by its token limit",
+}
+
+
+def stop_notice(reason: StopReason, name: str | None) -> AIMessage:
+    """The plain message that ends a turn in place of an answer."""
+    return AIMessage(
+        f"I stopped before finishing: {WHY[reason]} ({reason}).",
+        name=name,
+        response_metadata={marks.STOP_REASON: reason, marks.NOTICE: True},
+    )

@@ -1,0 +1,117 @@
+"""The invariant: each tool call has exactly one result, directly after it.
+
+Hosted providers reject a thread for good once that fails.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+
+from glassloop.base import marks
+
+
+def error_result(call: Mapping[str, Any], text: str, **metadata: Any) -> ToolMessage:
+    return ToolMessage(
+        text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
+    )
+
+
+def not_run(call: Mapping[str, Any], why: str) -> ToolMessage:
+    """The result of a call that was never started."""
+    return error_result(call, f"This call was not run: {why}.", **{marks.NOT_RUN: True})
+
+
+def outcome_unknown(call: Mapping[str, Any]) -> ToolMessage:
+    """The result of a call that may have been started, and left no result."""
+    text = (
+        "This call left no result, so its outcome is unknown: it may or may not have taken "
+        "effect. Check before you repeat it."
+    )
+    return error_result(call, text, **{marks.UNKNOWN: True})
+
+
+def last_round(
+    messages: Sequence[Any], *, skip_text: bool = False
+) -> tuple[list[ToolCall], list[ToolMessage]]:
+    """The calls of the latest reply (or of the latest one with calls), and the results so far."""
+    results: list[ToolMessage] = []
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage):
+            results.append(message)
+        elif isinstance(message, AIMessage) and (message.tool_calls or not skip_text):
+            return message.tool_calls, results[::-1]
+    return [], []
+
+
+def open_calls(messages: Sequence[Any]) -> list[ToolCall]:
+    """The calls of the latest reply that have no result yet."""
+    calls, results = last_round(messages)
+    answered = {result.tool_call_id for result in results}
+    return [call for call in calls if call["id"] not in answered]
+
+
+def is_paired(messages: Sequence[Any]) -> bool:
+    """Whether the invariant holds. This runs in every step, so it is one tight pass."""
+    waiting: list[str | None] = []
+    for message in messages:
+        kind = message.type
+        if kind == "tool":
+            if message.tool_call_id not in waiting:
+                return False
+            waiting.remove(message.tool_call_id)
+        elif waiting:
+            return False
+        elif kind == "ai":
+            for call in _calls(message) if message.invalid_tool_calls else message.tool_calls:
+                waiting.append(call["id"])
+    return not waiting
+
+
+def mend(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Move each result to its call, drop doubles, and stand in for the missing ones.
+
+    A result whose call is nowhere stays where it is: it is the user's data.
+    """
+    rounds: list[tuple[BaseMessage, dict[str | None, ToolMessage]]] = []
+    owner: dict[str | None, dict[str | None, ToolMessage]] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage) and message.tool_call_id in owner:
+            results = owner[message.tool_call_id]
+            if message.tool_call_id not in results or not _stands_in(message):
+                results[message.tool_call_id] = message
+        else:
+            rounds.append((message, {}))
+            owner.update({call["id"]: rounds[-1][1] for call in _calls(message)})
+    mended: list[BaseMessage] = []
+    for message, results in rounds:
+        mended.append(message)
+        mended += [results.get(call["id"]) or outcome_unknown(call) for call in _calls(message)]
+    return mended
+
+
+def sendable(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The messages in a form that every provider takes: mended, and stray results as text."""
+    if is_paired(messages):
+        return messages
+    sent: list[BaseMessage] = []
+    expected: set[str | None] = set()
+    for message in mend(messages):
+        if not isinstance(message, ToolMessage):
+            expected = {call["id"] for call in _calls(message)}
+        elif message.tool_call_id not in expected:
+            message = HumanMessage(f"Result of {message.name or 'a tool'}: {message.text}")
+        sent.append(message)
+    return sent
+
+
+def _calls(message: BaseMessage) -> list[Mapping[str, Any]]:
+    """Every call that a provider wants a result for, the unparseable ones included."""
+    if not isinstance(message, AIMessage):
+        return []
+    calls: list[Mapping[str, Any]] = [*message.tool_calls, *message.invalid_tool_calls]
+    return [call for call in calls if call["id"] is not None]
+
+
+def _stands_in(result: ToolMessage) -> bool:
+    return marks.NOT_RUN in result.response_metadata or marks.UNKNOWN in result.response_metadata

@@ -1,0 +1,59 @@
+"""What the nodes know about the run that they are in. None of it is stored."""
+
+import math
+import time
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Facts about the compiled graph. The defaults describe the plain loop."""
+
+    supersteps_for_model: int = 2
+    """The least `remaining_steps` at which a model call can still end cleanly."""
+    supersteps_for_tools: int = 4
+    """The same for a round of tools."""
+    can_rewrite: bool = True
+    """Whether the reducer of `messages` understands `RemoveMessage`."""
+    state_schema: Any = None
+    """The user's schema, for handing the state to their functions."""
+
+
+@dataclass
+class Deadline:
+    """Until when a tool's caller wants its result. An agent inside the tool stops there."""
+
+    at: float = math.inf
+    outer: "Deadline | None" = None
+
+    def give_up(self) -> None:
+        self.at = -math.inf
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self.at or (self.outer is not None and self.outer.passed)
+
+
+CALLERS_DEADLINE: ContextVar[Deadline | None] = ContextVar("glassloop_deadline", default=None)
+
+
+@dataclass
+class Run:
+    """One `invoke` or `stream`. A turn that is resumed takes several."""
+
+    layout: Layout = Layout()
+    started: float = math.inf
+    deadline: Deadline = field(default_factory=lambda: Deadline(outer=CALLERS_DEADLINE.get()))
+    errors: list[Exception] | None = None
+    """To be raised once the state is stored. None where no compiled agent is there to do that."""
+
+    @classmethod
+    def of(cls, config: RunnableConfig) -> "Run":
+        run: Run | None = config.get("configurable", {}).get(RUN)
+        return run or cls()

@@ -1,0 +1,66 @@
+"""The state that the loop's nodes share."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
+
+from langchain_core.messages import AnyMessage
+from langgraph.graph import add_messages
+from langgraph.managed import RemainingSteps
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+T = TypeVar("T")
+
+StopReason = Literal[
+    "done",
+    "return_direct",
+    "max_steps",
+    "max_tool_calls",
+    "max_seconds",
+    "max_total_tokens",
+    "repeating",
+    "recursion_limit",
+    "bad_output",
+    "truncated",
+]
+
+TURN = "_turn"
+
+
+def latest(_: T, new: T) -> T:
+    """A reducer that, unlike a plain key, takes two writes in one superstep."""
+    return new
+
+
+class AgentState(TypedDict):
+    """The agent's state. Subclass it, or any other `TypedDict`, to add keys."""
+
+    messages: Annotated[list[AnyMessage], add_messages]
+    step_count: NotRequired[Annotated[int, latest]]
+    """The steps of this turn so far. A step is one model call and the tools that it asks for."""
+    stop_reason: NotRequired[Annotated[StopReason | None, latest]]
+    """Why the turn ended; None until it has."""
+    remaining_steps: NotRequired[RemainingSteps]
+    """The supersteps left under LangGraph's `recursion_limit`."""
+    _turn: NotRequired[Annotated[dict[str, Any], latest]]
+    """The loop's own books: see `Turn`."""
+
+
+def value(state: Any, key: str, default: Any = None) -> Any:
+    """A key of a state, which may be a mapping, a pydantic model or a dataclass."""
+    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
+
+
+def has_attributes(schema: Any) -> bool:
+    """Whether a state of this schema is an object rather than a dict."""
+    is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+    return is_model or dataclasses.is_dataclass(schema)
+
+
+def view(state: Mapping[str, Any], schema: Any) -> Any:
+    """The state in the form that the user's functions expect."""
+    if not has_attributes(schema):
+        return state
+    keys = getattr(schema, "model_fields", None) or schema.__dataclass_fields__
+    return schema(**{key: state[key] for key in keys if key in state})

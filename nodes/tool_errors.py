@@ -1,0 +1,80 @@
+"""Turning what went wrong in a call into a result that tells the model how to go on."""
+
+import logging
+from collections.abc import Callable
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.tools import ToolException
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.base.upstream import InvalidArguments, handled_types, is_control_flow
+from glassloop.nodes.pairing import error_result
+from glassloop.nodes.timeouts import ToolTimeout
+from glassloop.tools.schemas import pydantic_faults
+
+logger = logging.getLogger("glassloop")
+
+ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
+
+LONGEST_ERROR = 2000
+
+
+class ToolErrors:
+    """Applies `handle_tool_errors`, in the forms that `ToolNode` takes."""
+
+    def __init__(self, handling: ErrorHandling) -> None:
+        self._handling = handling
+        self._handled: tuple[type[Exception], ...]
+        kinds = handling if isinstance(handling, tuple | list) else (handling,)
+        if isinstance(handling, bool | str):
+            self._handled = (Exception,) if handling else ()
+        elif all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            self._handling, self._handled = True, tuple(kinds)  # type: ignore[arg-type]
+        elif callable(handling):
+            self._handled = handled_types(handling)  # type: ignore[arg-type]
+        else:
+            raise UsageError(
+                "handle_tool_errors must be True, False, a message, exception types or a "
+                f"function of the exception, not {handling!r}."
+            )
+
+    def result(self, call: ToolCall, error: Exception) -> ToolMessage:
+        """The call's result, unless the error is one to let through."""
+        name = call["name"]
+        if isinstance(error, ToolTimeout):
+            logger.warning("Tool %s timed out.", name)
+            return error_result(call, f"Error in {name}: {error}", **{marks.UNKNOWN: True})
+        if is_control_flow(error) or not isinstance(error, self._handled):
+            raise error
+        logger.warning("Tool %s failed.", name, exc_info=error)
+        if isinstance(self._handling, str):
+            return error_result(call, self._handling)
+        if callable(self._handling):
+            return error_result(call, str(self._handling(error)))
+        if isinstance(error, ToolException):  # written for the model
+            return error_result(call, f"Error: {_clip(str(error))}")
+        return error_result(
+            call,
+            f"Error in {name}: {type(error).__name__}: {_clip(str(error))}\n"
+            "Try other arguments or another tool, or tell the user what went wrong.",
+        )
+
+
+def invalid_arguments(name: str, faults: str) -> str:
+    return f"Error: invalid arguments for {name}.\n{_clip(faults)}\nCorrect them and call it again."
+
+
+def describe_invalid(error: InvalidArguments) -> str:
+    """Name the fields at fault. Those that the graph injects are not the model's business."""
+    return (
+        _clip(error.message)
+        if error.filtered_errors
+        else invalid_arguments(error.tool_name, pydantic_faults(error.source))
+    )
+
+
+def _clip(text: str) -> str:
+    """Keep both ends, since an error's point is often its last line."""
+    half = LONGEST_ERROR // 2
+    return text if len(text) <= LONGEST_ERROR else f"{text[:half]} [...] {text[-half:]}"

@@ -1,0 +1,170 @@
+"""The tool node: run a call, and come back with a result whatever happens."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import get_runtime
+from langgraph.types import Command
+
+from glassloop.base import marks
+from glassloop.base.io import ASYNC, SYNC, Io, in_thread, run_now
+from glassloop.base.upstream import (
+    InvalidArguments,
+    ToolNodeBase,
+    has_async_body,
+    read_state,
+    tool_node_settings,
+)
+from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
+from glassloop.nodes.pairing import error_result, open_calls
+from glassloop.nodes.run import Deadline, Run
+from glassloop.nodes.state import TURN, value
+from glassloop.nodes.timeouts import run_async, run_blocking
+from glassloop.nodes.tool_errors import (
+    ErrorHandling,
+    ToolErrors,
+    describe_invalid,
+    invalid_arguments,
+)
+from glassloop.nodes.turn import Turn
+from glassloop.tools.convert import IS_AGENT, Tools, as_tools
+from glassloop.tools.schemas import json_schema_faults
+
+Attempt = Callable[[ToolCallRequest, Io], Awaitable[Any]]
+
+
+class ToolsNode(ToolNodeBase):
+    """A `ToolNode` that no tool can kill or hang. The arguments are those of `create_agent`."""
+
+    def __init__(
+        self,
+        tools: Tools,
+        *,
+        limits: Limits | None = DEFAULT_LIMITS,
+        handle_tool_errors: ErrorHandling = True,
+    ) -> None:
+        check_limits(limits)
+        super().__init__([t for t in as_tools(tools) if isinstance(t, BaseTool)], self._invalid)
+        self.limits = limits
+        self._attempt: Attempt = self._run_tool
+        if isinstance(tools, ToolNode):
+            its_own, wrapper, async_wrapper = tool_node_settings(tools)
+            handle_tool_errors = handle_tool_errors if its_own is None else its_own
+            if wrapper or async_wrapper:
+                self.wrap_calls(wrapper, async_wrapper)
+        self.errors = ToolErrors(handle_tool_errors)
+
+    def wrap_calls(self, wrapper: Any, async_wrapper: Any) -> None:
+        """Put `wrapper(request, handler)` around each call, outside the wrappers so far.
+
+        A wrapper sees a tool's exceptions and timeouts; they become results only outside it.
+        """
+        inner = self._attempt
+
+        def handler(request: ToolCallRequest) -> Any:
+            return run_now(inner(request, SYNC))  # type: ignore[arg-type]
+
+        async def attempt(request: ToolCallRequest, io: Io) -> Any:
+            if async_wrapper and (io.is_async or not wrapper):
+                return await io.call(async_wrapper, request, lambda r: inner(r, ASYNC))
+            return await io.blocking(wrapper, request, handler)
+
+        self._attempt = attempt
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        """Run the calls that were sent, or else every open call of the state."""
+        calls = input if isinstance(input, list) else open_calls(value(input, "messages", ()))
+        if not calls:
+            return None
+        turn = Turn.of(read_state(config, [TURN], own_writes=False))
+        requests = self.requests(input, calls, config, get_runtime())
+        answers = [self._answer(request, turn, io) for request in requests]
+        if len(answers) == 1:
+            return self.combine([await answers[0]])
+        if io.is_async:
+            return self.combine(await asyncio.gather(*answers))
+        return self.combine([job.result() for job in [in_thread(run_now, a) for a in answers]])
+
+    def timeout_for(self, name: str, tool: BaseTool | None) -> float | None:
+        is_agent = bool(tool and tool.metadata and tool.metadata.get(IS_AGENT))
+        return self.limits.timeout_for(name, is_agent=is_agent) if self.limits else None
+
+    def deadline(self, config: RunnableConfig) -> Deadline:
+        """When an agent inside a tool must stop: at the end of this turn's time."""
+        deadline = Deadline(outer=Run.of(config).deadline)
+        if self.limits and self.limits.max_seconds:
+            turn = Turn.of(read_state(config, [TURN], own_writes=False))
+            turn.count_time(Run.of(config).started)
+            deadline.at = time.monotonic() + turn.left(self.limits, "max_seconds")
+        return deadline
+
+    async def _answer(self, request: ToolCallRequest, turn: Turn, io: Io) -> Any:
+        call, started = request.tool_call, time.perf_counter()
+        output = next((r for r in turn.ready if r.tool_call_id == call["id"]), None)
+        if output is None:
+            try:
+                output = await self._attempt(request, io)
+            except Exception as error:
+                output = self.errors.result(call, error)
+        if isinstance(output, ToolMessage):  # a tool may hand back one message again and again
+            output = output.model_copy(update={"tool_call_id": call["id"], "id": None})
+        for result in results_in(output, [call]):
+            stamp(result, self.tools_by_name.get(result.name or call["name"]), call, started)
+        return output
+
+    async def _run_tool(self, request: ToolCallRequest, io: Io) -> Any:
+        call, tool = request.tool_call, request.tool
+        if tool is None:
+            return self.execute(request)  # a result that lists the valid names
+        if isinstance(tool.args_schema, dict) and (
+            faults := json_schema_faults(tool.args_schema, call["args"])
+        ):
+            return error_result(call, invalid_arguments(call["name"], faults))
+        bounds = self.timeout_for(call["name"], tool), self.deadline(request.runtime.config), io
+        if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
+            try:
+                return await run_blocking(partial(self.execute, request), *bounds)
+            except NotImplementedError:  # how a BaseTool says that it is async only
+                if hasattr(tool, "func") or not has_async_body(tool):
+                    raise
+        return await run_async(partial(self.aexecute, request), *bounds)
+
+    def _invalid(self, error: InvalidArguments) -> str:
+        """`ToolNode` blames the arguments for any pydantic error, even one from a tool's body."""
+        tool = self.tools_by_name.get(error.tool_name)
+        schema: Any = tool and tool.args_schema
+        title = getattr(schema, "model_config", {}).get("title") or getattr(schema, "__name__", "")
+        if tool and error.source.title != title:
+            raise error.source
+        return describe_invalid(error)
+
+
+def results_in(output: Any, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
+    """The results of these calls, wherever they are in a tool's or a node's output."""
+    if isinstance(output, ToolMessage):
+        if any(output.tool_call_id == call["id"] for call in calls):
+            yield output
+    elif isinstance(output, Command):
+        yield from results_in(output.update, calls)
+    elif isinstance(output, dict):
+        yield from results_in(output.get("messages"), calls)
+    elif isinstance(output, list):
+        for item in output:
+            yield from results_in(item, calls)
+
+
+def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: float) -> None:
+    """Note on a result how long it took, and whether it is the turn's answer."""
+    result.name = result.name or call["name"]
+    seconds = round(time.perf_counter() - started, 4)
+    result.response_metadata = {marks.DURATION: seconds, **result.response_metadata}
+    if tool and tool.return_direct and result.status != "error":
+        result.response_metadata[marks.RETURN_DIRECT] = True
