@@ -51,7 +51,9 @@ def command(
     console, parts = Console(), 1 if one_tool else 3
     chat_model, label = resolve_model(model), model
     if _ollama_is_missing(chat_model):
-        console.print(NO_OLLAMA.format(model=one_line(model)), markup=False, highlight=False)
+        console.print(
+            NO_OLLAMA.format(model=one_line(model)), markup=False, highlight=False, soft_wrap=True
+        )
         chat_model, label = _scripted(_SCRIPTED_CALLS[:parts]), "scripted (not a real model)"
     tools: list[Any] = TOOLS[:1] if one_tool else TOOLS
     question = ONE_TOOL_QUESTION if one_tool else QUESTION

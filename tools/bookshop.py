@@ -14,7 +14,7 @@ _STOCK = [
     ("The Hobbit", "J. R. R. Tolkien", 4, 8.99),
 ]
 _STORE = {
-    "hours": "The shop is open from 9:00 to 19:00 Monday to Saturday, and 11:00 to 16:00 on Sunday.",
+    "hours": "The shop is open 9:00 to 19:00 Monday to Saturday, and 11:00 to 16:00 on Sunday.",
     "address": "The shop is at 12 Quill Lane, beside the library.",
     "returns": "A book can be returned within 30 days, with its receipt.",
 }
