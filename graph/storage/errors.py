@@ -1,0 +1,11 @@
+"""What can go wrong with stored threads."""
+
+from glassloop.base.errors import GlassloopError
+
+
+class StorageError(GlassloopError):
+    """Threads could not be read or written."""
+
+
+class ThreadBusy(GlassloopError, TimeoutError):
+    """Another run kept the thread for longer than this one would wait."""
