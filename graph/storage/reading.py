@@ -1,0 +1,274 @@
+"""Reading stored threads from any checkpointer, without the graph that wrote them."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import zip_longest
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.base.text import one_line
+from glassloop.base.upstream import stored_tasks
+from glassloop.base.upstream.stored_tasks import Task
+from glassloop.nodes.history import apply_writes, as_messages
+from glassloop.nodes.state import TURN
+
+Saver = BaseCheckpointSaver[Any]
+
+_UNREADABLE = (ValueError, NotImplementedError, KeyError, TypeError)
+"""What a `messages` key raises when it holds something else."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One run of a node. Each `Send` is one, and so is `START`, which takes the input."""
+
+    node: str
+    task_id: str
+    started: datetime
+    seconds: float | None
+    """What its messages say that they took, or else its whole superstep. None if unknown."""
+    status: Literal["finished", "paused", "failed", "pending"]
+    """Pending: it was next when the run stopped, at an interrupt point or in a hard crash."""
+    went_to: list[str]
+    messages: list[BaseMessage]
+    error: str | None = None
+
+
+@dataclass
+class StoredTurn:
+    """All that followed from one input, across pauses and resumes."""
+
+    started: datetime
+    ended: datetime
+    messages: list[BaseMessage] = field(default_factory=list)
+    """Those that this turn added, the question included, even if they were removed later."""
+    stored_at: list[datetime] = field(default_factory=list)
+    """When each of the messages was stored."""
+    visits: list[Visit] = field(default_factory=list)
+    """In order. A run under `durability="exit"` stores none."""
+    step_count: int = 0
+    """For another's graph, the model's replies."""
+    stop_reason: str | None = None
+    """None if the turn is unfinished. For another's graph, "done" if it ran to its end."""
+    supersteps: int = 0
+
+
+def thread_ids(checkpointer: Saver) -> list[str]:
+    """Every thread's id, the most recently used first."""
+    if isinstance(checkpointer, SqliteSaver):  # `list` would load every message of every thread
+        query = "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
+        with checkpointer.cursor(transaction=False) as cursor:
+            return [thread_id for (thread_id,) in cursor.execute(query)]
+    latest: dict[str, str] = {}
+    for saved in checkpointer.list(None):
+        thread_id = saved.config["configurable"]["thread_id"]
+        latest[thread_id] = max(latest.get(thread_id, ""), saved.checkpoint["id"])
+    return sorted(latest, key=latest.__getitem__, reverse=True)
+
+
+def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
+    """The thread as it stands, with the results of the calls that finished before a stop."""
+    oldest, *later = branch = _branch(checkpointer, thread_id, "", to_whole_copy=True)
+    writes = [_whole_copy(oldest) or []]
+    for saved in branch[:-1]:
+        writes += _writes(saved)
+    thread = apply_writes([], writes)
+    with suppress(UsageError):  # the write that crashed the run may be among these
+        thread = apply_writes(thread, _writes(later[-1] if later else oldest))
+    return thread
+
+
+def read_turns(checkpointer: Saver, thread_id: str, namespace: str = "") -> list[StoredTurn]:
+    """The turns of the thread's current branch, oldest first. A subgraph has a namespace."""
+    branch = _branch(checkpointer, thread_id, namespace)
+    turns: list[StoredTurn] = []
+    known: set[Hashable] = set()
+    starts = [i for i, saved in enumerate(branch) if not i or _starts_turn(branch[i - 1], saved)]
+    for start, end in zip(starts, [*starts[1:], len(branch)], strict=True):
+        before, own = branch[start - 1] if start else None, branch[start:end]
+        turn = StoredTurn(_time(own[0]), _time(own[-1]), visits=_visits(own))
+        _add_messages(turn, before, own, known, is_latest=end == len(branch))
+        _add_outcome(turn, before, own)
+        if turn.visits or turn.messages or turn.supersteps:
+            turns.append(turn)
+    return turns
+
+
+def _branch(
+    checkpointer: Saver, thread_id: str, namespace: str, *, to_whole_copy: bool = False
+) -> list[CheckpointTuple]:
+    """The latest checkpoint and its ancestors, oldest first."""
+    where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": namespace}}
+    if not (latest := checkpointer.get_tuple(where)):
+        raise _unknown(checkpointer, thread_id)
+    if to_whole_copy and _whole_copy(latest) is not None:
+        return [latest]
+    branch: list[CheckpointTuple] = []
+    wanted, shared = latest.checkpoint["id"], dict[str, BaseMessage]()
+    for saved in checkpointer.list(where):  # newest first, so each parent is yet to come
+        if saved.checkpoint["id"] != wanted:
+            continue
+        branch.append(saved)
+        wanted = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else ""
+        if (copy := _whole_copy(saved)) is not None:
+            if to_whole_copy:
+                break
+            # Under history="full" each checkpoint repeats the thread. Hold each message once.
+            copy = [shared.setdefault(m.id, m) if m.id else m for m in copy]
+            saved.checkpoint["channel_values"]["messages"] = copy
+    oldest = branch[-1]
+    is_lost = "messages" in oldest.checkpoint["channel_versions"] and _whole_copy(oldest) is None
+    if wanted and is_lost:
+        raise UsageError(
+            f"Thread {thread_id!r} cannot be read: its messages are stored as changes, and its "
+            "early checkpoints were deleted. Restore them from a backup, or delete the thread."
+        )
+    return branch[::-1]
+
+
+def _unknown(checkpointer: Saver, thread_id: str) -> UsageError:
+    ids = thread_ids(checkpointer)
+    some = ", ".join(repr(one_line(known, 60)) for known in ids[:5])
+    more = f", and {len(ids) - 5} more" if len(ids) > 5 else ""
+    stored = f"The stored ones are {some}{more}." if ids else "No thread is stored there yet."
+    return UsageError(f"There is no thread {thread_id!r}. {stored}")
+
+
+def _starts_turn(before: CheckpointTuple, saved: CheckpointTuple) -> bool:
+    """New input has a checkpoint of its own, unless only the run's end was stored."""
+    source = saved.metadata.get("source")
+    if source != "loop":
+        return source == "input"
+    had_input = START in before.checkpoint["channel_values"]
+    return not had_input and stored_tasks.took_input(before, saved)
+
+
+def _visits(own: list[CheckpointTuple]) -> list[Visit]:
+    visits: list[Visit] = []
+    unfinished: list[Visit] = []
+    for saved, after in zip_longest(own, own[1:]):
+        source = after.metadata.get("source") if after else None
+        if source == "fork":
+            continue  # the fork runs these tasks anew
+        if source == "loop" and after.metadata["step"] > saved.metadata["step"] + 1:
+            unfinished = []
+            continue  # the supersteps between the two were not stored
+        result = after if source == "loop" else None
+        found = [_visit(task, saved, result) for task in stored_tasks.tasks_of(saved, result)]
+        visits += [visit for visit in found if visit.status == "finished"]
+        left = [visit for visit in found if visit.status != "finished"]
+        is_edit = saved.metadata.get("source") == "update"
+        if not (is_edit and unfinished and left and all(v.status == "pending" for v in left)):
+            unfinished = left
+    return visits + unfinished
+
+
+def _visit(task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -> Visit:
+    messages = [m for write in task.written("messages") for m in _added(write)]
+    last = messages[-1] if messages and task.node != START else None
+    seconds = last.response_metadata.get(marks.DURATION) if last else None
+    if result and not stored_tasks.was_resumed(saved, result):
+        superstep = (_time(result) - _time(saved)).total_seconds()
+        is_own = seconds is not None and len(messages) == 1
+        seconds = min(seconds, superstep) if is_own and seconds else superstep
+    status: Any = "finished"
+    if not (result or task.finished):
+        status = "failed" if task.error else "paused" if task.paused else "pending"
+    error = task.error if status == "failed" else None
+    return Visit(task.node, task.id, _time(saved), seconds, status, task.went_to, messages, error)
+
+
+def _add_messages(
+    turn: StoredTurn,
+    before: CheckpointTuple | None,
+    own: list[CheckpointTuple],
+    known: set[Hashable],
+    *,
+    is_latest: bool,
+) -> None:
+    """Give the turn the messages that no earlier turn had, each in its latest form."""
+    found: dict[Hashable, tuple[BaseMessage, datetime]] = {}
+
+    def note(keyed: Iterator[tuple[Hashable, BaseMessage]], when: datetime) -> None:
+        for key, message in keyed:
+            if key not in known:
+                found[key] = message, found[key][1] if key in found else when
+
+    for parent, saved in zip([before, *own], own, strict=False):
+        if (copy := _whole_copy(saved)) is not None:
+            note(((m.id or (i, m.type, m.text), m) for i, m in enumerate(copy)), _time(saved))
+        elif parent:
+            note(_keyed_writes(parent), _time(saved))
+    if is_latest:
+        note(_keyed_writes(own[-1]), turn.ended)
+    known.update(found)
+    turn.messages = [message for message, _ in found.values()]
+    turn.stored_at = [when for _, when in found.values()]
+
+
+def _add_outcome(
+    turn: StoredTurn, before: CheckpointTuple | None, own: list[CheckpointTuple]
+) -> None:
+    last = own[-1].checkpoint
+    step = before.metadata["step"] if before else -2
+    for saved in own:
+        if saved.metadata.get("source") == "loop":
+            turn.supersteps += saved.metadata["step"] - step
+        step = saved.metadata["step"]
+    took_input = own[0].metadata.get("source") == "input"
+    turn.supersteps = max(turn.supersteps - (1 if took_input else 2), 0)  # less taking the input
+    earlier = before.checkpoint["channel_versions"].get(TURN) if before else None
+    if last["channel_versions"].get(TURN) != earlier:
+        turn.step_count = last["channel_values"].get("step_count", 0)
+        turn.stop_reason = last["channel_values"].get("stop_reason")
+    else:
+        answered = max((i for i, m in enumerate(turn.messages) if m.type == "human"), default=0)
+        turn.step_count = sum(isinstance(m, AIMessage) for m in turn.messages[answered:])
+        turn.stop_reason = "done" if all(v.status == "finished" for v in turn.visits) else None
+
+
+def _whole_copy(saved: CheckpointTuple) -> list[BaseMessage] | None:
+    value = stored_tasks.stored_value(saved, "messages")
+    return None if value is None else _readable(value)
+
+
+def _writes(saved: CheckpointTuple) -> list[list[BaseMessage]]:
+    """The changes to the messages that a checkpoint's tasks made."""
+    writes = saved.pending_writes or ()
+    return [_changes(write) for _, channel, write in writes if channel == "messages"]
+
+
+def _keyed_writes(saved: CheckpointTuple) -> Iterator[tuple[Hashable, BaseMessage]]:
+    for write in _writes(saved):
+        yield from ((m.id or object(), m) for m in write if not isinstance(m, RemoveMessage))
+
+
+def _added(write: Any) -> list[BaseMessage]:
+    return [message for message in _changes(write) if not isinstance(message, RemoveMessage)]
+
+
+def _changes(write: Any) -> list[BaseMessage]:
+    is_overwrite, value = stored_tasks.overwritten(write)
+    if is_overwrite:
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *_readable(value or [])]
+    return _readable(write)
+
+
+def _readable(value: Any) -> list[BaseMessage]:
+    try:
+        return as_messages(value)
+    except _UNREADABLE:
+        return []
+
+
+def _time(saved: CheckpointTuple) -> datetime:
+    return datetime.fromisoformat(saved.checkpoint["ts"])
