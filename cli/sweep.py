@@ -1,0 +1,149 @@
+"""`glassloop sweep`: what each limit does to a graph."""
+
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from glassloop.base.errors import UsageError
+from glassloop.base.text import one_line
+from glassloop.cli import options
+from glassloop.cli.status import Status
+
+_SCRIPTED, _QUESTIONS, _STORED = "the scripted sweep", "--questions", "--from-db"
+_GOES_WITH = {
+    **dict.fromkeys(["rounds", "scenario"], (_SCRIPTED,)),
+    **dict.fromkeys(["questions", "model", "tools", "tool", "mcp", "system"], (_QUESTIONS,)),
+    "graph": (_SCRIPTED, _QUESTIONS),
+}
+
+
+def command(
+    context: typer.Context,
+    recursion_limit: Annotated[
+        str | None, Option(metavar="RANGE", help="Values to try: 4..12, 8 or 5,10,25.")
+    ] = None,
+    max_steps: Annotated[
+        str | None, Option(metavar="RANGE", help="The same. With both, every pair is tried.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE.csv", help="Write a row for each run.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Save a plot: .png, .svg or .pdf.")
+    ] = None,
+    graph: Annotated[
+        list[str] | None,
+        Option(metavar="FILE.py:NAME", help="Your own function build(model, tools)."),
+    ] = None,
+    rounds: Annotated[int, Option(help="Tool rounds before the scripted model answers.")] = 3,
+    scenario: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Only this: done, never_stops, repeats, parallel or nested."),
+    ] = None,
+    questions: Annotated[
+        Path | None, Option(metavar="FILE", help="Ask a real model these, one a line.")
+    ] = None,
+    model: options.Model = options.DEFAULT_MODEL,
+    tools: options.ToolFiles = None,
+    tool: options.ToolNames = None,
+    mcp: options.McpConfig = None,
+    system: options.System = None,
+    from_db: Annotated[
+        str | None, Option(metavar="FILE", help="Judge the turns stored here, with no model call.")
+    ] = None,
+) -> None:
+    """Try a range of limits: who answers, who is stopped and who crashes.
+
+    It plays scripted scenarios and needs no model, unless you give --questions or --from-db.
+    """
+    import glassloop
+    from glassloop.cli.toolset import gather_tools
+    from glassloop.experiments.plots import check_plot
+    from glassloop.tools.loading import load_object
+
+    _check_options(
+        context, _STORED if from_db is not None else _QUESTIONS if questions else _SCRIPTED
+    )
+    if plot:
+        check_plot(plot)
+    run: Any
+    with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the table
+        graphs = {spec: load_object(spec) for spec in graph or ()}
+        if from_db is not None:
+            run = partial(glassloop.sweep_stored, from_db)
+        elif questions:
+            if len(graphs) > 1:
+                raise UsageError("--questions runs one graph. Give --graph once.")
+            run = partial(
+                glassloop.sweep_questions,
+                *(model, gather_tools(tools, tool, mcp), questions),
+                system_prompt=system,
+                build=next(iter(graphs.values()), None),
+            )
+        else:
+            run = partial(glassloop.sweep, rounds=rounds, graphs=graphs, scenarios=scenario)
+        run = partial(run, recursion_limit=recursion_limit, max_steps=max_steps, out=out)
+        rows, finished = _with_progress_bar(run)
+
+    for table in rows.tables() if rows else ():
+        _print(table)
+    if out and rows:
+        print(f"Wrote {len(rows):,} rows to {one_line(out)}.", file=sys.stderr)
+    if not finished:
+        print(f"Interrupted after {len(rows):,} runs.", file=sys.stderr)
+        raise typer.Exit(Status.INTERRUPTED)
+    for note in rows.notes():
+        print(one_line(note, 400))
+    if plot:
+        rows.plot(plot)
+        print(f"Wrote the plot to {one_line(plot)}.", file=sys.stderr)
+
+
+def _check_options(context: typer.Context, kind: str) -> None:
+    """Refuse an option that this kind of sweep would ignore."""
+    for name, kinds in _GOES_WITH.items():
+        source = context.get_parameter_source(name)
+        if kind not in kinds and source and source.name == "COMMANDLINE":
+            raise UsageError(f"--{name} goes with {' or '.join(kinds)}, not with {kind}.")
+
+
+def _with_progress_bar(run: Any) -> tuple[Any, bool]:
+    """The rows, and whether they are all: Ctrl-C keeps those that are finished."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    so_far = []
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Sweeping", total=None)
+
+        def advance(rows: list[Any], total: int) -> None:
+            nonlocal so_far
+            so_far = rows
+            bar.update(task, completed=len(rows), total=total)
+
+        try:
+            return run(progress=advance), True
+        except KeyboardInterrupt:
+            return so_far, False
+
+
+def _print(table: Any) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    grid = Table(*(Column(name, overflow="fold") for name in table.header), box=box.SIMPLE_HEAD)
+    for line in table.body:
+        grid.add_row(*(Text(one_line(cell)) for cell in line))
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    console.print(Text(table.title, style="bold"), grid)

@@ -1,0 +1,217 @@
+"""The sweep of a user's own questions, on a real model."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from langgraph.errors import GraphRecursionError
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.experiments import plots
+from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
+from glassloop.experiments.settings import Setting, Values, settings
+from glassloop.experiments.subjects import Build, built, name_of, ours, takes_max_steps
+from glassloop.experiments.trial import FINISHED, Outcome, Trial, attempt, needs_async
+from glassloop.graph.results import final_answer
+from glassloop.models.resolve import resolve_model
+from glassloop.nodes.prompt import PromptLike
+from glassloop.tools.convert import Tools, as_tools
+from glassloop.tools.text_files import read_text
+
+DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10)]
+
+
+@dataclass(frozen=True)
+class QuestionRow(Row):
+    question: str
+    outcome: Outcome
+    stop_reason: str | None
+    error: str | None
+    model_calls: int
+    tool_calls: int
+    supersteps: int
+    valid_thread: bool
+    got_answer: bool
+    tokens: int
+    seconds: float
+    answer: str
+
+
+@dataclass(frozen=True)
+class Score(Row):
+    """How the questions fared under one limit."""
+
+    questions: int
+    shares: dict[str, float]
+    """The share of each outcome that came."""
+    tokens: float
+    """The mean for a question, as is `seconds`."""
+    seconds: float
+
+    @property
+    def answered(self) -> float:
+        """The share that the model finished. Any limit can give a wrap-up, so that is left out."""
+        return self.shares.get("answered", 0)
+
+
+class QuestionRows(Rows[QuestionRow]):
+    def by_limit(self) -> list[Score]:
+        return [
+            Score(
+                *setting,
+                questions=len(rows),
+                shares=shares(rows),
+                tokens=round(fmean(row.tokens for row in rows)),
+                seconds=round(fmean(row.seconds for row in rows), 2),
+            )
+            for setting, rows in self.by_setting().items()
+        ]
+
+    def least_limit(self) -> Score | None:
+        """The least limit that answers as many as the largest; None if that answers none."""
+        scores = self.by_limit()
+        if not (scores and scores[-1].answered):
+            return None
+        return next(score for score in scores if score.answered >= scores[-1].answered)
+
+    def tables(self) -> list[Table]:
+        others = [o for o in plots.LOOKS if any(row.outcome == o != "answered" for row in self)]
+        outcomes = ["answered", *others]
+        body = [
+            [
+                score.setting,
+                score.questions,
+                *(f"{score.shares.get(outcome, 0):.0%}" for outcome in outcomes),
+                f"{score.tokens:,}",
+                f"{score.seconds:.2f}",
+            ]
+            for score in self.by_limit()
+        ]
+        header = ["limit", "asked", *(o.replace("_", " ") for o in outcomes), "tokens", "seconds"]
+        title = "The questions at each limit (tokens and seconds are means for a question)"
+        return [Table(title, header, body)]
+
+    def notes(self) -> list[str]:
+        errors = dict.fromkeys(row.error for row in self if row.error)
+        return [*(f"A run crashed with {error}" for error in list(errors)[:3]), self._verdict()]
+
+    def _verdict(self) -> str:
+        if least := self.least_limit():
+            return (
+                f"The least limit that answers as many as the largest is {least.setting} "
+                f"({least.answered:.0%})."
+            )
+        return "The largest limit answered no question. Try larger ones, or another model."
+
+    def plot(self, path: File) -> None:
+        scores = self.by_limit()
+        costs = {
+            "Mean tokens": [score.tokens for score in scores],
+            "Mean seconds": [score.seconds for score in scores],
+        }
+        plots.outcome_bars({str(s.setting): s.shares for s in scores}, costs, self._verdict(), path)
+
+
+def sweep_questions(
+    model: Any,
+    tools: Tools,
+    questions: File | Iterable[str],
+    *,
+    recursion_limit: Values = None,
+    max_steps: Values = None,
+    system_prompt: PromptLike | None = None,
+    build: Build | None = None,
+    out: File | None = None,
+    progress: Progress | None = None,
+) -> QuestionRows:
+    """Ask each question under each limit, on a new thread, and give a row for each run.
+
+    Args:
+        model: A chat model or its name.
+        tools: The agent's tools. They really run, for each question at each limit.
+        questions: A list, or the path of a text file with one on each line.
+        max_steps: With neither this nor `recursion_limit`, it is 1, 2, 3, 5 and 10.
+        build: A function `build(model, tools)` for a graph to run in place of glassloop's.
+
+    The other arguments are those of `sweep` and `create_agent`.
+    """
+    limits = settings(recursion_limit, max_steps, DEFAULT_SETTINGS)
+    if isinstance(questions, str | os.PathLike):
+        check_not_input(out, questions)
+    asked = _read(questions)
+    if build is None:
+        build = partial(ours, system_prompt=system_prompt)
+    elif system_prompt is not None:
+        raise UsageError("A graph of your own takes no system prompt. Set it in your function.")
+    runs = _runs(build, resolve_model(model), as_tools(tools), asked, limits)
+    return QuestionRows().fill(runs, len(asked) * len(limits), out, progress)
+
+
+def _read(questions: File | Iterable[str]) -> list[str]:
+    if isinstance(questions, str | os.PathLike):
+        source, lines = os.fspath(questions), read_text(questions).split("\n")
+    else:
+        source, lines = "The list", list(questions)
+    if not all(isinstance(line, str) for line in lines):
+        raise UsageError("Each question must be text.")
+    if found := [text for line in lines if (text := line.strip("\ufeff\x1a").strip())]:
+        return found
+    raise UsageError(f"{source} holds no questions. Give at least one; a file has one a line.")
+
+
+def _runs(
+    build: Build, model: Any, tools: Any, questions: list[str], limits: list[Setting]
+) -> Iterator[QuestionRow]:
+    name, sync, has_replied = name_of(build), True, False
+    for setting in limits:
+        graph = built(name, build, model, tools, setting.max_steps)
+        if setting.max_steps and not takes_max_steps(build):
+            raise UsageError(
+                f"{name} has no parameter max_steps. Add one, or sweep recursion_limit."
+            )
+        for question in questions:
+            trial = attempt(graph, question, setting.recursion_limit, sync=sync)
+            if sync and needs_async(trial):
+                sync = False
+                trial = attempt(graph, question, setting.recursion_limit, sync=sync)
+            has_replied = has_replied or bool(trial.meter.replies)
+            if trial.error and not (has_replied or isinstance(trial.error, GraphRecursionError)):
+                raise trial.error  # the set-up is at fault, not a limit
+            yield _row(setting, question, trial)
+
+
+def _row(setting: Setting, question: str, trial: Trial) -> QuestionRow:
+    answer = _answer(trial)
+    is_usable = bool(answer) and trial.stop_reason != "bad_output"
+    outcome = trial.outcome(finished=is_usable, wrapped_up=is_usable)
+    got_answer = outcome in ("answered", "wrapped_up")
+    return QuestionRow(
+        *setting,
+        question=question,
+        outcome=outcome,
+        stop_reason=trial.stop_reason,
+        error=trial.error_text,
+        model_calls=len(trial.meter.replies),
+        tool_calls=len(trial.meter.tool_runs),
+        supersteps=trial.meter.supersteps,
+        valid_thread=trial.valid_thread,
+        got_answer=got_answer,
+        tokens=trial.meter.tokens,
+        seconds=round(trial.seconds, 3),
+        answer=answer if got_answer else "",
+    )
+
+
+def _answer(trial: Trial) -> str:
+    """The answer, unless it is a notice that the graph wrote in the model's place."""
+    messages, replies = trial.state["messages"], trial.meter.replies
+    if trial.stop_reason not in FINISHED:
+        if not messages or marks.NOTICE in messages[-1].response_metadata:
+            return ""
+        if not trial.hit_limit and replies and replies[-1].tool_calls:
+            return ""
+    return final_answer(trial.state).strip()

@@ -1,0 +1,132 @@
+"""One run of any graph, watched from outside."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.outputs import LLMResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
+
+from glassloop.base.io import in_thread
+from glassloop.base.text import one_line
+from glassloop.experiments.subjects import Graph
+from glassloop.nodes.history import as_messages
+from glassloop.nodes.pairing import is_paired
+
+Outcome = Literal["answered", "wrapped_up", "stopped", "paused", "crashed", "runaway"]
+
+FINISHED = ("done", "return_direct")
+"""The stop reasons of a turn that ended with its own answer."""
+
+
+class Meter(BaseCallbackHandler):
+    """Counts what a run does. It only ever appends, so parallel tasks need no lock."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.replies: list[AIMessage] = []
+        self.tool_runs: list[str] = []
+        self._steps: defaultdict[str, set[int]] = defaultdict(set)
+
+    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        generation = response.generations[0][0]
+        self.replies.append(getattr(generation, "message", None) or AIMessage(generation.text))
+
+    def on_tool_start(self, serialized: dict[str, Any], *_: Any, **__: Any) -> None:
+        self.tool_runs.append(serialized["name"])
+
+    def on_chain_start(self, *_: Any, metadata: dict[str, Any] | None = None, **__: Any) -> None:
+        if metadata and metadata.get("langgraph_node", START) != START:
+            graph = metadata["langgraph_checkpoint_ns"].rpartition("|")[0]
+            self._steps[graph].add(metadata["langgraph_step"])
+
+    @property
+    def tokens(self) -> int:
+        return sum(r.usage_metadata["total_tokens"] for r in self.replies if r.usage_metadata)
+
+    @property
+    def supersteps(self) -> int:
+        """The most that one graph took. A subgraph counts on its own, as its limit does."""
+        return max(map(len, self._steps.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Trial:
+    meter: Meter
+    state: Mapping[str, Any]
+    """What the thread holds afterwards."""
+    paused: bool
+    error: Exception | None
+    seconds: float
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.state.get("stop_reason")
+
+    @property
+    def hit_limit(self) -> bool:
+        """Whether the graph itself says that it ended early."""
+        return self.stop_reason not in (None, *FINISHED)
+
+    @property
+    def valid_thread(self) -> bool:
+        return is_paired(self.state["messages"])
+
+    @property
+    def error_text(self) -> str | None:
+        if self.error is None:
+            return None
+        first_line = str(self.error).partition("\n")[0]
+        return one_line(f"{type(self.error).__name__}: {first_line}")
+
+    def outcome(self, *, finished: bool, wrapped_up: bool) -> Outcome:
+        """How the run ended, given whether the model finished or gave its best answer so far."""
+        if self.error:
+            return "crashed"
+        if self.paused:
+            return "paused"
+        if finished and not self.hit_limit:
+            return "answered"
+        return "wrapped_up" if wrapped_up else "stopped"
+
+
+def attempt(graph: Graph, question: str, recursion_limit: int | None, *, sync: bool) -> Trial:
+    """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone."""
+    graph, meter = graph.copy({"checkpointer": InMemorySaver()}), Meter()
+    thread: Any = {"configurable": {"thread_id": "experiment"}}
+    config: Any = {**thread, "callbacks": [meter]}
+    if recursion_limit:
+        config["recursion_limit"] = recursion_limit
+    input, error, started = {"messages": [HumanMessage(question)]}, None, time.perf_counter()
+    try:
+        if sync:
+            graph.invoke(input, config, durability="exit")
+        else:  # in a thread, since a notebook has an event loop running already
+            in_thread(asyncio.run, graph.ainvoke(input, config, durability="exit")).result()
+    except Exception as raised:
+        error = raised
+    seconds = time.perf_counter() - started
+    values, paused = _stored(graph, thread)
+    state = {**values, "messages": as_messages(values.get("messages", []))}
+    return Trial(meter, state, paused, error, seconds)
+
+
+def needs_async(trial: Trial) -> bool:
+    """Whether a sync run failed on a node, a tool or a middleware that is async only."""
+    is_refusal = isinstance(trial.error, TypeError | NotImplementedError)
+    return is_refusal and "sync" in str(trial.error).lower()
+
+
+def _stored(graph: Graph, thread: Any) -> tuple[Mapping[str, Any], bool]:
+    try:
+        snapshot = graph.get_state(thread)
+    except Exception:  # the write that crashed the run fails again as the state is read
+        return {}, False
+    return snapshot.values if isinstance(snapshot.values, Mapping) else {}, bool(snapshot.next)
