@@ -13,7 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
@@ -65,6 +65,23 @@ def run_now(logic: Coroutine[Any, Any, T]) -> T:
         return result
     logic.close()
     raise RuntimeError("Shared logic awaited something other than its Io in a sync run.")
+
+
+Step = Callable[[Any, Io], Awaitable[Any]]
+
+
+def wrapped(inner: Step, wrapper: Any, async_wrapper: Any) -> Step:
+    """Put `wrapper(request, handler)`, or its async twin, around a step of shared logic."""
+
+    def handler(request: Any) -> Any:
+        return run_now(cast(Coroutine[Any, Any, Any], inner(request, SYNC)))
+
+    async def step(request: Any, io: Io) -> Any:
+        if async_wrapper and (io.is_async or not wrapper):
+            return await io.call(async_wrapper, request, lambda changed: inner(changed, ASYNC))
+        return await io.blocking(wrapper, request, handler)
+
+    return step
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:

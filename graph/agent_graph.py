@@ -1,16 +1,19 @@
 """`AgentGraph`: a `StateGraph` that can be rewired, and that compiles with every protection."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from langgraph.graph import END, START
+from langgraph.prebuilt import ToolCallTransformer
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream import GraphBase
 from glassloop.graph.compiled import CompiledAgent, compile_agent
-from glassloop.graph.protect import ROUTER
+from glassloop.graph.protect import ROUTER, Shortcut
 from glassloop.graph.schema import OURS, History, merge_schemas
+from glassloop.graph.shape import Shape
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.replaced import ReplacedTools, replaced_agent
 from glassloop.nodes.state import AgentState, has_attributes
@@ -42,21 +45,15 @@ class AgentGraph(GraphBase):
         if given and has_attributes(given[-1]):  # the user's nodes get an object, as they expect
             self.state_schema = given[-1]
             self.register(self.state_schema)
+        self.shortcuts: dict[str, Shortcut] = {}
+        self.transformers: list[Any] = [ToolCallTransformer]
         self._inserted_before: dict[str, str] = {}
 
     def insert_before(self, node: str, name: str, fn: Any) -> Self:
         """Run `fn` as the node `name` on every way into `node`, which may be `END`."""
         check_choice("node", node, [*self.nodes, END])
         self._add_new(name, fn)
-        self.edges = {(start, name if end == node else end) for start, end in self.edges}
-        self.waiting_edges = {(s, name if end == node else end) for s, end in self.waiting_edges}
-        for branches in self.branches.values():
-            for key, branch in branches.items():
-                if branch.ends:
-                    ends = {
-                        route: name if end == node else end for route, end in branch.ends.items()
-                    }
-                    branches[key] = branch._replace(ends=ends)
+        self.redirect(node, name)
         self._inserted_before.setdefault(node, name)
         return self.add_edge(name, node)
 
@@ -122,6 +119,21 @@ class AgentGraph(GraphBase):
             others[ROUTER] = others[ROUTER]._replace(ends=entries)
         return self
 
+    def redirect(self, old: str, new: str, but_not_from: Collection[str] = ()) -> None:
+        """Make the edges and routes that end at `old` end at `new`."""
+
+        def moved(start: object, end: str) -> str:
+            return new if end == old and start not in but_not_from else end
+
+        self.edges = {(start, moved(start, end)) for start, end in self.edges}
+        self.waiting_edges = {(starts, moved(starts, end)) for starts, end in self.waiting_edges}
+        for start, branches in self.branches.items():
+            for name, branch in branches.items():
+                if branch.ends and old in branch.ends.values():
+                    ends = copy.copy(branch.ends)
+                    ends.update({route: moved(start, end) for route, end in ends.items()})
+                    branches[name] = branch._replace(ends=ends)
+
     def entry(self, node: str) -> str:
         """Where a route to `node` starts: at the first node that was inserted before it."""
         while node in self._inserted_before:
@@ -130,7 +142,14 @@ class AgentGraph(GraphBase):
 
     def compile(self, *args: Any, **kwargs: Any) -> CompiledAgent:
         """As `StateGraph.compile`, and with a fresh budget and a valid ending for each turn."""
-        return compile_agent(self, *args, **kwargs)
+        shape = Shape(self)
+        name = shape.node(shape.agent).asker.name if shape.agent else None
+        kwargs["name"] = kwargs.get("name") or name
+        kwargs["transformers"] = [*self.transformers, *(kwargs.get("transformers") or ())]
+        compiled = compile_agent(self, *args, **kwargs)
+        if name:  # where streams and traces look for it
+            compiled.config = {"metadata": {"lc_agent_name": name}}
+        return compiled
 
     def _add_new(self, name: str, fn: Any) -> None:
         if name in self.nodes or name in (START, END):

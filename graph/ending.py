@@ -8,7 +8,7 @@ from langgraph.graph import END
 from glassloop.base.io import Io
 from glassloop.base.upstream import CompiledBase, Node, read_state, scheduled, write_state
 from glassloop.graph.shape import Shape
-from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.pairing import not_run, repair
 from glassloop.nodes.state import TURN
 from glassloop.nodes.turn import Turn
 
@@ -18,20 +18,23 @@ def close_turns(compiled: CompiledBase, shape: Shape) -> None:
 
     This is done within that node's task, so it costs no node and no superstep.
     """
-    nodes = list(shape.graph.nodes)
+    graph: Any = shape.graph
+    nodes, can_rewrite = list(graph.nodes), graph.merged.can_rewrite
     in_loop = {shape.guard} | {
         node for node in nodes if shape.declared_exits(node) and shape.agent in shape.reach([node])
     }
     for node in nodes:
         if shape.fixed_exits(node) <= {END}:
             is_main = node in (shape.agent, shape.guard)
-            compiled.run_after(node, _Closer(nodes, set() if is_main else in_loop - {node}))
+            compiled.run_after(
+                node, _Closer(nodes, set() if is_main else in_loop - {node}, can_rewrite)
+            )
 
 
 class _Closer(Node):
-    def __init__(self, nodes: list[str], yields_to: set[str | None]) -> None:
+    def __init__(self, nodes: list[str], yields_to: set[str | None], can_rewrite: bool) -> None:
         super().__init__(name="close_turn")
-        self._nodes, self._yields_to = nodes, yields_to
+        self._nodes, self._yields_to, self._can_rewrite = nodes, yields_to, can_rewrite
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         if scheduled(config, self._nodes, by_this_task=True):
@@ -40,8 +43,10 @@ class _Closer(Node):
             return input  # a side branch has ended, and the loop goes on beside it
         state = read_state(config, ["messages", "stop_reason", TURN], own_writes=True)
         turn = Turn.of(state)
-        if calls := open_calls(state.get("messages", ())):
-            write_state(config, {"messages": turn.settle(calls, "the turn ended first")})
+        stand_in = turn.stand_in(lambda call: not_run(call, "the turn ended first"))
+        _, repairs = repair(state.get("messages", []), stand_in, can_rewrite=self._can_rewrite)
+        if repairs:
+            write_state(config, {"messages": repairs})
         if not state.get("stop_reason"):
             write_state(config, {"stop_reason": turn.outcome or "done"})
         return input

@@ -1,14 +1,15 @@
 """What compiling does to an `AgentGraph`'s edges, so that no rewiring loses a protection.
 
 - Whatever follows the agent, a limit goes to the guard first.
-- Whatever leads to the tool node does so with one `Send` for each call. A finished call is then
-  stored on its own, so an interrupt or a crash in one never reruns another.
+- Whatever leads to the tools passes the approval, if there is one, and arrives as one `Send` for
+  each call. A finished call is then stored on its own, so an interrupt or a crash in one never
+  reruns another.
 """
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -23,7 +24,7 @@ from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.state import TURN, AgentState
 from glassloop.nodes.tools import ToolsNode
-from glassloop.nodes.turn import Turn, limit_reached
+from glassloop.nodes.turn import Turn
 
 if TYPE_CHECKING:
     from glassloop.graph.agent_graph import AgentGraph
@@ -31,7 +32,17 @@ if TYPE_CHECKING:
 ROUTER = route_agent.__name__
 """The name of the branch that decides where a reply goes, whoever's function it holds."""
 
-Override = Callable[[Any], list[Hashable] | None]
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A way out of a node that comes before its edges and routers."""
+
+    choose: Callable[[Any], list[Hashable] | None]
+    """From the state to routes, or to None for the ordinary way."""
+    routes: Sequence[str]
+    """What it may choose: "agent", "tools", "guard" or `END`."""
+    reads: Sequence[str] = ()
+    """The keys that it needs besides the messages and the turn."""
 
 
 def protected(builder: "AgentGraph") -> "AgentGraph":
@@ -43,147 +54,153 @@ def protected(builder: "AgentGraph") -> "AgentGraph":
     shape = Shape(graph)
     if shape.agent and shape.node(shape.agent).limits and not shape.guard:
         raise UsageError("The agent has limits but no guard. Add a GuardNode, or pass limits=None.")
-    sends_to = shape.tools if isinstance(shape.node(shape.tools), ToolsNode) else None
-    for name in {shape.agent, shape.guard, shape.tools} - {sends_to}:
-        if name:
-            graph.nodes[name] = replace(graph.nodes[name], input_schema=graph.merged.state)
-
+    for name, spec in graph.nodes.items():
+        if name in shape.roles and not isinstance(spec.runnable, ToolsNode):
+            graph.nodes[name] = replace(spec, input_schema=graph.merged.state)
+    if shape.approval and shape.tools:
+        behind_approval = shape.reach([shape.approval], stop_at={shape.tools})
+        graph.redirect(shape.tools, shape.approval, but_not_from=behind_approval - {shape.tools})
     for source in [START, *graph.nodes]:
-        branches = graph.branches[source]
-        after_agent = source == shape.agent and not branches
-        for end in shape.fixed_exits(source):
-            if (source, end) in graph.edges and (after_agent or end == sends_to):
-                graph.edges.remove((source, end))
-                branches[f"to_{end}"] = _always(end)
-        for index, (name, branch) in enumerate(branches.items()):
-            override: Override | None = None
-            if after_agent:
-                override = _before_hooks if index == 0 else _not_beside
-            elif name == ROUTER or (source == shape.agent and not index and ROUTER not in branches):
-                override = _before_router
-            if not isinstance(branch.path, _Route):
-                branches[name] = _wire(graph, shape, branch, override, sends_to)
-        if not branches:
-            del graph.branches[source]
-
-    for node in [START, *graph.nodes]:
-        for end in shape.declared_exits(node):
-            check_choice("node", end, [*graph.nodes, END])
-    for node in {start for start, _ in graph.edges} | set(graph.branches):
-        check_choice("node", node, [START, *graph.nodes])
+        _protect_exits(graph, shape, source)
+    _check_names(graph, shape)
     return graph
 
 
-def _before_hooks(state: Any) -> list[Hashable] | None:
-    """Nodes that follow the agent are skipped at a limit, and when there is no reply for them."""
+def _protect_exits(graph: "AgentGraph", shape: Shape, source: str) -> None:
+    branches = dict(graph.branches.get(source, {}))
+    shortcuts = [graph.shortcuts[source]] if source in graph.shortcuts else []
+    if source == shape.agent:
+        ends_early = [END] if shape.node(source).can_end_without_reply else []
+        shortcuts.insert(0, Shortcut(_without_reply, ["guard", *ends_early]))
+
+    # Plain edges beside a router are side branches, and stay as they are.
+    fixed = sorted(end for start, end in graph.edges if start == source)
+    chosen = fixed if shortcuts and not branches else [end for end in fixed if end == shape.tools]
+    if chosen:
+        graph.edges -= {(source, end) for end in chosen}
+        branches["next"] = _always(chosen)
+
+    main = ROUTER if ROUTER in branches else next(iter(branches), None)
+    if main == ROUTER or (source == shape.agent and main != "next"):
+        asks_again = shape.agent and shape.node(shape.agent).asker.output
+        shortcuts.append(Shortcut(_to_correct, ["guard", *(["agent"] if asks_again else [])]))
+    for name, branch in branches.items():
+        if not isinstance(branch.path, _Route):  # as it is in a compiled graph's builder
+            graph.branches[source][name] = _wire(
+                graph, shape, branch, shortcuts if name == main else []
+            )
+
+
+def _without_reply(state: Any) -> list[Hashable] | None:
+    """When the agent did not call the model, what follows it has nothing to work on."""
     turn = Turn.of(state)
-    if limit_reached(state):
+    if turn.limit:
         return ["guard"]
     if turn.outcome and not turn.replied and not open_calls(state["messages"]):
         return [] if turn.stopped else [END]
     return None
 
 
-def _not_beside(state: Any) -> list[Hashable] | None:
-    return None if _before_hooks(state) is None else []
+def _to_correct(state: Any) -> list[Hashable] | None:
+    """No router is asked while the model has to put its structured result right."""
+    return ["agent"] if Turn.of(state).correction and not open_calls(state["messages"]) else None
 
 
-def _before_router(state: Any) -> list[Hashable] | None:
-    """Nor is a router asked when the model has to put its structured result right."""
-    if Turn.of(state).correction and not limit_reached(state) and not open_calls(state["messages"]):
-        return ["agent"]
-    return _before_hooks(state)
+def _always(ends: list[str]) -> Branch:
+    async def go(*_: Any) -> list[str]:
+        return ends
+
+    return Branch(Node(go), {end: end for end in ends}, AgentState)
 
 
-def _always(end: str) -> Branch:
-    async def go(*_: Any) -> str:
-        return end
-
-    return Branch(Node(go), {end: end}, AgentState)
-
-
-def _wire(
-    graph: "AgentGraph",
-    shape: Shape,
-    branch: Branch,
-    override: Override | None,
-    sends_to: str | None,
-) -> Branch:
-    """The branch with its true destinations, and with `_Route` around it where it needs that."""
-    is_ours = function_of(branch.path) in (route_agent, route_guard)
-    roles = {"agent": shape.agent, "tools": shape.tools, "guard": shape.guard}
-    ends = _Ends(graph, roles)
-    if branch.ends is None and override is None:
-        return branch._replace(path=_Route(branch, None, {}, sends_to))
-    for route, end in (branch.ends or _undeclared(shape)).items():
-        if end in graph.nodes or end not in roles:
+def _wire(graph: "AgentGraph", shape: Shape, branch: Branch, shortcuts: list[Shortcut]) -> Branch:
+    """The branch with its true destinations, and with `_Route` around its function."""
+    ends = _Ends(graph, shape)
+    if branch.ends is None and not shortcuts:  # it may go anywhere, and names its nodes outright
+        return branch._replace(path=_Route(branch, [], ends, shape))
+    for route, end in (branch.ends or _undeclared(graph, shape)).items():
+        if end in graph.nodes or end not in ends.roles:
             ends[route] = end
-        elif roles[end]:  # a role that goes by another name; one that is absent is left out
+        elif ends.roles[end]:  # a role that goes by another name; one that is absent is left out
             ends[route] = ends[end]
-    agent = shape.node(shape.agent)
-    if override in (_before_hooks, _before_router):
-        needed = {
-            "guard": shape.guard,
-            END: override is _before_router or agent.can_end_without_reply,
-            "agent": override is _before_router and agent and agent.asker.output,
-        }
-        ends.update({route: ends[route] for route, is_needed in needed.items() if is_needed})
-    if not (is_ours or override or sends_to in ends.values()):
-        return branch._replace(ends=dict(ends))
-    return branch._replace(path=_Route(branch, override, ends, sends_to), ends=ends)
+    for route in (route for shortcut in shortcuts for route in shortcut.routes):
+        if ends.roles.get(route, END):
+            ends[route] = ends[route]
+    return branch._replace(path=_Route(branch, shortcuts, ends, shape), ends=ends)
 
 
-def _undeclared(shape: Shape) -> dict[Hashable, str]:
+def _undeclared(graph: "AgentGraph", shape: Shape) -> dict[Hashable, str]:
     """The likely destinations of a router that names none."""
-    graph: Any = shape.graph
     reached = {end for node in [START, *graph.nodes] for end in shape.declared_exits(node)}
-    ways = {"tools": graph.entry(shape.tools or "tools"), END: graph.entry(END)}
-    taken = {*reached, *ways.values(), graph.entry(shape.guard or "guard")}
+    ways: dict[Hashable, str] = {
+        "tools": graph.entry(shape.tools or "tools"),
+        END: graph.entry(END),
+    }
+    taken = {*reached, *ways.values(), graph.entry(shape.guard or "guard"), shape.agent}
     return {**ways, **{node: node for node in graph.nodes if node not in taken}}
 
 
-class _Ends(dict[Hashable, str]):
-    """A branch's destinations. A node that was not declared is still found."""
+def _check_names(graph: "AgentGraph", shape: Shape) -> None:
+    for node in {start for start, _ in graph.edges} | set(graph.branches):
+        check_choice("node", node, [START, *graph.nodes])
+    for node in [START, *graph.nodes]:
+        for end in shape.declared_exits(node):
+            check_choice("node", end, [*graph.nodes, END])
 
-    def __init__(self, graph: "AgentGraph", roles: dict[str, str | None]) -> None:
+
+class _Ends(dict[Hashable, str]):
+    """A branch's destinations. A role or a node that was not declared is still found."""
+
+    def __init__(self, graph: "AgentGraph", shape: Shape) -> None:
         super().__init__()
-        self._graph, self._roles = graph, roles
+        self._graph = graph
+        self.roles = {"agent": shape.agent, "tools": shape.tools, "guard": shape.guard}
 
     def __missing__(self, route: Any) -> str:
-        if route not in self._graph.nodes and route in self._roles:
-            return self._graph.entry(self._roles[route] or END)
+        if route not in self._graph.nodes and route in self.roles:
+            return self._graph.entry(self.roles[route] or END)
         check_choice("route", route, dict.fromkeys([*self, *self._graph.nodes, END]))
         return self._graph.entry(route)
 
 
 class _Route(Node):
-    """Asks the override, then the branch's own function, and fans "tools" out into `Send`s."""
+    """Asks the shortcuts, then the branch's own function, and sees "tools" through."""
 
     def __init__(
-        self,
-        branch: Branch,
-        override: Override | None,
-        ends: dict[Hashable, str],
-        sends_to: str | None,
+        self, branch: Branch, shortcuts: list[Shortcut], ends: _Ends, shape: Shape
     ) -> None:
         super().__init__(name=branch.path.name)
-        self._path, self._override, self._ends, self._sends_to = (
+        self._path, self._shortcuts, self._ends, self._tools = (
             branch.path,
-            override,
+            shortcuts,
             ends,
-            sends_to,
+            shape.tools,
         )
+        self._fans_out = isinstance(shape.node(shape.tools), ToolsNode)
+        self._reads = ["messages", TURN, *(key for shortcut in shortcuts for key in shortcut.reads)]
         function: Any = function_of(branch.path)
         self._ours = function if function in (route_agent, route_guard) else None
+        self._input_is_enough = self._ours and not any(shortcut.reads for shortcut in shortcuts)
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> list[Hashable]:
-        state = input if self._ours else read_state(config, ["messages", TURN], own_writes=True)
-        chosen: Any = self._override(state) if self._override else None
+        state = input if self._input_is_enough else read_state(config, self._reads, own_writes=True)
+        taken = (shortcut.choose(state) for shortcut in self._shortcuts)
+        chosen: Any = next((routes for routes in taken if routes is not None), None)
         if chosen is None:
-            chosen = self._ours(state) if self._ours else await io.invoke(self._path, input, config)
-        routes: list[Any] = []
-        for route in chosen if isinstance(chosen, list | tuple) else [chosen]:
-            end = route if isinstance(route, Send) or not self._ends else self._ends[route]
-            calls = open_calls(state["messages"]) if end == self._sends_to else []
-            routes += [Send(end, [{**call, "type": "tool_call"}]) for call in calls] or [route]
-        return routes
+            chosen = self._ours(input) if self._ours else await io.invoke(self._path, input, config)
+        routes = chosen if isinstance(chosen, list | tuple) else [chosen]
+        return [step for route in routes for step in self._follow(route, state)]
+
+    def _follow(self, route: Any, state: Any) -> list[Any]:
+        is_send = isinstance(route, Send)
+        end = route.node if is_send else self._ends[route]
+        is_named = not self._ends  # with no destinations declared, a route is a node's name
+        if self._tools is None or end not in (self._tools, self._ends[self._tools]):
+            return [end if is_named and not is_send else route]
+        if Turn.of(state).blocked:
+            return [self._ends["guard"] if is_named else "guard"]
+        if is_send:
+            return [route]
+        calls = open_calls(state["messages"]) if end == self._tools and self._fans_out else []
+        sends = [Send(end, [{**call, "type": "tool_call"}]) for call in calls]
+        return sends or [end if is_named else route]

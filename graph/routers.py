@@ -6,7 +6,7 @@ from langchain_core.messages import ToolMessage
 
 from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.state import AgentState, value
-from glassloop.nodes.turn import Turn, limit_reached
+from glassloop.nodes.turn import Turn
 
 
 def route_agent(state: AgentState) -> Literal["tools", "guard", "__end__"]:
@@ -14,14 +14,14 @@ def route_agent(state: AgentState) -> Literal["tools", "guard", "__end__"]:
 
     An `AgentGraph` turns "tools" into one `Send` for each call.
     """
-    if limit_reached(state):
+    turn, messages = Turn.of(state), value(state, "messages", ())
+    if turn.limit:
         return "guard"
-    messages = value(state, "messages", ())
-    if open_calls(messages):
-        return "tools"
-    # A hook or a person may have answered the calls. The model has yet to see that.
-    answered = messages and isinstance(messages[-1], ToolMessage)
-    return "tools" if answered and not Turn.of(state).outcome else "__end__"
+    # A hook or a person may have answered the calls, which the model has yet to see.
+    answered = messages and isinstance(messages[-1], ToolMessage) and not turn.outcome
+    if open_calls(messages) or answered:
+        return "guard" if turn.blocked else "tools"
+    return "__end__"
 
 
 def route_guard(state: AgentState) -> Literal["agent", "__end__"]:

@@ -7,6 +7,7 @@ from langgraph.graph import END, START, StateGraph
 
 from glassloop.base.errors import UsageError
 from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.approval import ApprovalNode
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.replaced import ReplacedTools
 from glassloop.nodes.tools import ToolsNode
@@ -22,6 +23,8 @@ class Shape:
         self.agent = self._find(AgentNode, "agent")
         self.tools = self._find((ToolsNode, ReplacedTools), "tools")
         self.guard = self._find(GuardNode, "guard")
+        self.approval = self._find(ApprovalNode, "approval")
+        self.roles = {self.agent, self.tools, self.guard, self.approval}
 
     def node(self, name: str | None) -> Any:
         return self.graph.nodes[name].runnable if name else None

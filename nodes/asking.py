@@ -19,7 +19,7 @@ from glassloop.models.resolve import resolve_model
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import sendable
 from glassloop.nodes.prompt import Prompt
-from glassloop.nodes.reply import Reply, with_sound_calls
+from glassloop.nodes.reply import Reply, timed, with_sound_calls
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.structured import Output
@@ -146,15 +146,10 @@ class Asker:
         return replace(request, tools=tools, settings=settings), False
 
     def _stamp(self, message: AIMessage, question: Question, started: float) -> AIMessage:
-        seconds = round(time.perf_counter() - started, 4)
-        changes: dict[str, Any] = {
-            "response_metadata": {**message.response_metadata, marks.DURATION: seconds},
-            "name": self.name or message.name,
-        }
         # A reply that reused an id would replace the earlier message instead of following it.
-        if not message.id or message.id in [m.id for m in question.state["messages"]]:
-            changes["id"] = str(uuid.uuid4())
-        return message.model_copy(update=changes)
+        is_new = message.id and message.id not in [m.id for m in question.state["messages"]]
+        message_id = message.id if is_new else str(uuid.uuid4())
+        return timed(message, started, id=message_id, name=self.name or message.name)
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:

@@ -6,19 +6,18 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import interrupt
 
 from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node, is_control_flow
+from glassloop.base.upstream import Node, ask_person, is_control_flow
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.limits import LimitReached
 from glassloop.nodes.notices import WHY, stop_notice
-from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.pairing import not_run, repair
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import TURN, StopReason
-from glassloop.nodes.turn import Turn, limit_reached
+from glassloop.nodes.turn import Turn
 
 logger = logging.getLogger("glassloop")
 
@@ -47,22 +46,24 @@ class GuardNode(Node):
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
         turn = Turn.of(input)
-        reason = limit_reached(input) or "max_steps"
-        results = turn.settle(open_calls(input["messages"]), WHY[reason])
-        turn.limit, turn.replied, turn.ready, turn.cramped = None, None, [], False
+        reason = turn.limit or turn.blocked or "max_steps"
+        stand_in = turn.stand_in(lambda call: not_run(call, WHY[reason]))
+        can_rewrite = Run.of(config).layout.can_rewrite
+        thread, results = repair(input["messages"], stand_in, can_rewrite=can_rewrite)
+        turn.close_step()
 
         if self.limits.on_limit == "ask" and (more := self._ask_person(reason, turn)):
             self._grant(turn, reason, more)
             return {"messages": results, **turn.update()}
 
-        state = {**input, "messages": [*input["messages"], *results]}
+        state = {**input, "messages": thread}
         answer = None
         if self.limits.on_limit == "wrap_up":
             answer = await self._wrap_up(state, reason, config, io)
         closing: list[BaseMessage] = [*results, answer or stop_notice(reason, self._asker.name)]
         turn.stopped, turn.outcome = True, reason
         if self.limits.on_limit == "raise":
-            _raise(reason, {**input, "messages": [*input["messages"], *closing]}, config)
+            _raise(reason, {**input, "messages": [*thread, closing[-1]]}, config)
         return {"messages": closing, "stop_reason": reason, **turn.update()}
 
     async def _wrap_up(
@@ -82,7 +83,7 @@ class GuardNode(Node):
         return answer.model_copy(update={"response_metadata": metadata})
 
     def _ask_person(self, reason: StopReason, turn: Turn) -> float:
-        """How much more of the limit a person grants. An unclear answer is asked again."""
+        """How much more of the limit a person grants."""
         as_much_again: float = getattr(self.limits, reason, None) or 1
         question = {
             "limit": reason,
@@ -90,18 +91,7 @@ class GuardNode(Node):
             "message": f"Paused: {WHY[reason]}. Resume with True for as much again, with a "
             "number for that much more, or with False to end the turn.",
         }
-        while True:
-            answer = interrupt(question)
-            word = answer.strip().lower() if isinstance(answer, str) else None
-            if answer is True or word in _YES:
-                return as_much_again
-            if word in _NO:
-                return 0
-            if word and word.isdecimal():
-                return int(word)
-            if isinstance(answer, int | float) and answer >= 0:
-                return answer
-            question = {**question, "error": f"{answer!r} is not True, False or a number."}
+        return ask_person(question, lambda answer: _amount(answer, as_much_again))
 
     def _grant(self, turn: Turn, reason: StopReason, more: float) -> None:
         if reason == "repeating":
@@ -109,6 +99,19 @@ class GuardNode(Node):
         elif reason != "recursion_limit":  # a resumed run has its supersteps anew
             overdrawn = max(-turn.left(self.limits, reason), 0)
             turn.granted = {**turn.granted, reason: turn.granted.get(reason, 0) + overdrawn + more}
+
+
+def _amount(answer: Any, as_much_again: float) -> float:
+    word = answer.strip().lower() if isinstance(answer, str) else ""
+    if answer is True or word in _YES:
+        return as_much_again
+    if word in _NO:
+        return 0
+    if word.isdecimal():
+        return int(word)
+    if isinstance(answer, int | float) and answer >= 0:
+        return answer
+    raise UsageError(f"At a limit, resume with True, False or a number, not {answer!r}.")
 
 
 def _raise(reason: StopReason, state: Mapping[str, Any], config: RunnableConfig) -> None:

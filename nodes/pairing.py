@@ -3,12 +3,23 @@
 Hosted providers reject a thread for good once that fails.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolCall,
+    ToolMessage,
+)
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base import marks
+from glassloop.nodes.history import as_messages
+
+StandIn = Callable[[Mapping[str, Any]], ToolMessage]
 
 
 def error_result(call: Mapping[str, Any], text: str, **metadata: Any) -> ToolMessage:
@@ -68,7 +79,7 @@ def is_paired(messages: Sequence[Any]) -> bool:
     return not waiting
 
 
-def mend(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def mend(messages: Sequence[BaseMessage], stand_in: StandIn = outcome_unknown) -> list[BaseMessage]:
     """Move each result to its call, drop doubles, and stand in for the missing ones.
 
     A result whose call is nowhere stays where it is: it is the user's data.
@@ -86,8 +97,22 @@ def mend(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     mended: list[BaseMessage] = []
     for message, results in rounds:
         mended.append(message)
-        mended += [results.get(call["id"]) or outcome_unknown(call) for call in _calls(message)]
+        mended += [results.get(call["id"]) or stand_in(call) for call in _calls(message)]
     return mended
+
+
+def repair(
+    messages: list[BaseMessage], stand_in: StandIn, *, can_rewrite: bool
+) -> tuple[list[BaseMessage], list[BaseMessage]]:
+    """The mended thread, and the write that makes the stored one so, as far as its reducer can."""
+    if not can_rewrite:  # a reducer of the user's own may have kept tuples as they are
+        messages = as_messages(list(messages))
+    if is_paired(messages):
+        return messages, []
+    thread = mend(messages, stand_in)
+    if thread[: len(messages)] == messages:
+        return thread, thread[len(messages) :]
+    return thread, [RemoveMessage(REMOVE_ALL_MESSAGES), *thread] if can_rewrite else []
 
 
 def sendable(messages: list[BaseMessage]) -> list[BaseMessage]:

@@ -2,7 +2,6 @@
 
 import copy
 import time
-import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,13 +11,12 @@ from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
 
-from glassloop.base import marks
 from glassloop.base.io import Io
 from glassloop.base.upstream import Node, is_async_only, is_sync_only
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import open_calls
-from glassloop.nodes.reply import Reply, with_sound_calls
+from glassloop.nodes.reply import Reply
 from glassloop.nodes.state import view
 from glassloop.nodes.timeouts import run_async, run_blocking
 from glassloop.nodes.tools import ToolsNode, results_in, stamp
@@ -42,17 +40,7 @@ def replaced_agent(agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> A
             )
         update = dict(output)
         messages = as_messages(update.pop("messages", []))
-        if messages and isinstance(last := messages[-1], AIMessage):
-            metadata = {
-                marks.DURATION: round(time.perf_counter() - started, 4),
-                **last.response_metadata,
-            }
-            last = last.model_copy(
-                update={"response_metadata": metadata, "id": last.id or str(uuid.uuid4())}
-            )
-            message, failures = with_sound_calls(last)
-            messages[-1:] = [message, *failures]
-        return Reply(messages, update=update, commands=commands)
+        return Reply(messages, update=update, commands=commands).made_sound(started)
 
     replaced = copy.copy(agent)
     Node.__init__(replaced, name="agent")
@@ -70,7 +58,8 @@ class ReplacedTools(Node):
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
         calls, started = open_calls(input["messages"]), time.perf_counter()
-        ready = list(results_in(Turn.of(input).ready, calls))
+        turn = Turn.of(input)
+        ready = [result for call in calls if (result := self.original.settled(call, turn))]
         settled = {result.tool_call_id for result in ready}
         to_run = [call for call in calls if call["id"] not in settled]
         output: Any = {}

@@ -23,7 +23,7 @@ from glassloop.tools.schemas import json_schema_faults, pydantic_faults
 class Shape:
     """One schema that a result may have: pydantic, dataclass, `TypedDict` or JSON schema."""
 
-    def __init__(self, schema: Any, instructions: str = "") -> None:
+    def __init__(self, schema: Any, instructions: str = "", name: str | None = None) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         if has_attributes(schema) or typing_extensions.is_typeddict(schema):
             self._adapter = TypeAdapter(_for_pydantic(schema))
@@ -34,7 +34,7 @@ class Shape:
             )
         self.json_schema: dict[str, Any] = self._adapter.json_schema() if self._adapter else schema
         title = getattr(schema, "__name__", None) or self.json_schema.get("title", "Response")
-        self.name = re.sub(r"[^\w-]", "_", title)
+        self.name = name or re.sub(r"[^\w-]", "_", title)
         about = self.json_schema.get("description", "Give the final answer by calling this.")
         self.tool = StructuredTool(
             name=self.name,
@@ -58,6 +58,7 @@ class Shape:
 class Output:
     """How a structured result is asked for: natively, through a tool, or as the model allows."""
 
+    schema: Any
     shapes: Sequence[Shape]
     mode: Literal["auto", "native", "tool"] = "auto"
     instructions: str = ""
@@ -70,8 +71,10 @@ class Output:
         is_pair = isinstance(response_format, tuple)
         instructions, schema = response_format if is_pair else ("", response_format)
         if typing.get_origin(schema) in (typing.Union, types.UnionType):
-            return cls([Shape(one, instructions) for one in typing.get_args(schema)], "tool")
-        return cls([Shape(schema, instructions)], "auto", instructions)
+            return cls(
+                schema, [Shape(one, instructions) for one in typing.get_args(schema)], "tool"
+            )
+        return cls(schema, [Shape(schema, instructions)], "auto", instructions)
 
     def native_settings(self) -> dict[str, Any]:
         schema = {"name": self.shapes[0].name, "schema": self.shapes[0].json_schema}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from glassloop.base import marks
-from glassloop.base.io import ASYNC, SYNC, Io, in_thread, run_now
+from glassloop.base.io import Io, Step, in_thread, run_now, wrapped
 from glassloop.base.upstream import (
     InvalidArguments,
     ToolNodeBase,
@@ -24,7 +24,7 @@ from glassloop.base.upstream import (
     tool_node_settings,
 )
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
-from glassloop.nodes.pairing import error_result, open_calls
+from glassloop.nodes.pairing import error_result, not_run, open_calls
 from glassloop.nodes.run import Deadline, Run
 from glassloop.nodes.state import TURN, value
 from glassloop.nodes.timeouts import run_async, run_blocking
@@ -38,7 +38,7 @@ from glassloop.nodes.turn import Turn
 from glassloop.tools.convert import IS_AGENT, Tools, as_tools
 from glassloop.tools.schemas import json_schema_faults
 
-Attempt = Callable[[ToolCallRequest, Io], Awaitable[Any]]
+_FROM_TOOL = "_glassloop_from_tool"
 
 
 class ToolsNode(ToolNodeBase):
@@ -54,30 +54,26 @@ class ToolsNode(ToolNodeBase):
         check_limits(limits)
         super().__init__([t for t in as_tools(tools) if isinstance(t, BaseTool)], self._invalid)
         self.limits = limits
-        self._attempt: Attempt = self._run_tool
-        if isinstance(tools, ToolNode):
-            its_own, wrapper, async_wrapper = tool_node_settings(tools)
-            handle_tool_errors = handle_tool_errors if its_own is None else its_own
-            if wrapper or async_wrapper:
-                self.wrap_calls(wrapper, async_wrapper)
+        self._attempt: Step = self._run_tool
+        self.needs_approval: Callable[[ToolCall], bool] | None = None
         self.errors = ToolErrors(handle_tool_errors)
+        if isinstance(tools, ToolNode):
+            self.adopt(tools)
+
+    def adopt(self, node: ToolNode) -> None:
+        """Take over the error handling and the wrappers that a user gave their own `ToolNode`."""
+        handling, wrapper, async_wrapper = tool_node_settings(node)
+        if handling is not None:
+            self.errors = ToolErrors(handling)
+        if wrapper or async_wrapper:
+            self.wrap_calls(wrapper, async_wrapper)
 
     def wrap_calls(self, wrapper: Any, async_wrapper: Any) -> None:
         """Put `wrapper(request, handler)` around each call, outside the wrappers so far.
 
         A wrapper sees a tool's exceptions and timeouts; they become results only outside it.
         """
-        inner = self._attempt
-
-        def handler(request: ToolCallRequest) -> Any:
-            return run_now(inner(request, SYNC))  # type: ignore[arg-type]
-
-        async def attempt(request: ToolCallRequest, io: Io) -> Any:
-            if async_wrapper and (io.is_async or not wrapper):
-                return await io.call(async_wrapper, request, lambda r: inner(r, ASYNC))
-            return await io.blocking(wrapper, request, handler)
-
-        self._attempt = attempt
+        self._attempt = wrapped(self._attempt, wrapper, async_wrapper)
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         """Run the calls that were sent, or else every open call of the state."""
@@ -92,6 +88,15 @@ class ToolsNode(ToolNodeBase):
         if io.is_async:
             return self.combine(await asyncio.gather(*answers))
         return self.combine([job.result() for job in [in_thread(run_now, a) for a in answers]])
+
+    def settled(self, call: ToolCall, turn: Turn) -> ToolMessage | None:
+        """The result of a call that must not run."""
+        for result in turn.ready:
+            if result.tool_call_id == call["id"]:
+                return result
+        if self.needs_approval and call["id"] not in turn.approved and self.needs_approval(call):
+            return not_run(call, "it needs a person's approval, which the graph did not ask for")
+        return None
 
     def timeout_for(self, name: str, tool: BaseTool | None) -> float | None:
         is_agent = bool(tool and tool.metadata and tool.metadata.get(IS_AGENT))
@@ -108,11 +113,13 @@ class ToolsNode(ToolNodeBase):
 
     async def _answer(self, request: ToolCallRequest, turn: Turn, io: Io) -> Any:
         call, started = request.tool_call, time.perf_counter()
-        output = next((r for r in turn.ready if r.tool_call_id == call["id"]), None)
+        output: Any = self.settled(call, turn)
         if output is None:
             try:
                 output = await self._attempt(request, io)
             except Exception as error:
+                if not _comes_from_tool(error):
+                    raise
                 output = self.errors.result(call, error)
         if isinstance(output, ToolMessage):  # a tool may hand back one message again and again
             output = output.model_copy(update={"tool_call_id": call["id"], "id": None})
@@ -121,6 +128,13 @@ class ToolsNode(ToolNodeBase):
         return output
 
     async def _run_tool(self, request: ToolCallRequest, io: Io) -> Any:
+        try:
+            return await self._run_body(request, io)
+        except Exception as error:
+            vars(error)[_FROM_TOOL] = True
+            raise
+
+    async def _run_body(self, request: ToolCallRequest, io: Io) -> Any:
         call, tool = request.tool_call, request.tool
         if tool is None:
             return self.execute(request)  # a result that lists the valid names
@@ -145,6 +159,11 @@ class ToolsNode(ToolNodeBase):
         if tool and error.source.title != title:
             raise error.source
         return describe_invalid(error)
+
+
+def _comes_from_tool(error: BaseException | None) -> bool:
+    """A wrapper's own exception is not the tool's failure: it is meant to stop the run."""
+    return error is not None and (_FROM_TOOL in vars(error) or _comes_from_tool(error.__cause__))
 
 
 def results_in(output: Any, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:

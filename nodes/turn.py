@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 
 from glassloop.base import marks
 from glassloop.nodes import repeats
 from glassloop.nodes.limits import Limits
-from glassloop.nodes.pairing import last_round, not_run, open_calls
+from glassloop.nodes.pairing import StandIn, last_round
 from glassloop.nodes.state import TURN, StopReason, value
 
 
@@ -39,10 +39,12 @@ class Turn:
     """Results that are settled without running their calls. The tool node delivers them."""
     correction: str | None = None
     """Why the model must be asked again."""
-    cramped: bool = False
-    """Too few supersteps are left for a round of tools."""
+    approved: list[str] = field(default_factory=list)
+    """The ids of the calls that a person has let through."""
     limit: StopReason | None = None
-    """The limit that the guard must deal with now."""
+    """The limit that kept the agent from calling the model."""
+    blocked: StopReason | None = None
+    """The limit that keeps the reply's calls from running."""
     outcome: StopReason | None = None
     """How the turn ends, once no call is open."""
     stopped: bool = False
@@ -56,11 +58,15 @@ class Turn:
         """The write that stores these books. Every checkpoint holds them, so zeros are left out."""
         return {TURN: {key: item for key, item in vars(self).items() if item}}
 
+    def close_step(self) -> None:
+        self.replied, self.limit, self.blocked, self.ready, self.approved = None, None, None, [], []
+
     def count_round(
         self, messages: Sequence[BaseMessage], repeatable: Collection[str]
     ) -> list[ToolMessage]:
         """Enter the tools' round since the latest reply, if there was one, and give its results."""
-        replied, self.replied, self.ready = self.replied, None, []
+        replied = self.replied
+        self.close_step()
         added_by_a_hook = replied and messages and isinstance(messages[-1], ToolMessage)
         if not (replied == "calls" or added_by_a_hook):
             return []
@@ -101,15 +107,7 @@ class Turn:
             return "repeating"
         return None
 
-    def settle(self, calls: Sequence[ToolCall], why_not_run: str) -> list[ToolMessage]:
-        """Results for calls that will not run: the ready one, or else one that says why."""
+    def stand_in(self, otherwise: StandIn) -> StandIn:
+        """The result for a call that will not run: the one that is ready, if there is one."""
         ready = {result.tool_call_id: result for result in self.ready}
-        return [ready.get(call["id"] or "") or not_run(call, why_not_run) for call in calls]
-
-
-def limit_reached(state: Any) -> StopReason | None:
-    """The limit that sends this state to the guard, if there is one."""
-    turn = Turn.of(state)
-    if turn.cramped and not turn.limit and open_calls(value(state, "messages", ())):
-        return "recursion_limit"
-    return turn.limit
+        return lambda call: ready.get(call["id"]) or otherwise(call)

@@ -5,7 +5,7 @@ tests/base/test_upstream.py fails by name when one of them changes.
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -21,7 +21,7 @@ from langgraph._internal._constants import (
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.errors import GraphBubbleUp, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, _mark_invalid_resume, is_invalid_resume
 from langgraph.graph import START, StateGraph
 from langgraph.graph._branch import BranchSpec
 from langgraph.graph.state import CompiledStateGraph
@@ -35,8 +35,12 @@ from langgraph.prebuilt.tool_node import (
 )
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 from langgraph.runtime import Runtime
+from langgraph.types import interrupt
 
+from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+
+T = TypeVar("T")
 
 Branch = BranchSpec
 InvalidArguments = ToolInvocationError
@@ -64,6 +68,11 @@ class Node(RunnableCallable):
         return await self.run(input, config, ASYNC)
 
 
+def twin_node(sync: Any, async_: Any) -> Runnable[Any, Any]:
+    """A node from a user's pair of functions, either of which may be None."""
+    return RunnableCallable(sync, async_, trace=False)
+
+
 def function_of(runnable: Runnable[Any, Any]) -> object:
     """The function that LangGraph wrapped to make a node or a router, if it did."""
     return runnable.func or runnable.afunc if isinstance(runnable, RunnableCallable) else None
@@ -89,6 +98,16 @@ def is_control_flow(error: BaseException) -> bool:
 
 
 # What a running task can see and do
+
+
+def ask_person(question: Any, read: Callable[[Any], T]) -> T:
+    """Pause for an answer. One that `read` refuses is not stored, so the pause stays as it was."""
+    answer = interrupt(question)
+    try:
+        return read(answer)
+    except UsageError as error:
+        _mark_invalid_resume(error)
+        raise
 
 
 def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool) -> dict[str, Any]:

@@ -1,0 +1,24 @@
+"""The private names of `langchain` that the middleware adapter uses. It alone imports this."""
+
+from typing import Any
+
+from langchain.agents._subagent_transformer import SubagentTransformer
+from langchain.agents.factory import _get_can_jump_to, _handle_structured_output_error
+from langchain.agents.middleware._trace_policy import _node_trace_policy
+
+SUBAGENT_TRANSFORMER = SubagentTransformer
+
+
+def declared_jumps(middleware: Any, hook: str) -> list[str]:
+    return list(_get_can_jump_to(middleware, hook))
+
+
+def trace_policy_of(middleware: Any) -> Any:
+    """What a hook's node may put in a trace."""
+    return _node_trace_policy(middleware.trace_policy)
+
+
+def correction_for(error: Exception, strategy: Any) -> str | None:
+    """What a strategy tells the model about an invalid result; None if it raises instead."""
+    asks_again, text = _handle_structured_output_error(error, strategy)
+    return text if asks_again else None

@@ -1,0 +1,103 @@
+"""The four node hooks: each becomes a node, and its jumps become edges."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.graph import END, START
+
+from glassloop.base.io import Io
+from glassloop.base.upstream import Node, twin_node
+from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
+from glassloop.graph.agent_graph import AgentGraph
+from glassloop.graph.protect import Shortcut
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.asking import Ask, Question
+from glassloop.nodes.history import apply_writes
+from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.reply import Reply
+from glassloop.nodes.turn import Turn
+
+ROUTES = {"model": "agent", "tools": "tools", "end": END}
+
+
+def overriding(middleware: Sequence[Any], hook: str) -> list[Any]:
+    """Those that have the hook, sync or async."""
+    return [item for item in middleware if _own(item, hook) or _own(item, f"a{hook}")]
+
+
+def add_hook_nodes(
+    graph: AgentGraph, middleware: Sequence[Any], agent_name: str, agent: AgentNode
+) -> None:
+    """The `before_` hooks run in the list's order, and the `after_` hooks against it."""
+    places = [
+        ("before_agent", graph.insert_after, START, middleware[::-1]),
+        ("before_model", graph.insert_before, agent_name, middleware),
+        ("after_model", graph.insert_after, agent_name, middleware),
+        ("after_agent", graph.insert_before, END, middleware[::-1]),
+    ]
+    for hook, insert, beside, ordered in places:
+        for item in overriding(ordered, hook):
+            name, node = f"{item.name}.{hook}", _hook_node(item, hook)
+            insert(beside, name, _unless_settled(node, agent) if hook == "before_model" else node)
+            graph.nodes[name].trace_policy = trace_policy_of(item)
+            jumps = declared_jumps(item, hook)
+            routes = [ROUTES[to] for to in jumps if (hook, to) != ("after_agent", "end")]
+            if routes or hook == "after_model":
+                graph.shortcuts[name] = Shortcut(_jump(hook), routes, reads=["jump_to"])
+
+
+def review_wrap_up(middleware: Sequence[Any], ask: Ask) -> Ask:
+    """Show the guard's wrap-up answer to the `after_model` hooks, which may have to redact it.
+
+    No node follows that call, so they run here, and only their changes to the answer are kept.
+    """
+    hooks = [_hook_node(item, "after_model") for item in overriding(middleware, "after_model")]
+
+    async def reviewed(question: Question, io: Io) -> Reply:
+        reply = await ask(question, io)
+        if not question.wrap_up or not reply.message or reply.message.tool_calls:
+            return reply
+        thread = [*question.state["messages"], reply.message]
+        for hook in reversed(hooks):
+            output = await io.invoke(hook, {**question.state, "messages": thread}, question.config)
+            update = output if isinstance(output, dict) else getattr(output, "update", None) or {}
+            thread = apply_writes(thread, [update.get("messages", [])])
+        earlier = {message.id for message in question.state["messages"]}
+        kept = [m for m in thread if isinstance(m, AIMessage) and m.id not in earlier]
+        return replace(reply, messages=[*kept[-1:]])
+
+    return reviewed if hooks else ask
+
+
+def _own(middleware: Any, method: str) -> Any:
+    is_own = getattr(type(middleware), method) is not getattr(AgentMiddleware, method)
+    return getattr(middleware, method) if is_own else None
+
+
+def _hook_node(middleware: Any, hook: str) -> Runnable[Any, Any]:
+    return twin_node(_own(middleware, hook), _own(middleware, f"a{hook}"))
+
+
+def _unless_settled(hook: Runnable[Any, Any], agent: AgentNode) -> Node:
+    """A `return_direct` result passes by on its way to the agent, but no model call follows."""
+
+    async def before_model(state: Any, config: RunnableConfig, io: Io) -> Any:
+        return None if agent.is_settled(state) else await io.invoke(hook, state, config)
+
+    return Node(before_model)
+
+
+def _jump(hook: str) -> Any:
+    def route(state: Any) -> list[Hashable] | None:
+        jump = state.get("jump_to")
+        if jump == "tools" and not open_calls(state["messages"]):
+            return None
+        if hook == "after_agent" and (jump == "end" or Turn.of(state).stopped):
+            return None  # it is on its way to the end, and a limit cannot be jumped over
+        return [ROUTES[jump]] if jump else None
+
+    return route

@@ -1,0 +1,117 @@
+"""`wrap_model_call`: our question as LangChain's `ModelRequest`, and its response as our reply."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from langgraph.runtime import get_runtime
+from langgraph.types import Command
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io, Step, wrapped
+from glassloop.graph.middleware.strategies import as_output, as_strategy
+from glassloop.nodes.asking import Ask, Question
+from glassloop.nodes.reply import Reply
+
+
+class ModelCalls:
+    """An `Ask` that goes through each middleware's wrapper."""
+
+    def __init__(self, wrappers: Sequence[Any], ask: Ask, runnable: Collection[str] | None) -> None:
+        self._wrappers, self._ask, self._runnable = wrappers, ask, runnable
+
+    async def __call__(self, question: Question, io: Io) -> Reply:
+        started, first = time.perf_counter(), _as_request(question)
+        replies: list[Reply] = []
+        commands: list[Command[Any]] = []
+
+        async def innermost(request: ModelRequest[Any], io: Io) -> ModelResponse[Any]:
+            self._check_tools(request.tools)
+            replies.append(await self._ask(_as_question(request, first, question), io))
+            return ModelResponse(replies[-1].messages, replies[-1].result)
+
+        step: Step = innermost
+        for wrapper in reversed(self._wrappers):
+            step = _collecting(
+                wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call), commands
+            )
+        response = await step(first, io)
+
+        reply = Reply(list(response.result), response.structured_response, commands=commands)
+        if replies and reply.result is None and reply.calls == replies[-1].calls:
+            reply.correction = replies[-1].correction
+        reply = reply.made_sound(started)
+        if question.messages is question.state["messages"]:
+            # As in LangChain, what a wrapper appends to `request.messages` itself is kept.
+            reply.messages[:0] = first.messages[len(question.messages) :]
+        return reply
+
+    def _check_tools(self, offered: Sequence[Any]) -> None:
+        if self._runnable is None:  # a `wrap_tool_call` may run tools that nobody else knows
+            return
+        names = [tool.name for tool in offered if isinstance(tool, BaseTool)]
+        if unknown := [name for name in names if name not in self._runnable]:
+            raise UsageError(
+                f"Middleware added tools that the agent cannot run: {unknown}. Pass them in "
+                "tools=[...] too, or run them in the middleware's wrap_tool_call."
+            )
+
+
+def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
+    """Give the next wrapper out a plain `ModelResponse`, and keep the command beside it."""
+
+    async def attempt(request: ModelRequest[Any], io: Io) -> ModelResponse[Any]:
+        commands.clear()  # those of an attempt that is being retried
+        response = await step(request, io)
+        if isinstance(response, ExtendedModelResponse):
+            if command := response.command:
+                if command.goto or command.resume or command.graph:
+                    raise NotImplementedError(
+                        "A Command from wrap_model_call can only update the state: goto, resume "
+                        "and graph are not supported. To jump, set jump_to in after_model."
+                    )
+                commands.append(command)
+            response = response.model_response
+        return ModelResponse([response]) if isinstance(response, AIMessage) else response
+
+    return attempt
+
+
+def _as_request(question: Question) -> ModelRequest[Any]:
+    has_system = question.system and isinstance(question.system[0], SystemMessage)
+    return ModelRequest(
+        model=cast(Any, question.model),
+        system_message=cast(Any, question.system[0]) if has_system else None,
+        messages=cast(Any, list(question.messages)),
+        tools=list(question.tools),
+        response_format=as_strategy(question.output),
+        state=cast(Any, question.state),
+        runtime=get_runtime(),
+    )
+
+
+def _as_question(request: ModelRequest[Any], first: ModelRequest[Any], asked: Question) -> Question:
+    system = [request.system_message] if request.system_message else []
+    asked = replace(
+        asked,
+        model=request.model,
+        system=[*system, *asked.system[1 if first.system_message else 0 :]],
+        messages=list(request.messages),
+        settings=request.model_settings,
+        config=get_config(),  # a wrapper may have changed it, say to keep tokens off the stream
+    )
+    if asked.wrap_up:  # whatever a middleware adds, this call has no tools
+        return asked
+    choice = {"tool_choice": request.tool_choice} if request.tool_choice and request.tools else {}
+    is_same = request.response_format is first.response_format
+    return replace(
+        asked,
+        tools=request.tools,
+        settings={**choice, **request.model_settings},
+        output=asked.output if is_same else as_output(request.response_format),
+    )

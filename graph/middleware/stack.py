@@ -1,0 +1,72 @@
+"""A list of middleware, as what it adds to an agent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain_core.tools import BaseTool
+
+from glassloop.base.errors import UsageError
+from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER
+from glassloop.graph.agent_graph import AgentGraph
+from glassloop.graph.middleware.hooks import add_hook_nodes, overriding, review_wrap_up
+from glassloop.graph.middleware.model_calls import ModelCalls
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.reply import NO_ID
+from glassloop.nodes.tools import ToolsNode
+from glassloop.tools.convert import Tools, as_tools
+
+
+class Stack:
+    """The first middleware is the outermost."""
+
+    def __init__(self, middleware: Sequence[Any]) -> None:
+        if not isinstance(middleware, Sequence) or not all(
+            isinstance(item, AgentMiddleware) for item in middleware
+        ):
+            raise UsageError(
+                f"middleware must be a list of AgentMiddleware instances, not {middleware!r}."
+            )
+        names = [item.name for item in middleware]
+        if doubled := [name for name in names if names.count(name) > 1]:
+            raise UsageError(
+                f"Two middleware are named {doubled[0]!r}. Remove the duplicate, or give it a "
+                "`name` of its own."
+            )
+        self._all = middleware
+        self.state_schemas = [item.state_schema for item in middleware]
+        self.tool_wrappers = overriding(middleware, "wrap_tool_call")
+
+    def with_tools(self, tools: Tools) -> list[BaseTool | dict[str, Any]]:
+        """The middleware's tools, then the user's. Of two with one name, the later is kept."""
+        theirs = [tool for item in self._all for tool in as_tools(getattr(item, "tools", None))]
+        every = [*theirs, *as_tools(tools)]
+        return list({getattr(tool, "name", id(tool)): tool for tool in every}.values())
+
+    def attach(self, graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode) -> None:
+        for item in reversed(self.tool_wrappers):
+            wrappers = [item.wrap_tool_call, item.awrap_tool_call]
+            if isinstance(item, HumanInTheLoopMiddleware) and item.interrupt_mode == "per_call":
+                wrappers = [_with_models_own_id(wrapper, item) for wrapper in wrappers]
+            tools.wrap_calls(*wrappers)
+        if wrappers := overriding(self._all, "wrap_model_call"):
+            runnable = None if self.tool_wrappers else tools.tools_by_name
+            agent.asker.ask = ModelCalls(wrappers, agent.asker.ask, runnable)
+        agent.asker.ask = review_wrap_up(self._all, agent.asker.ask)
+        add_hook_nodes(graph, self._all, name, agent)
+        theirs = [factory for item in self._all for factory in item.transformers]
+        graph.transformers += dict.fromkeys([SUBAGENT_TRANSFORMER, *theirs])
+
+
+def _with_models_own_id(wrapper: Any, reviewer: HumanInTheLoopMiddleware[Any, Any, Any]) -> Any:
+    """A per-call reviewer refuses a call that has no id. An id of our making must not hide that."""
+
+    def wrap(request: Any, handler: Any) -> Any:
+        call = request.tool_call
+        if call["id"].startswith(NO_ID) and call["name"] in reviewer.interrupt_on:
+            return wrapper(
+                request.override(tool_call={**call, "id": None}), lambda _: handler(request)
+            )
+        return wrapper(request, handler)
+
+    return wrap
