@@ -1,0 +1,122 @@
+"""The private names of LangGraph that it takes to run one graph inside a task of another."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINT_MAP,
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_READ,
+    CONFIG_KEY_REPLAY_STATE,
+    CONFIG_KEY_RESUMING,
+    TASKS,
+)
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate
+from langgraph.pregel import Pregel
+from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
+from langgraph.types import Command
+
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream import read_state
+
+Compiled = Pregel[Any, Any, Any, Any]
+
+
+def node_around(
+    child: Compiled, logic: Callable[[Compiled, Any, RunnableConfig, Io], Coroutine[Any, Any, Any]]
+) -> Runnable[Any, Any]:
+    """A node that LangGraph knows to hold a subgraph, because its function closes over one."""
+
+    def run(input: Any, config: RunnableConfig) -> Any:
+        return run_now(logic(child, input, config, SYNC))
+
+    async def arun(input: Any, config: RunnableConfig) -> Any:
+        return await logic(child, input, config, ASYNC)
+
+    return RunnableCallable(run, arun, name=child.name, trace=False)
+
+
+def update_of(command: Command[Any]) -> dict[str, Any]:
+    """A command's update as a dict, whichever form it was given in."""
+    return dict(command._update_as_tuples())
+
+
+class Task:
+    """What a running task can find out about itself and its graph."""
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self._config = config
+        self._settings = config.get("configurable", {})
+        self._metadata = config.get("metadata", {})
+        reader = self._settings.get(CONFIG_KEY_READ)
+        self._channels: Mapping[str, BaseChannel[Any, Any, Any]] = reader.args[1] if reader else {}
+        self.in_graph = reader is not None
+        self.node: str = self._metadata.get("langgraph_node", "")
+        self.path: str = self._settings.get("checkpoint_ns", "")
+        """Names this task among all of its thread's, and stays the same when it is resumed."""
+        self.is_stored = bool(self._settings.get(CONFIG_KEY_CHECKPOINTER))
+
+    @property
+    def has_outer_graph(self) -> bool:
+        return self.in_graph and bool(graph_namespace(self._metadata))
+
+    def has_key(self, key: str) -> bool:
+        return key in self._channels
+
+    def has_node(self, node: str) -> bool:
+        return f"branch:to:{node}" in self._channels
+
+    def read(self, key: str) -> dict[str, Any]:
+        """The state, cut down to one key."""
+        return read_state(self._config, [key], own_writes=False)
+
+    def reducer(self, key: str) -> Callable[[Any, Any], Any] | None:
+        channel = self._channels.get(key)
+        return channel.operator if isinstance(channel, BinaryOperatorAggregate) else None
+
+    def sends_to_this_node(self) -> int:
+        """How many `Send`s run this task's node in this superstep."""
+        return sum(send.node == self.node for send in self.read(TASKS).get(TASKS, ()))
+
+    def relays(self) -> list[BaseCallbackHandler]:
+        """Callbacks that stream a child's messages as this task's own.
+
+        There is one for each `stream_mode="messages"` that hears this task but no subgraph.
+        """
+        handlers = getattr(self._config.get("callbacks"), "inheritable_handlers", ())
+        streams = [h for h in handlers if isinstance(h, StreamMessagesHandler) and not h.subgraphs]
+        if not (streams and self.in_graph):
+            return []
+        here = graph_namespace(self._metadata)
+        return [self._relay(stream, here) for stream in streams if here in ((), stream.parent_ns)]
+
+    def _relay(self, handler: StreamMessagesHandler, here: tuple[str, ...]) -> BaseCallbackHandler:
+        place = {key: self._metadata[key] for key in ("langgraph_node", "langgraph_step")}
+
+        def emit(chunk: Any) -> None:
+            _, mode, (message, metadata) = chunk
+            handler.stream((here, mode, (message, {**metadata, **place})))
+
+        relay = type(handler)(emit, subgraphs=True)
+        relay.seen = handler.seen  # so that the task's update does not send a message again
+        return relay
+
+    async def settings_for(self, child: Compiled, io: Io) -> dict[str, Any]:
+        """Keep a child that remembers from "resuming" a turn that an earlier task gave it.
+
+        When a run resumes, LangGraph tells every child to go on from its latest checkpoint and
+        to ignore its input, even a child that this task has not started yet.
+        """
+        settings = self._settings
+        resumes = settings.get(CONFIG_KEY_RESUMING) and not settings.get(CONFIG_KEY_REPLAY_STATE)
+        if not (child.checkpointer is True and resumes and self.is_stored):
+            return {}
+        saver = settings[CONFIG_KEY_CHECKPOINTER]
+        where = child._own_checkpoint_config(self._config)
+        latest = await io.either(saver.get_tuple, saver.aget_tuple, where)
+        parents = latest.metadata.get("parents", {}) if latest else {}
+        is_ours = parents.items() <= settings[CONFIG_KEY_CHECKPOINT_MAP].items()
+        return {CONFIG_KEY_RESUMING: is_ours}

@@ -1,0 +1,36 @@
+"""Running an agent inside a task of its parent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io
+from glassloop.base.upstream.nesting import Compiled, Task
+
+
+def check_agent(agent: object) -> None:
+    if isinstance(agent, StateGraph):
+        raise UsageError("This graph is not compiled yet. Pass graph.compile().")
+    if not isinstance(agent, Pregel):
+        raise UsageError(f"Pass an agent from create_agent(...), not a {type(agent).__name__}.")
+
+
+def own_name(agent: Compiled) -> str | None:
+    return None if agent.name == "LangGraph" else agent.name
+
+
+async def run_child(
+    agent: Compiled, input: Mapping[str, Any], task: Task, io: Io, name: str | None
+) -> dict[str, Any]:
+    """One turn. The thread, context and store come from the surrounding run's config."""
+    config: RunnableConfig = {
+        "callbacks": task.relays(),
+        "configurable": await task.settings_for(agent, io),
+        "metadata": {"lc_agent_name": name or task.node},
+    }
+    result: dict[str, Any] = await io.invoke(agent, input, config)
+    return result

@@ -1,0 +1,35 @@
+"""What `Command(graph=Command.PARENT)` means when it comes from an agent that is a tool."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langgraph.graph import END
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command, Send
+
+from glassloop.base.errors import UsageError
+from glassloop.base.upstream.nesting import Task, update_of
+from glassloop.nodes.history import as_messages
+from glassloop.nodes.state import TURN
+from glassloop.nodes.turn import Turn
+
+
+def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Command[Any]:
+    """The command for the calling agent's graph, or for a graph around it that has the node."""
+    routes: Any = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+    nodes = [route.node if isinstance(route, Send) else route for route in routes]
+    if unknown := [node for node in nodes if node != END and not task.has_node(node)]:
+        if task.has_outer_graph:
+            return replace(command, graph=Command.PARENT)
+        raise UsageError(f"Cannot hand off to {unknown[0]!r}: no graph around it has that node.")
+
+    update = update_of(command)
+    # The child's messages answer the child's calls. In the caller's thread they would be strays.
+    said = as_messages(update.get("messages", []))
+    note = f"Handed off to {', '.join(nodes)}." if nodes else "Handed back."
+    result = ToolMessage(said[-1].content if said else note, tool_call_id=runtime.tool_call_id)
+    update["messages"] = [result]
+    if nodes and task.has_key(TURN):  # the caller's model is not asked again
+        update |= replace(Turn.of(task.read(TURN)), outcome="done").update()
+    return Command(update=update, goto=command.goto)

@@ -1,0 +1,127 @@
+"""`as_node`: an agent as a node of a graph with any state."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Command
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io
+from glassloop.base.upstream.nesting import Compiled, Task, node_around
+from glassloop.graph.embedding.child import check_agent, own_name, run_child
+from glassloop.nodes.history import apply_writes, as_messages
+from glassloop.nodes.state import value
+
+_MESSAGES = (str, list, tuple, BaseMessage)
+
+
+def as_node(
+    agent: Compiled,
+    *,
+    input: Callable[[Any], Any] | None = None,
+    output: Callable[[Any], Any] | None = None,
+    remember: bool = False,
+) -> Runnable[Any, Any]:
+    """A node that runs one turn of the agent. The two states share only what you pass.
+
+    Args:
+        agent: A compiled agent.
+        input: From the parent's state to text, messages or the agent's input. By default the
+            agent gets the parent's `messages`, or the text that a `Send` carries.
+        output: From the agent's result to the parent's update. By default the turn's new
+            messages are added to the parent's `messages`.
+        remember: Let the agent see its own earlier turns in the parent's thread.
+    """
+    check_agent(agent)
+    for name, function in (("input", input), ("output", output)):
+        if function is not None and not callable(function):
+            raise UsageError(f"{name} must be a function of a state, not {function!r}.")
+
+    async def run(child: Compiled, state: Any, config: RunnableConfig, io: Io) -> Any:
+        task = Task(config)
+        if child.checkpointer is True:
+            _check_memory(task)
+        if output is None and task.in_graph and not task.has_key("messages"):
+            raise UsageError(
+                "The parent's state has no `messages` to take the answer. Say where it goes: "
+                "as_node(agent, output=lambda result: {'answer': final_answer(result)})."
+            )
+        if input or isinstance(state, _MESSAGES):
+            given = _question(await io.call(input, state) if input else state, task)
+        else:
+            given = _thread_of(state)
+        result = await run_child(child, given, task, io, own_name(child))
+        if output is None:
+            return {"messages": _new_messages(given["messages"], result["messages"])}
+        return _without_echoes(await io.call(output, result), given, task)
+
+    return node_around(agent.copy({"checkpointer": True}) if remember else agent, run)
+
+
+def _check_memory(task: Task) -> None:
+    if not task.is_stored:
+        raise UsageError(
+            "An agent that remembers keeps its turns in the parent's thread. Compile the "
+            "outermost graph with a checkpointer, or leave out remember=True."
+        )
+    if task.sends_to_this_node() > 1:
+        raise UsageError(
+            f"The agent in {task.node!r} remembers one conversation, so it cannot take several "
+            "Sends at once. Send one at a time, or leave out remember=True."
+        )
+
+
+def _thread_of(state: Any) -> dict[str, Any]:
+    """The parent's messages. One without an id gets the same id in every turn."""
+    if not (messages := value(state, "messages")):
+        raise UsageError(
+            "The parent's state has no messages for the agent. Say what it is asked: "
+            "as_node(agent, input=lambda state: state['question'])."
+        )
+    return {"messages": apply_writes([], [messages])}
+
+
+def _question(asked: Any, task: Task) -> dict[str, Any]:
+    """The agent's input. Its messages get ids that a resumed task arrives at again."""
+    given = {"messages": asked} if isinstance(asked, _MESSAGES) else asked
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            f"as_node's input gave a {type(asked).__name__}. Return text, messages, or a dict "
+            "such as {'messages': [...]}."
+        )
+    written = given.get("messages", [])
+    if isinstance(written, str) and not written.strip():
+        raise UsageError(f"The agent in {task.node!r} was asked an empty question.")
+    messages = as_messages(written)
+    for index, message in enumerate(messages):
+        if message.id is None:
+            derived = uuid.uuid5(uuid.NAMESPACE_OID, f"{task.path}/{index}")
+            messages[index] = message.model_copy(update={"id": str(derived)})
+    return {**given, "messages": messages}
+
+
+def _new_messages(given: list[BaseMessage], thread: list[BaseMessage]) -> list[BaseMessage]:
+    """What follows the last of the given messages that the agent has kept."""
+    known = {message.id for message in given}
+    last = max((index for index, message in enumerate(thread) if message.id in known), default=-1)
+    return thread[last + 1 :]
+
+
+def _without_echoes(update: Any, given: Mapping[str, Any], task: Task) -> Any:
+    """A list that went down to the agent and comes back would be appended to itself."""
+    if isinstance(update, Command) and update.graph is None:
+        return replace(update, update=_without_echoes(update.update, given, task))
+    if not isinstance(update, Mapping):
+        return update
+    return {key: _added(new, given.get(key), task.reducer(key)) for key, new in update.items()}
+
+
+def _added(back: Any, sent: Any, reducer: Callable[[Any, Any], Any] | None) -> Any:
+    if not (reducer and isinstance(sent, list) and isinstance(back, list)):
+        return back
+    would_double = back[: len(sent)] == sent and reducer(list(sent), list(sent)) == sent + sent
+    return back[len(sent) :] if would_double else back

@@ -1,0 +1,95 @@
+"""`as_tool`: an agent as another agent's tool."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, ToolException
+from langgraph.errors import ParentCommand
+from langgraph.prebuilt import ToolRuntime
+from pydantic import BaseModel, Field
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream.nesting import Compiled, Task
+from glassloop.graph.embedding.child import check_agent, own_name, run_child
+from glassloop.graph.embedding.handoff import hand_off
+from glassloop.graph.results import final_answer
+from glassloop.nodes.notices import WHY
+from glassloop.tools.convert import IS_AGENT
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+_Runtime = Annotated[ToolRuntime[Any, Any] | None, InjectedToolArg]
+"""Filled in by a tool node, and absent when the tool is called directly."""
+
+
+class Arguments(BaseModel):
+    task: str = Field(description="The whole request, in plain words. It sees nothing else.")
+
+
+def as_tool(
+    agent: Compiled, *, name: str | None = None, description: str | None = None
+) -> BaseTool:
+    """A tool of one text argument, `task`. Each call is a turn in a conversation of its own.
+
+    Args:
+        agent: A compiled agent. It keeps its own limits.
+        name: The tool's name; by default, the agent's.
+        description: What the agent can do, for the model that chooses among tools.
+    """
+    check_agent(agent)
+    name = name or own_name(agent)
+    if not (isinstance(name, str) and _TOOL_NAME.fullmatch(name)):
+        raise UsageError(
+            f"The tool's name is {name!r}. Pass as_tool(agent, name=...) with up to 64 letters, "
+            "digits, '_' or '-'."
+        )
+    if agent.checkpointer is True:
+        raise UsageError(
+            "With checkpointer=True, all such tools of an agent would share one conversation. "
+            "Leave it out, or use as_node(agent, remember=True)."
+        )
+
+    async def answer(request: str, runtime: _Runtime, io: Io) -> Any:
+        if not request.strip():
+            raise ToolException(f"The task is empty. Tell {name} what to do.")
+        task = Task(ensure_config())
+        try:
+            result = await run_child(agent, {"messages": [HumanMessage(request)]}, task, io, name)
+        except ParentCommand as raised:
+            if runtime is None:  # called from a node, whose graph takes the command as it is
+                raise
+            return hand_off(raised.args[0], task, runtime)
+        return _report(result, name)
+
+    def run(task: str, runtime: _Runtime = None) -> Any:
+        return run_now(answer(task, runtime, SYNC))
+
+    async def arun(task: str, runtime: _Runtime = None) -> Any:
+        return await answer(task, runtime, ASYNC)
+
+    return StructuredTool(
+        name=name,
+        description=description or f"Give the agent {name} a task, and get its answer.",
+        args_schema=Arguments,
+        func=run,
+        coroutine=arun,
+        metadata={IS_AGENT: True},
+    )
+
+
+def _report(result: Mapping[str, Any], name: str) -> str:
+    """The answer, and why it is incomplete if it is."""
+    if "__interrupt__" in result:
+        raise UsageError(f"{name} paused for a person. Call it from a graph with a checkpointer.")
+    answer, reason = final_answer(result), result.get("stop_reason")
+    if reason not in WHY:
+        return answer
+    stopped = f"{name} stopped before finishing: {WHY[reason]} ({reason})."
+    if marks.NOTICE in result["messages"][-1].response_metadata or not answer.strip():
+        return stopped
+    return f"{stopped} Its best answer so far:\n{answer}"
