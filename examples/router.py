@@ -35,7 +35,7 @@ def build(model):
         model,
         system_prompt="Choose a desk: maths for arithmetic, clock for the date or the time.",
         response_format=Choice,
-    )
+    ).with_config(tags=["nostream"])  # its choice is not for the user's screen
     graph = StateGraph(State)
     graph.add_node("router", as_node(router, output=read_choice))
     # The specialists share the parent's `messages`, so they are nodes just as they are.

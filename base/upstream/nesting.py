@@ -1,22 +1,27 @@
 """The private names of LangGraph that it takes to run one graph inside a task of another."""
 
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT as LANGCHAINS_LIMIT
+from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_REPLAY_STATE,
     CONFIG_KEY_RESUMING,
+    CONFIG_KEY_SCRATCHPAD,
     TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
+from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
@@ -42,6 +47,18 @@ def node_around(
 def update_of(command: Command[Any]) -> dict[str, Any]:
     """A command's update as a dict, whichever form it was given in."""
     return dict(command._update_as_tuples())
+
+
+def meant_limit(config: RunnableConfig) -> int:
+    """The `recursion_limit` that a run inherits, less the 25 that LangChain slips in.
+
+    A task's config leaves a default limit out, and each tool or chain on the way down fills the
+    gap. That shows: the surrounding graph then has more supersteps left than the limit allows.
+    """
+    limit = config["recursion_limit"]
+    around = config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)
+    is_filled_in = limit == LANGCHAINS_LIMIT and around and around.stop - around.step > limit + 1
+    return DEFAULT_RECURSION_LIMIT if is_filled_in else limit
 
 
 class Task:
@@ -105,10 +122,11 @@ class Task:
         return relay
 
     async def settings_for(self, child: Compiled, io: Io) -> dict[str, Any]:
-        """Keep a child that remembers from "resuming" a turn that an earlier task gave it.
+        """What it takes for a child that remembers to go on from the right place.
 
-        When a run resumes, LangGraph tells every child to go on from its latest checkpoint and
-        to ignore its input, even a child that this task has not started yet.
+        When a run resumes or a node is retried, LangGraph tells each child to ignore its input
+        and go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
+        retry it also takes the child for a second one, with a history of its own.
         """
         settings = self._settings
         resumes = settings.get(CONFIG_KEY_RESUMING) and not settings.get(CONFIG_KEY_REPLAY_STATE)
@@ -118,5 +136,9 @@ class Task:
         where = child._own_checkpoint_config(self._config)
         latest = await io.either(saver.get_tuple, saver.aget_tuple, where)
         parents = latest.metadata.get("parents", {}) if latest else {}
-        is_ours = parents.items() <= settings[CONFIG_KEY_CHECKPOINT_MAP].items()
-        return {CONFIG_KEY_RESUMING: is_ours}
+        is_this_turn = parents.items() <= settings[CONFIG_KEY_CHECKPOINT_MAP].items()
+        changes: dict[str, Any] = {CONFIG_KEY_RESUMING: is_this_turn}
+        if (info := get_runtime().execution_info) and info.node_attempt > 1:
+            first = replace(settings[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
+            changes[CONFIG_KEY_SCRATCHPAD] = first
+        return changes

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
@@ -27,8 +28,9 @@ async def run_child(
     agent: Compiled, input: Mapping[str, Any], task: Task, io: Io, name: str | None
 ) -> dict[str, Any]:
     """One turn. The thread, context and store come from the surrounding run's config."""
+    is_quiet = TAG_NOSTREAM in (agent.config or {}).get("tags", ())
     config: RunnableConfig = {
-        "callbacks": task.relays(),
+        "callbacks": [] if is_quiet else task.relays(),
         "configurable": await task.settings_for(agent, io),
         "metadata": {"lc_agent_name": name or task.node},
     }

@@ -93,9 +93,12 @@ def _question(asked: Any, task: Task) -> dict[str, Any]:
             f"as_node's input gave a {type(asked).__name__}. Return text, messages, or a dict "
             "such as {'messages': [...]}."
         )
-    written = given.get("messages", [])
-    if isinstance(written, str) and not written.strip():
-        raise UsageError(f"The agent in {task.node!r} was asked an empty question.")
+    written = given.get("messages")
+    if not (written.strip() if isinstance(written, str) else written):
+        raise UsageError(
+            f"as_node's input gave no messages, or an empty question, for {task.node!r}. Return "
+            "text, messages, or a dict such as {'messages': [...]}."
+        )
     messages = as_messages(written)
     for index, message in enumerate(messages):
         if message.id is None:
