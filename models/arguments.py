@@ -9,7 +9,6 @@ from typing import Any
 from glassloop.models.text.literals import Unreadable, exact_value
 
 Schema = Mapping[str, Any]
-MAX_DEPTH = 32
 
 _KINDS = {
     type(None): "null",
@@ -23,12 +22,11 @@ _KINDS = {
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 
 
-def fit(value: Any, schema: Any, root: Schema | None = None, depth: int = 0) -> Any:
+def fit(value: Any, schema: Any) -> Any:
     """The value in the type that the schema asks for, or as it is for validation to judge."""
-    if not isinstance(schema, Mapping) or depth > MAX_DEPTH:
+    if not schema:
         return value
-    root = schema if root is None else root
-    choices = list(_choices(schema, root))
+    choices = list(_choices(schema))
     if not _taking(value, choices):
         value = next((other for other in _readings(value) if _taking(other, choices)), value)
     if not isinstance(value, dict | list) or len(takers := _taking(value, choices)) != 1:
@@ -36,25 +34,20 @@ def fit(value: Any, schema: Any, root: Schema | None = None, depth: int = 0) -> 
     [shape] = takers
     if isinstance(value, dict):
         known, others = shape.get("properties", {}), shape.get("additionalProperties")
-        return {k: fit(v, known.get(k, others), root, depth + 1) for k, v in value.items()}
+        return {key: fit(item, known.get(key, others)) for key, item in value.items()}
     places = dict(enumerate(shape.get("prefixItems", ())))
-    return [fit(v, places.get(i, shape.get("items")), root, depth + 1) for i, v in enumerate(value)]
+    return [fit(item, places.get(at, shape.get("items"))) for at, item in enumerate(value)]
 
 
-def _choices(schema: Any, root: Schema, depth: int = 0) -> Iterator[Schema]:
-    """The plain schemas behind references and unions."""
-    if not isinstance(schema, Mapping) or depth > MAX_DEPTH:
+def _choices(schema: Any) -> Iterator[Schema]:
+    """The plain schemas in a union."""
+    if not isinstance(schema, Mapping):
         yield {}
-    elif isinstance(reference := schema.get("$ref"), str):
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, Mapping) else None
-        yield from _choices(target, root, depth + 1)
     elif "type" not in schema and (union := schema.get("anyOf") or schema.get("oneOf")):
         for member in union:
-            yield from _choices(member, root, depth + 1)
+            yield from _choices(member)
     elif len(schema.get("allOf", ())) == 1 and "properties" not in schema:
-        yield from _choices(schema["allOf"][0], root, depth + 1)
+        yield from _choices(schema["allOf"][0])
     else:
         yield schema
 

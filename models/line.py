@@ -39,7 +39,11 @@ class Line:
     usage: list[UsageMetadata] = field(default_factory=list)
 
     async def ask(
-        self, model: Model, messages: Sequence[BaseMessage], options: Mapping[str, Any]
+        self,
+        model: Model,
+        messages: Sequence[BaseMessage],
+        options: Mapping[str, Any],
+        vet: Callable[[AIMessage], AIMessage] | None = None,
     ) -> AIMessage:
         """Call the model for an ordinary reply. Raises `BadOutput` if it is of no use."""
         structured = "response_format" in self.request.settings
@@ -50,11 +54,12 @@ class Line:
 
         def clean(raw: AIMessage) -> AIMessage:
             reading = read(str(raw.text), self.recoverable, structured=structured)
-            self.habits.thinks_unopened |= reading.opened_by_template
+            if raw.content:
+                self.habits.thinks_unopened = reading.opened_by_template
             reply = cleaned(raw, reading, self.tools)
             if not self.request.wrap_up:
                 check_usable(reply, reading)
-            return reply
+            return vet(reply) if vet else reply
 
         return await self.send(model, messages, options, clean, new_gate)
 

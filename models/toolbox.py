@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json_schema import dereference_refs
 
 from glassloop.models.arguments import Schema, fit
 from glassloop.models.request import Tool
@@ -37,10 +38,13 @@ class Toolbox:
         return cls([{"name": name} for name in names])
 
     def function(self, name: str) -> dict[str, Any]:
-        """A tool's `name`, `description` and `parameters`."""
+        """A tool's `name`, `description` and `parameters`, with no references left."""
         if name not in self._functions:
             converted = convert_to_openai_tool(self._tools[name])
-            self._functions[name] = converted.get("function", converted)
+            function = converted.get("function", converted)
+            if {"$defs", "definitions"} & set(function.get("parameters") or ()):
+                function = {**function, "parameters": dereference_refs(function["parameters"])}
+            self._functions[name] = function
         return self._functions[name]
 
     def schema(self, name: str) -> Schema:

@@ -1,7 +1,7 @@
 """Asking an Ollama model: natively or in JSON mode, and always within its window."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from glassloop.models.internals import ollama_address, ollama_show, rewired
 from glassloop.models.line import Line
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.content import sendable
-from glassloop.models.ollama.json_mode import calls_made, calls_schema, new_calls
+from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema
 from glassloop.models.ollama.server import Facts, Overflow, explained
 from glassloop.models.ollama.window import fit_window, tokens
 from glassloop.models.replies import marked
@@ -59,7 +59,10 @@ class OllamaBackend:
         messages = [sendable(message, facts.has_vision) for message in messages]
         ask = step.natively
         if self._json_mode(facts):
-            ask = partial(step.in_json, made=calls_made(messages), repeatable=self._repeatable)
+            made = [] if step.must_call else calls_made(messages)
+            ask = partial(step.in_json, Repeats(line.tools, made, self._repeatable))
+        elif step.names:
+            messages = prompts.with_repeats_noted(messages, self._repeatable)
 
         overhead = tokens(json.dumps(step.schemas, ensure_ascii=False)) if step.schemas else 0
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
@@ -102,7 +105,7 @@ class _Step:
     model: ChatOllama
     options: dict[str, Any]
     think: bool | str | None
-    choice: Any
+    must_call: bool
     note: str | None
     names: list[str]
     """The tools on offer."""
@@ -122,7 +125,7 @@ class _Step:
         chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
         names = [chosen] if chosen in line.tools.names else list(line.tools.names)
         offered = [] if line.request.wrap_up or choice == "none" else names
-        return cls(line, wired, options, think, choice, note, offered)
+        return cls(line, wired, options, think, choice not in (None, False, "auto"), note, offered)
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
@@ -134,28 +137,25 @@ class _Step:
         options = {**self.options, "tools": self.schemas}
         return await self.line.ask(self.model, prompts.with_note(messages, self.note), options)
 
-    async def in_json(
-        self, messages: list[BaseMessage], made: list[Any], repeatable: Collection[str]
-    ) -> AIMessage:
+    async def in_json(self, repeats: Repeats, messages: list[BaseMessage]) -> AIMessage:
         if not self.names:
             return await self._answer(messages)
-        tools, must_call = self.line.tools, self.choice not in (None, False, "auto")
+        tools = self.line.tools
         options = {key: value for key, value in self.options.items() if key != "response_format"}
-        options["format"] = calls_schema(tools, self.names, at_least=int(must_call))
+        options["format"] = calls_schema(tools, self.names, at_least=int(self.must_call))
         note = None if "response_format" in self.options else self.note  # That is for the answer.
         dialogue = prompts.with_note(prompts.for_calling(messages, tools), note)
-        read = partial(
-            new_calls, tools=tools, made=[] if must_call else made, repeatable=repeatable
-        )
-        reply = await self.line.send(self.model, dialogue, options, read)
+        reply = await self.line.send(self.model, dialogue, options, repeats.new_in_list)
         if reply.tool_calls or marks.STOP_REASON in reply.response_metadata:
             return reply
-        return await self._answer(messages)
+        return await self._answer(messages, repeats.new_in_answer)
 
-    async def _answer(self, messages: list[BaseMessage]) -> AIMessage:
+    async def _answer(
+        self, messages: list[BaseMessage], vet: Callable[[AIMessage], AIMessage] | None = None
+    ) -> AIMessage:
         """A call with no tools. The results are given as text, which every template shows."""
         dialogue = prompts.with_note(prompts.for_answering(messages), self.note)
         wanted = self.options.get("response_format")
         if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
             dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
-        return await self.line.ask(self.model, dialogue, self.options)
+        return await self.line.ask(self.model, dialogue, self.options, vet)

@@ -1,13 +1,20 @@
 """Tool calling for a model that has none: a constrained list of calls, then a plain answer."""
 
-import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from glassloop.base import marks
-from glassloop.models.replies import broken_call, is_cut_short, tool_calls, truncated, with_text
+from glassloop.models.replies import (
+    BadOutput,
+    broken_call,
+    is_cut_short,
+    tool_calls,
+    truncated,
+    with_text,
+)
 from glassloop.models.text.literals import Unreadable
 from glassloop.models.text.reader import read
 from glassloop.models.text.shapes import json_calls
@@ -16,43 +23,71 @@ from glassloop.models.toolbox import Toolbox
 MAX_CALLS = 8
 """In one list. Without a bound, a small model can go on listing until its window is full."""
 
+_UNENFORCED = ("pattern", "minLength", "maxLength", "$ref")
+"""Ollama cannot turn every one of these into a grammar. The tool's validation checks them."""
+
 
 def calls_schema(tools: Toolbox, names: Iterable[str], *, at_least: int = 0) -> dict[str, Any]:
     """The JSON schema of a list of calls."""
-    choices, definitions = [], {}
-    for number, name in enumerate(names):
-        arguments = {"type": "object", "properties": {}, **tools.schema(name)}
-        if '"$ref"' in (text := json.dumps(arguments)):
-            # References are resolved from the root, so each tool's get names of their own there.
-            arguments = json.loads(text.replace('"#/$defs/', f'"#/$defs/tool{number}_'))
-            for key, definition in arguments.pop("$defs", {}).items():
-                definitions[f"tool{number}_{key}"] = definition
+    choices = []
+    for name in names:
+        arguments = {"type": "object", "properties": {}, **_enforceable(tools.schema(name))}
         properties = {"name": {"const": name}, "arguments": arguments}
         choices.append({"type": "object", "properties": properties, "required": list(properties)})
-    schema = {"type": "array", "items": {"anyOf": choices}, "minItems": at_least}
-    return {**schema, "maxItems": MAX_CALLS, **({"$defs": definitions} if definitions else {})}
+    items = {"anyOf": choices}
+    return {"type": "array", "items": items, "minItems": at_least, "maxItems": MAX_CALLS}
 
 
-def new_calls(
-    raw: AIMessage, tools: Toolbox, made: Iterable[ToolCall], repeatable: Collection[str]
-) -> AIMessage:
-    """The listed calls as an ordinary reply, less those that were already made."""
-    reply = with_text(raw, "")
-    if is_cut_short(raw):
-        return truncated(reply)
-    try:
-        found = json_calls(raw.text, 0, tools)
-    except Unreadable:
-        raise broken_call() from None
-    # A server that does not enforce the schema may send any dialect, or just an answer.
-    listed = found.calls if found else read(str(raw.text), tools).calls
-    seen = [_identity(call, tools) for call in made]
-    calls = []
-    for call in [*raw.tool_calls, *tool_calls(listed, tools)]:
-        if call["name"] in repeatable or _identity(call, tools) not in seen:
-            seen.append(_identity(call, tools))
-            calls.append(call)
-    return reply.model_copy(update={"tool_calls": calls})
+def _enforceable(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_enforceable(item) for item in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    return {
+        key: _enforceable(value)
+        for key, value in schema.items()
+        if key not in _UNENFORCED or isinstance(value, Mapping)  # A parameter of that name.
+    }
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Tells new calls from those that this turn has already made."""
+
+    tools: Toolbox
+    made: Sequence[ToolCall]
+    repeatable: Collection[str]
+
+    def new_in_list(self, raw: AIMessage) -> AIMessage:
+        """The listed calls as an ordinary reply. It has none if it is time to answer."""
+        reply = with_text(raw, "")
+        if is_cut_short(raw):
+            return truncated(reply)
+        try:
+            found = json_calls(raw.text, 0, self.tools)
+        except Unreadable:
+            raise broken_call() from None
+        # A server that does not enforce the schema may send any dialect, or just an answer.
+        listed = found.calls if found else read(str(raw.text), self.tools).calls
+        return self._only_new(reply, [*raw.tool_calls, *tool_calls(listed, self.tools)])
+
+    def new_in_answer(self, answer: AIMessage) -> AIMessage:
+        """An answer may still turn out to be calls, which have to be new as well."""
+        if not answer.tool_calls:
+            return answer
+        reply = self._only_new(answer, answer.tool_calls)
+        if not reply.tool_calls:
+            raise BadOutput("a call that was already made", "Answer in words. Call no tool.")
+        return reply
+
+    def _only_new(self, reply: AIMessage, calls: Iterable[ToolCall]) -> AIMessage:
+        seen = [_identity(call, self.tools) for call in self.made]
+        new = []
+        for call in calls:
+            if call["name"] in self.repeatable or _identity(call, self.tools) not in seen:
+                seen.append(_identity(call, self.tools))
+                new.append(call)
+        return reply.model_copy(update={"tool_calls": new})
 
 
 def calls_made(messages: Sequence[BaseMessage]) -> list[ToolCall]:

@@ -1,7 +1,7 @@
-"""How tools, calls and results are put into words for a model whose template has no tools."""
+"""How tools, calls and results are put into words for a small model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -26,11 +26,47 @@ If no tool is needed, reply with []."""
 RESULTS = "Tool results:\n{results}"
 CALL_AGAIN = "List the calls that are still needed, or [] if the results answer the question."
 ANSWER = "Using these results, answer the question: {question}"
+REPEAT = "[You made this call before and got the same result. Do not repeat it: use the result.]"
 SCHEMA = "Reply with JSON that follows this schema: {schema}"
 
 
 def instructions(tools: Toolbox) -> str:
-    return CALLING.format(tools="\n".join(_json(tools.function(name)) for name in tools.names))
+    return CALLING.format(tools="\n".join(_signature(tools.function(name)) for name in tools.names))
+
+
+def _signature(function: Mapping[str, Any]) -> str:
+    """A tool in about a third of the tokens that its JSON schema takes."""
+    schema = function.get("parameters") or {}
+    about = " ".join(function.get("description", "").split())
+    notes = [
+        f"    {name}: {field['description']}"
+        for name, field in schema.get("properties", {}).items()
+        if isinstance(field, dict) and field.get("description")
+    ]
+    return "\n".join([f"- {function['name']}({_fields(schema)}): {about}", *notes])
+
+
+def _fields(schema: Mapping[str, Any]) -> str:
+    required = schema.get("required", ())
+    return ", ".join(
+        f"{name}{'' if name in required else '?'}: {_type(field)}"
+        for name, field in schema.get("properties", {}).items()
+    )
+
+
+def _type(schema: Any) -> str:
+    match schema:
+        case {"enum": members}:
+            return " | ".join(map(_json, members))
+        case {"anyOf": choices}:
+            return " | ".join(map(_type, choices))
+        case {"properties": _}:
+            return f"{{{_fields(schema)}}}"
+        case {"items": item}:
+            return f"[{_type(item)}]"
+        case {"format": str(name)} | {"type": str(name)}:
+            return name
+    return "any"
 
 
 def for_calling(messages: Sequence[BaseMessage], tools: Toolbox) -> list[BaseMessage]:
@@ -62,6 +98,24 @@ def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         closing = ANSWER.format(question=question.text) if question else ""
         dialogue.append(_report(gathered, closing, question))
     return dialogue
+
+
+def with_repeats_noted(
+    messages: Sequence[BaseMessage], repeatable: Collection[str]
+) -> list[BaseMessage]:
+    """The thread with a remark on each result that the same call gave before in its turn."""
+    noted: list[BaseMessage] = []
+    seen: set[tuple[str, str]] = set()
+    for message, results in _with_results(messages):
+        noted.append(message)
+        if isinstance(message, HumanMessage):
+            seen.clear()
+        for call, result in results:
+            outcome = (_spelled(call, result), str(result.text))
+            is_repeat = outcome in seen and call and call["name"] not in repeatable
+            noted.append(rewritten(result, f"{result.text}\n\n{REPEAT}") if is_repeat else result)
+            seen.add(outcome)
+    return noted
 
 
 def with_note(messages: list[BaseMessage], note: str | None) -> list[BaseMessage]:

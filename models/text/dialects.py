@@ -163,5 +163,9 @@ def _react_input(name: str, text: str, start: int, tools: Toolbox) -> Found | No
     given = text[start:end].strip()
     if not given and tools.schema(name).get("required"):
         raise Unreadable
+    key, equals, _ = given.partition("=")
+    if equals and key.strip() in tools.parameters(name):
+        found = python_calls(f"{name}({given})", 0, tools)
+        return found and replace(found, end=end)
     value = exact_value(given) if given.startswith(('"', "'")) else given
     return Found(end, [Call(name, arguments_for(name, value, tools))])

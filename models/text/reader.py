@@ -26,6 +26,7 @@ _TOKEN = re.compile(f"{_CODE}|{_SIGNS}", re.VERBOSE | re.DOTALL)
 _QUOTING = re.compile(r"""(?:["'`“‘«]|\n>[^\n]*|\S\n\n(?: {4}|\t)[ \t]*)\Z""")
 _MID_SENTENCE = re.compile(r"[\w,] \Z")
 _SENTENCE_GOES_ON = re.compile(r"(?:\s*+</\w++>)*+(?:[,.]| ++\w)")
+_PAYLOAD = re.compile(r"\s*+[{\[]|\s*+<function=|[\w.-]++>\s*+[{<]")
 _FINAL_ANSWER = re.compile(r"\n\**Final Answer\**:\**")
 _LOOK_BACK = 120
 
@@ -65,31 +66,31 @@ class _Reader:
         self.done_calling = False
 
     def read(self) -> Reading:
-        if not self._read_whole(self.text[1:]) and _ANY_SIGN.search(self.text):
-            position = 0
-            while token := _TOKEN.search(self.text, position):
-                position = token.end() if token["code"] else self._take(token)
+        position = 0
+        done = self._take_whole() or not _ANY_SIGN.search(self.text)
+        while not done and (token := _TOKEN.search(self.text, position)):
+            had_thought = bool(self.reading.thinking)
+            position = token.end() if token["code"] else self._take(token)
+            if self.reading.thinking and not had_thought and not "".join(self.said).strip():
+                done = not self.reading.dialect and self._take_whole()
         if self.kept == 1:
             self.reading.text = self.text[1:]
-            return self.reading
-        self._cut(len(self.text), len(self.text))
-        self.reading.text = "".join(self.said).strip()
-        if self.reading.thinking and not self.reading.dialect:
-            self.said = []
-            if self._read_whole(self.reading.text) and self.reading.dialect:
-                self.reading.text = "".join(self.said)
+        else:
+            self._cut(len(self.text), len(self.text))
+            self.reading.text = "".join(self.said).strip()
         return self.reading
 
-    def _read_whole(self, text: str) -> bool:
-        """Take a reply that is all unmarked calls, or all data with markers only in its strings."""
+    def _take_whole(self) -> bool:
+        """Whether the rest is all unmarked calls, or all data with markers only in its strings."""
+        rest = self.text[self.kept :]
         try:
-            whole = unmarked(text, self.tools) if self.tools.names and not self.structured else None
+            whole = unmarked(rest, self.tools) if self.tools.names and not self.structured else None
         except Unreadable:
             whole, self.reading.broken = ("json", Found(0)), True
         if whole:
             self.kept = len(self.text)
             self._add(*whole)
-        return bool(whole) or _is_json(text)
+        return bool(whole) or _is_json(rest)
 
     def _take(self, token: re.Match[str]) -> int:
         """Deal with one tag or marker, and say where to go on."""
@@ -123,7 +124,7 @@ class _Reader:
         try:
             found = parse(self.text, token.end(), self.tools)
         except Unreadable:
-            if mid_sentence and not _has_payload(self.text, token.end()):
+            if mid_sentence and not _PAYLOAD.match(self.text, token.end()):
                 return token.end()
             self._cut(token.start(), token.end())
             self.reading.dialect, self.reading.broken, self.done_calling = name, True, True
@@ -154,10 +155,6 @@ class _Reader:
             self.said.append(self.text[self.kept : start])
         self.kept = end
         return end
-
-
-def _has_payload(text: str, start: int) -> bool:
-    return bool(re.compile(r"\s*+[{\[<]|\w++>\s*+[{<]").match(text, start))
 
 
 def _is_json(text: str) -> bool:

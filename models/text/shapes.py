@@ -86,7 +86,8 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
     name = next((value[key] for key in _NAME_KEYS if key in value), None)
     given = [value[key] for key in _ARGUMENT_KEYS if key in value]
     strays = {k: v for k, v in value.items() if k not in _NAME_KEYS + _ARGUMENT_KEYS + _OTHER_KEYS}
-    if not isinstance(name, str) or not name or (not marked and (strays or not given)):
+    has_shape = given and "description" not in value  # With that key, it defines a tool.
+    if not isinstance(name, str) or not name or not (marked or has_shape):
         raise Unreadable
     if name.lower() == FINAL_ANSWER and given:
         return [Call(FINAL_ANSWER, {"answer": given[0]})]

@@ -15,6 +15,8 @@ _CLOSING = re.compile(r"\s*+(?:```|</tool_call>|<\|\w++\|>)?\s*+\Z")
 _JSON_HEAD = re.compile(
     rf"""["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["']\s*+,\s*+["'](?:arg|param|action_)"""
 )
+_HEAD_LENGTH = 300
+_NEXT_OBJECT = re.compile(r"[\s,;]*+(?=\{)")
 _PYTHON_HEAD = re.compile(rf"\[?\s*+({NAME})\(\s*+\w++\s*+=")
 
 
@@ -28,7 +30,7 @@ def unmarked(text: str, tools: Toolbox) -> tuple[str, Found] | None:
         if found is None and label not in JSON_FENCES:
             name, found = "python", python_calls(text, start, tools)
     except Unreadable:
-        if _is_cut_off(text, start, tools):
+        if _is_failed_call(text, start, tools):
             raise
         return None
     if not found or not found.calls or not _CLOSING.match(text, found.end):
@@ -58,18 +60,17 @@ def _opening(text: str) -> tuple[str | None, int]:
     return opening[1] and opening[1].lower(), opening.end()
 
 
-def _is_cut_off(text: str, start: int, tools: Toolbox) -> bool:
-    """Whether the reply begins as a call to a bound tool, and leaves a bracket open."""
-    is_json = text.startswith(("{", "["), start)
-    head = _PYTHON_HEAD.match(text, start) or (is_json and _JSON_HEAD.search(text, 0, start + 300))
+def _is_failed_call(text: str, start: int, tools: Toolbox) -> bool:
+    """Whether a reply that cannot be read is still nothing but a call to a bound tool."""
+    python = _PYTHON_HEAD.match(text, start)
+    is_json = not python and text.startswith(("{", "["), start)
+    head = _JSON_HEAD.search(text, start, start + _HEAD_LENGTH) if is_json else python
     if not head or head[1] not in tools.names:
         return False
-    position = start if is_json else head.end(1)
     try:
-        while True:
-            _, end = bracketed(text, position)
-            if not (following := re.compile(r"[\s,;]*+(?=\{)").match(text, end)):
-                return False
-            position = following.end()
+        _, end = bracketed(text, start if text[start] in "{[" else head.end(1))
+        while following := _NEXT_OBJECT.match(text, end):
+            _, end = bracketed(text, following.end())
     except Unreadable:
         return True
+    return is_json and bool(_CLOSING.match(text, end))

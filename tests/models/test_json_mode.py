@@ -1,0 +1,144 @@
+"""Tool calling through constrained decoding, on a fake Ollama."""
+
+import json
+
+import jsonschema
+import pytest
+from fake_ollama import calls, listed
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool
+from model_kit import PLUS, TOOLS, calls_of, streamed, text_of
+from pydantic import BaseModel
+
+from glassloop import Limits, ScriptedModel, UsageError, create_agent, final_answer
+from glassloop.base import marks
+from glassloop.base.io import SYNC, run_now
+from glassloop.models.caller import ModelCaller, Request
+from glassloop.models.resolve import resolve_model
+from glassloop.tools.convert import as_tools
+
+SUM = ("plus", {"a": 1, "b": 2})
+RAIN = ("forecast", {"town": "Turku"})
+
+
+@pytest.fixture
+def plain(serve):
+    """Serves a model that has no native tools."""
+    return lambda *replies: serve(*replies, capabilities=["completion"])
+
+
+def test_calls_are_constrained_and_the_answer_is_not(plain, run):
+    server = plain(listed(SUM, RAIN), "[]", "Three, and rain.")
+    result = run(create_agent("m", TOOLS, system_prompt="Be brief."), "Go.")
+
+    _, asking, three, _, answer = result["messages"]
+    assert (asking.content, calls_of(asking), three.content) == ("", [SUM, RAIN], "3")
+    assert marks.RECOVERED not in asking.response_metadata
+    assert (answer.text, answer.usage_metadata["total_tokens"]) == ("Three, and rain.", 30)
+    assert result["step_count"] == 2
+
+    assert ["format" in chat for chat in server.chats] == [True, True, False]
+    for chat in server.chats:
+        assert "tools" not in chat
+        assert chat["messages"][0]["content"].startswith("Be brief.")
+        assert "tool" not in [message["role"] for message in chat["messages"]]
+    assert "plus(a=1, b=2): 3" in server.chats[2]["messages"][-1]["content"]
+
+
+def test_the_schema_admits_only_valid_calls(plain):
+    kids = {"items": {"$ref": "#/$defs/Tree"}}
+    tree = {"type": "object", "properties": {"age": {"type": "integer"}, "kids": kids}}
+    schema = {"properties": {"tree": {"$ref": "#/$defs/Tree"}}, "$defs": {"Tree": tree}}
+    grow = StructuredTool(name="grow", description="Grow.", args_schema=schema, func=dict)
+    server = plain("[]", "Hi.")
+    create_agent("m", [*TOOLS, grow]).invoke("Go.")
+    validator = jsonschema.Draft202012Validator(server.chats[0]["format"])
+
+    def admits(*pairs):
+        return validator.is_valid(json.loads(listed(*pairs)))
+
+    assert admits()
+    assert admits(SUM, ("ping", {}), ("grow", {"tree": {"kids": [{}]}}))
+    assert not admits(("grow", {"tree": {"age": "old"}}))
+    assert not admits(("plus", {"a": 1}))
+    assert not admits(("nope", {}))
+
+
+def test_only_new_calls_run_and_nothing_new_means_answer(plain):
+    spelled_out = ("forecast", {"town": "Turku", "days": 1})
+    plain(listed(SUM, SUM), listed(SUM, RAIN), listed(spelled_out, SUM), "Done.")
+    messages = create_agent("m", TOOLS).invoke("Go.")["messages"]
+    assert [calls_of(m) for m in messages if m.type == "ai"] == [[SUM], [RAIN], []]
+
+
+def test_a_repeatable_tool_may_be_called_again(plain):
+    plain(listed(SUM), listed(SUM), "[]", "Done.")
+    result = create_agent("m", TOOLS, limits=Limits(repeatable=["plus"])).invoke("Go.")
+    assert [m.text for m in result["messages"] if m.type == "tool"] == ["3", "3"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "after", "nudge", "runs_again"),
+    [
+        ({}, [HumanMessage("Again.")], None, True),
+        ({marks.NOT_RUN: True}, [], None, True),
+        ({}, [], "Use the schema.", False),
+    ],
+)
+def test_what_counts_as_already_made(plain, metadata, after, nudge, runs_again):
+    plain(listed(SUM), "Done.")
+    asked = AIMessage("", tool_calls=[{"name": "plus", "args": SUM[1], "id": "1"}])
+    result = ToolMessage("3", tool_call_id="1", response_metadata=metadata)
+    thread = [HumanMessage("Go."), asked, result, *after]
+    request = Request(resolve_model("m"), thread, as_tools(TOOLS), nudge=nudge)
+    assert bool(run_now(ModelCaller().reply(request, SYNC, {})).tool_calls) is runs_again
+
+
+def test_the_stream_shows_the_answer_and_the_calls_but_no_json(plain):
+    plain(listed(SUM), listed(SUM), "It is three.")
+    chunks = streamed(create_agent("m", TOOLS))
+    assert [chunk.text for chunk in chunks if chunk.text] == ["It ", "is ", "thr", "ee."]
+    assert [call for chunk in chunks for call in calls_of(chunk)] == [SUM]
+
+
+def test_an_answer_that_only_repeats_a_call_is_asked_for_again(plain):
+    plain(listed(SUM), "[]", PLUS, "[]", "Three.")
+    messages = create_agent("m", TOOLS).invoke("Go.")["messages"]
+    assert [message.text for message in messages] == ["Go.", "", "3", "Three."]
+
+
+def test_a_model_with_native_tools_can_be_put_in_json_mode(serve):
+    server = serve("[]", "Hi.")
+    assert text_of(streamed(create_agent("m", TOOLS, tool_calling="json"))) == "Hi."
+    assert "format" in server.chats[0]
+
+
+def test_with_no_tools_there_is_one_plain_call(plain):
+    server = plain("Hi.")
+    assert final_answer(create_agent("m").invoke("Go.")) == "Hi."
+    assert server.chats[0]["messages"] == [{"role": "user", "content": "Go."}]
+
+
+def test_json_mode_needs_ollama():
+    with pytest.raises(UsageError, match="needs an Ollama model"):
+        create_agent(ScriptedModel(["Hi."]), TOOLS, tool_calling="json").invoke("Go.")
+
+
+class Step(BaseModel):
+    name: str
+    arguments: dict
+
+
+@pytest.mark.parametrize("tools", [TOOLS, []])
+def test_structured_output_constrains_the_answer_and_is_never_a_call(plain, run, tools):
+    server = plain(*(["[]"] if tools else []), PLUS)
+    result = run(create_agent("m", tools, response_format=Step), "Go.")
+    assert result["structured_response"] == Step(name="plus", arguments=SUM[1])
+    assert server.chats[-1]["format"]["required"] == ["name", "arguments"]
+
+
+def test_beside_native_tools_structured_output_is_a_tool(serve):
+    server = serve(calls(("Step", {"name": "a", "arguments": {}})))
+    result = create_agent("m", TOOLS, response_format=Step).invoke("Go.")
+    assert result["structured_response"].name == "a"
+    assert "format" not in server.chats[0]
