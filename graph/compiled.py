@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage
@@ -10,10 +10,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import StateGraph
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream import CompiledBase, full_config, is_default_limit
+from glassloop.base.upstream import full_config, is_default_limit
+from glassloop.base.upstream.storage import StoredGraph
 from glassloop.graph.ending import close_turns
 from glassloop.graph.protect import protected
 from glassloop.graph.shape import Shape
+from glassloop.graph.stay import Stay, lock_for_edit
+from glassloop.graph.storage.history import Checked
 from glassloop.nodes.asking import MODEL_INPUT
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.run import RUN, Layout, Run
@@ -53,7 +56,7 @@ def compile_agent(builder: "AgentGraph", *args: Any, **kwargs: Any) -> "Compiled
     return agent
 
 
-class CompiledAgent(CompiledBase):
+class CompiledAgent(StoredGraph):
     """A `CompiledStateGraph` that also takes a bare string. Every way to run it ends in `stream`.
 
     It keeps what it knows on its builder, because `copy` and `with_config` drop other attributes.
@@ -64,29 +67,51 @@ class CompiledAgent(CompiledBase):
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        with self._run(config, max_concurrency=PARALLEL_CALLS) as config:
-            yield from super().stream(_as_input(input), config, **kwargs)
+        input = _as_input(input)
+        with self._run(input, config, kwargs, max_concurrency=PARALLEL_CALLS) as (config, stay):
+            chunks: Any = super().stream(input, config, **kwargs)
+            with stay, closing(chunks):
+                yield from filter(stay.lets_out, chunks)
+            yield from stay.held_back
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        with self._run(config) as config:
-            chunks: Any = super().astream(_as_input(input), config, **kwargs)
-            async with aclosing(chunks):
+        input = _as_input(input)
+        with self._run(input, config, kwargs) as (config, stay):
+            chunks: Any = super().astream(input, config, **kwargs)
+            async with stay, aclosing(chunks):
                 async for chunk in chunks:
-                    yield chunk
+                    if stay.lets_out(chunk):
+                        yield chunk
+            for chunk in stay.held_back:
+                yield chunk
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        with lock_for_edit(self, config):
+            return super().bulk_update_state(config, supersteps)
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        async with lock_for_edit(self, config):
+            return await super().abulk_update_state(config, supersteps)
+
+    def relay_for_state(self, saver: Any) -> Checked:
+        return Checked(saver)
 
     @contextmanager
-    def _run(self, config: RunnableConfig | None, **defaults: Any) -> Iterator[RunnableConfig]:
-        """Check the config, add the `Run` to it, and raise afterwards what the guard left."""
+    def _run(
+        self, input: Any, config: RunnableConfig | None, options: dict[str, Any], **defaults: Any
+    ) -> Iterator[tuple[RunnableConfig, Stay]]:
+        """Check the config, add the run's parts to it, and raise afterwards what the guard left."""
         full = full_config(self, config)
         self._check_storage(full)
         run = Run(self.builder.layout, started=time.time(), errors=[])
+        stay = Stay(self, input, full, options)
         given: Any = {key: item for key, item in defaults.items() if not full.get(key)}
         given |= self._with_limit(config)
-        given["configurable"] = {**given.get("configurable", {}), RUN: run}
+        given["configurable"] = {**given.get("configurable", {}), **stay.settings, RUN: run}
         try:
-            yield given
+            yield given, stay
         finally:
             run.deadline.give_up()  # so that no agent inside a tool outlives this run
         if run.errors:

@@ -1,43 +1,170 @@
-"""LangGraph's SQLite saver, for sync and async runs alike."""
+"""LangGraph's SQLite saver, safe to open from many processes, and with clear errors."""
 
-import asyncio
+import builtins
+import json
 import os
+import random
 import sqlite3
-from collections.abc import AsyncIterator
-from typing import Any, Self
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
+from glassloop.graph.storage.checkpointer import Checkpointer
+from glassloop.graph.storage.errors import StorageError
+from glassloop.graph.storage.file_locks import locks_beside
 
-class SqliteCheckpointer(SqliteSaver):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(sqlite3.connect(path, check_same_thread=False, timeout=30))
-        self.setup()
+MEMORY = ":memory:"
+
+BUSY_SECONDS = 30
+"""How long a write waits for another program's transaction."""
+
+_SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, and writes over it.
+
+_NO_ROOM = "Free some space or check the disk; what was stored before is safe."
+_FAULTS = {
+    sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
+    sqlite3.SQLITE_CORRUPT: "it is damaged. Restore it from a backup.",
+    sqlite3.SQLITE_READONLY: "it is read-only. Make it and its folder writable, or use a copy.",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check its and its folder's permissions.",
+    sqlite3.SQLITE_FULL: f"the disk is full. {_NO_ROOM}",
+    sqlite3.SQLITE_IOERR: f"the disk failed a read or a write, and may be full. {_NO_ROOM}",
+    sqlite3.SQLITE_BUSY: "another program keeps it locked. Close that program, and try again.",
+}
+
+
+class SqliteCheckpointer(Checkpointer, SqliteSaver):
+    def __init__(self, where: str, *, create: bool = True) -> None:
+        self._where = where
+        self._is_read_only = False
+        with self._explained():
+            SqliteSaver.__init__(self, self._connect(create))
+        self._workers = ThreadPoolExecutor(1, thread_name_prefix="glassloop-sqlite")
+        self.locks = None if where == MEMORY else locks_beside(where)
+        try:
+            with self._explained():
+                self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self, create: bool) -> sqlite3.Connection:
+        address = MEMORY if self._where == MEMORY else self._address(Path(self._where), create)
+        return sqlite3.connect(address, timeout=BUSY_SECONDS, check_same_thread=False, uri=True)
+
+    def _address(self, path: Path, create: bool) -> str:
+        address = path.resolve().as_uri()
+        if not path.exists():
+            if not create:
+                raise StorageError(f"There is no database at {path}. Check the path.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise self._error(f"it is not a file. Name one, such as {path / 'threads.db'}.")
+        elif 0 < path.stat().st_size < _SMALLEST_DATABASE:
+            raise self._error(_FAULTS[sqlite3.SQLITE_NOTADB])
+        elif not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
+            self._is_read_only = True
+            # Reading would make side files, which cannot be made here or would stay read-only.
+            has_log = os.path.exists(f"{path.resolve()}-wal")
+            return f"{address}?{'mode=ro' if has_log else 'immutable=1'}"
+        return address
+
+    def _prepare(self, create: bool) -> None:
+        columns = {row[1] for row in self.conn.execute("PRAGMA table_info(checkpoints)")}
+        if columns and not columns >= {"thread_id", "checkpoint_ns", "checkpoint_id"}:
+            raise self._error("its table 'checkpoints' is another program's. Name another file.")
+        if not columns and not create:
+            raise self._error("it holds no threads. Check the path.")
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not self.is_setup:
+            try:
+                if self.conn.execute("PRAGMA page_count").fetchall() == [(0,)]:
+                    self.conn.execute("PRAGMA auto_vacuum=INCREMENTAL")  # so that it can shrink
+                self.setup()
+            except sqlite3.OperationalError as error:  # changing the journal's mode does not wait
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0.005, 0.05))
 
     def close(self) -> None:
-        self.conn.close()
+        with self.lock:
+            self.conn.close()
 
-    def __enter__(self) -> Self:
-        return self
+    def check_writable(self) -> None:
+        if self._is_read_only:
+            raise self._error(_FAULTS[sqlite3.SQLITE_READONLY])
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        """As the base class's, which however commits the half of a transaction that failed."""
+        with self.lock, self._explained(), self.conn, closing(self.conn.cursor()) as cursor:
+            yield cursor
 
-    async def aget_tuple(self, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(self.get_tuple, *args, **kwargs)
+    def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
+        """Read in pages, so that a caller in the middle of the list does not block the saver."""
+        if config is None:  # copies of a thread share their ids, so those cannot mark a page
+            yield from [*super().list(config, **kwargs)]
+            return
+        left, before = kwargs.pop("limit", None), kwargs.pop("before", None)
+        while left is None or left > 0:
+            size = 64 if left is None else min(left, 64)
+            page = [*super().list(config, before=before, limit=size, **kwargs)]
+            yield from page
+            if len(page) < size:
+                return
+            left, before = None if left is None else left - size, page[-1].config
 
-    async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        for item in await asyncio.to_thread(lambda: list(self.list(*args, **kwargs))):
-            yield item
+    def get_next_version(self, current: Any, channel: None) -> str:
+        """LangGraph's version, less the random part that only its other savers need."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
-    async def aput(self, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(self.put, *args, **kwargs)
+    def delete_thread(self, thread_id: str) -> None:
+        self.keep_only(str(thread_id), ())
 
-    async def aput_writes(self, *args: Any, **kwargs: Any) -> None:
-        await asyncio.to_thread(self.put_writes, *args, **kwargs)
+    def thread_ids(self) -> builtins.list[str]:
+        query = "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
+        with self.cursor() as cursor:
+            return [thread_id for (thread_id,) in cursor.execute(query)]
 
-    async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
+        with self.cursor() as cursor:
+            return [namespace for (namespace,) in cursor.execute(query, [thread_id])]
 
-    async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(self.get_delta_channel_history, **kwargs)
+    def keep_only(self, thread_id: str, checkpoint_ids: Collection[str]) -> int:
+        others = "thread_id = ? AND checkpoint_id NOT IN (SELECT value FROM json_each(?))"
+        values = thread_id, json.dumps([*checkpoint_ids])
+        with self.cursor() as cursor:
+            cursor.execute(f"DELETE FROM writes WHERE {others}", values)
+            deleted = cursor.execute(f"DELETE FROM checkpoints WHERE {others}", values).rowcount
+            cursor.execute(
+                "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE thread_id = ?", values[:1]
+            )
+        with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
+            self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+        return deleted
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            other = f"{str(error).rstrip('.')}."
+            if isinstance(error, sqlite3.ProgrammingError) and "closed" in other:
+                other = "its checkpointer was closed. Keep that open while the agent is in use."
+            raise self._error(_FAULTS.get(_code(error), other)) from error
+        except OSError as error:
+            raise self._error(f"{error.strerror} ({error.filename}). Check the path.") from error
+
+    def _error(self, why: str) -> StorageError:
+        return StorageError(f"Cannot keep threads in {self._where}: {why}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    """SQLite's primary result code."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,4 +1,4 @@
-"""Finding an `ollama` program, or installing conda-forge's CPU build into the cache."""
+"""Finding a program, or installing conda-forge's build of it into the cache."""
 
 import asyncio
 import os
@@ -15,24 +15,29 @@ def ollama_program() -> Path:
     """The `ollama` on PATH, else a private one, which is installed on first use."""
     if on_path := shutil.which("ollama"):
         return Path(on_path)
-    prefix = cache_dir() / "ollama"
+    return private_install("Ollama", "ollama >=0.24 cpu*", "https://ollama.com/download") / "ollama"
+
+
+def private_install(name: str, spec: str, site: str) -> Path:
+    """The folder of a conda-forge package's programs. It is installed on first use."""
+    prefix = cache_dir() / name.lower()
     finished = prefix / ".installed"
-    with locked("ollama"):
+    with locked(prefix.name):
         if not finished.exists():
-            _install(prefix)
+            _install(name, spec, site, prefix)
             finished.touch()
-    return prefix / "bin" / "ollama"
+    return prefix / "bin"
 
 
-def _install(prefix: Path) -> None:
-    say(f"Installing Ollama from conda-forge into {prefix}.")
-    downloads = prefix.with_name("ollama-downloads")
+def _install(name: str, spec: str, site: str, prefix: Path) -> None:
+    say(f"Installing {name} from conda-forge into {prefix}.")
+    downloads = prefix.with_name(f"{prefix.name}-downloads")
     for leftover in (prefix, downloads):
         shutil.rmtree(leftover, ignore_errors=True)
     # py-rattler's threads can crash the interpreter as it shuts down, so it gets its own process.
     try:
         result = subprocess.run(
-            [sys.executable, "-m", "bootstrap.install", prefix, downloads],
+            [sys.executable, "-m", "bootstrap.install", spec, prefix, downloads],
             cwd=Path(__file__).parent.parent,
             capture_output=True,
             text=True,
@@ -42,17 +47,17 @@ def _install(prefix: Path) -> None:
         shutil.rmtree(downloads, ignore_errors=True)
     if result.returncode != 0:
         raise SetupError(
-            f"Could not install Ollama from conda-forge ({last_line(result.stderr)}). "
-            "Check the network, or install it from https://ollama.com/download."
+            f"Could not install {name} from conda-forge ({last_line(result.stderr)}). "
+            f"Check the network, or install it from {site}."
         )
 
 
-async def _solve_and_install(prefix: Path, downloads: Path) -> None:
+async def _solve_and_install(spec: str, prefix: Path, downloads: Path) -> None:
     import rattler
 
     packages = await rattler.solve(
         ["conda-forge"],
-        ["ollama >=0.24 cpu*"],
+        [spec],
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -61,7 +66,7 @@ async def _solve_and_install(prefix: Path, downloads: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(_solve_and_install(Path(sys.argv[1]), Path(sys.argv[2])))
+        asyncio.run(_solve_and_install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
     except Exception as error:  # Its errors share no base class.
         say(reason(error))
         os._exit(1)

@@ -1,0 +1,114 @@
+"""`glassloop threads`: look after stored conversations."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from glassloop.base.errors import UsageError
+from glassloop.base.text import one_line
+from glassloop.cli import options
+
+if TYPE_CHECKING:
+    from glassloop import Threads
+
+command = typer.Typer(
+    help="List, show, export, delete and prune stored threads.", no_args_is_help=True
+)
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The thread.")]
+
+
+def _open(db: str | None) -> "Threads":
+    from glassloop import Threads
+
+    return Threads(db or options.DEFAULT_DB)
+
+
+@command.command("list")
+def list_(
+    db: options.Db = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, help="Only so many of the latest.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False,
+) -> None:
+    """The threads, the most recently used first."""
+    from rich.cells import cell_len
+
+    with _open(db) as threads:
+        found = threads.list(limit)
+    if as_json:
+        print(json.dumps([{**vars(t), "updated": t.updated.isoformat()} for t in found]))
+        return
+    if not found:
+        print("There are no threads yet.", file=sys.stderr)
+        return
+    rows = [("ID", "UPDATED", "STATUS", "MESSAGES", "FIRST QUESTION")]
+    for thread in found:
+        when = f"{thread.updated.astimezone():%Y-%m-%d %H:%M}"
+        status = one_line(thread.stop_reason or thread.status)
+        rows.append((one_line(thread.id), when, status, str(thread.message_count), thread.title))
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
+        print("  ".join(cells).rstrip())
+
+
+@command.command()
+def show(thread: Id, db: options.Db = None) -> None:
+    """A thread's questions, calls, results and answers, a line for each."""
+    with _open(db) as threads:
+        print(threads.show(thread))
+
+
+@command.command()
+def export(
+    thread: Id,
+    db: options.Db = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A new file, in place of stdout."),
+    ] = None,
+) -> None:
+    """A thread's messages in full, as JSON."""
+    with _open(db) as threads:
+        text = json.dumps(threads.export(thread), indent=2)
+    if output is None:
+        print(text)
+        return
+    try:
+        with output.open("x", encoding="utf-8") as file:
+            print(text, file=file)
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}. Name a new file.") from error
+
+
+@command.command()
+def delete(
+    thread: Annotated[list[str], typer.Argument(metavar="ID...", help="The threads.")],
+    db: options.Db = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+) -> None:
+    """Delete threads for good."""
+    names = ", ".join(map(one_line, thread))
+    with _open(db) as threads:
+        if sys.stdin.isatty() and not yes:
+            typer.confirm(f"Delete {names} for good?", abort=True, err=True)
+        threads.delete(*thread)
+    print(f"Deleted {names}.")
+
+
+@command.command()
+def prune(
+    thread: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Leave out for all threads.")
+    ] = None,
+    db: options.Db = None,
+) -> None:
+    """Drop old checkpoints. Each conversation stays whole; time travel to before now ends."""
+    with _open(db) as threads:
+        dropped = threads.prune(*thread or ())
+    print(f"Dropped {dropped} old checkpoint{'' if dropped == 1 else 's'}.")

@@ -1,0 +1,84 @@
+"""Whether the open calls of a stored thread can have started.
+
+A checkpoint before the tools looks the same after a pause as after a crash in them, and under
+`durability="async"` the store lags behind the run. So runs leave notes. Without proof that a
+call never started, its outcome is unknown.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph import START
+
+from glassloop.base.io import Io
+from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.storage import Saver
+from glassloop.graph.shape import Shape
+
+NOTE = "glassloop"
+"""The key of a checkpoint's metadata that holds one of the next two."""
+
+IN_STEP = "sync"
+"""The run goes past the next superstep only after it has stored that."""
+
+PAUSED = "paused"
+"""The run stops here, at `interrupt_before` or `interrupt_after`."""
+
+RESUMED = "676c6173-736c-4f6f-8070-726573756d65"
+"""A flag on a checkpoint: a run has gone on from here, so the note no longer holds."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a run stores its steps, and where it stops."""
+
+    durability: str
+    before: Collection[str]
+    after: Collection[str]
+
+    def note(self, source: str | None, ran: set[str], due: set[str]) -> dict[str, str]:
+        """The metadata for a checkpoint between the nodes that ran and those that are due."""
+        is_in_step = self.durability == "sync"
+        stops = _among(due, self.before) or (is_in_step and _among(ran, self.after))
+        if stops and source == "loop":
+            return {NOTE: PAUSED}
+        return {NOTE: IN_STEP} if is_in_step else {}
+
+    async def resume(self, saved: CheckpointTuple, saver: Saver, io: Io) -> None:
+        """Call this before a run goes on from a checkpoint."""
+        waited = _note(saved) == PAUSED or saved.metadata.get("source") == "update"
+        if waited or self.durability != "sync":
+            await upstream.put_flag(saver, saved, RESUMED, io)
+
+
+async def never_started(
+    saved: CheckpointTuple, calls_are_new: bool, shape: Shape, saver: Saver, io: Io
+) -> bool:
+    """Whether that is certain. New calls are those that only the pending writes hold."""
+    if upstream.has_flag(saved, RESUMED):
+        return False
+    due = upstream.due_nodes(saved.checkpoint)
+    if _note(saved) == PAUSED:
+        return True
+    if _note(saved) == IN_STEP and (calls_are_new or due <= {shape.guard, shape.approval}):
+        return True
+    if upstream.is_interrupted(saved):  # a tool that pauses has started
+        return shape.tools is not None and shape.tools not in due
+    if saved.metadata.get("source") == "update" and saved.parent_config:
+        edited = await io.either(saver.get_tuple, saver.aget_tuple, saved.parent_config)
+        return edited is not None and await never_started(edited, False, shape, saver, io)
+    return False
+
+
+def is_paused(saved: CheckpointTuple) -> bool:
+    return _note(saved) == PAUSED and not upstream.has_flag(saved, RESUMED)
+
+
+def _note(saved: CheckpointTuple) -> Any:
+    return saved.metadata.get(NOTE)
+
+
+def _among(nodes: set[str], chosen: Collection[str]) -> bool:
+    return bool(nodes - {START}) if chosen == "*" else not nodes.isdisjoint(chosen)

@@ -1,0 +1,84 @@
+"""The checkpointer as one run of an agent sees it. The run's own load is the only one made."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from glassloop.base.io import Io
+from glassloop.base.upstream import storage as upstream
+from glassloop.graph.healing import healed
+from glassloop.graph.progress import Pace
+from glassloop.graph.shape import Shape
+from glassloop.graph.storage.history import Checked, with_empty_start
+
+
+@dataclass
+class _Position:
+    """Graphs inside the run get this saver too, but the first load is the agent's."""
+
+    is_loaded: bool
+    namespace: str | None = None
+    due: set[str] = field(default_factory=set)
+
+
+class RunSaver(Checked):
+    """Makes the thread fit to go on as the run loads it, and notes the run's progress."""
+
+    def __init__(
+        self, graph: Any, input: Any, config: RunnableConfig, options: Mapping[str, Any]
+    ) -> None:
+        super().__init__(graph.checkpointer_for(config))
+        self._graph, self._input, self._config = graph, input, config
+        self._at = _Position(is_loaded=upstream.is_replayed(config))
+        self._pace = Pace(
+            upstream.durability_of(config, options.get("durability")),
+            options.get("interrupt_before") or graph.interrupt_before_nodes,
+            options.get("interrupt_after") or graph.interrupt_after_nodes,
+        )
+
+    async def load(self, config: RunnableConfig, io: Io) -> CheckpointTuple | None:
+        is_first, self._at.is_loaded = not self._at.is_loaded, True
+        saved = await super().load(config, io)
+        if not is_first:
+            return saved
+        self._at.namespace = config["configurable"].get("checkpoint_ns", "")
+        if not saved:
+            return None
+        due = upstream.due_nodes(saved.checkpoint)
+        if not (due or saved.pending_writes):
+            return saved
+        if upstream.resumes(self._input, self._config, saved):
+            await self._pace.resume(saved, self.saver, io)
+            saved = self._as_ours(saved)
+            self._at.due = upstream.due_nodes(saved.checkpoint)
+            return saved
+        if await self._is_past(config, saved, io):
+            return saved  # what followed it belongs to the branch that the user is leaving
+        return await healed(saved, self._graph, self, io)
+
+    def prepare(self, *put: Any) -> tuple[Any, ...]:
+        config, checkpoint, metadata, new_versions = put
+        where, at = config["configurable"], self._at
+        if where["checkpoint_ns"] != at.namespace:
+            return put
+        if not where.get("checkpoint_id") and upstream.is_delta(self._graph.channels["messages"]):
+            checkpoint, new_versions = with_empty_start(checkpoint, new_versions)
+        ran, at.due = at.due, upstream.due_nodes(checkpoint)
+        note = self._pace.note(metadata.get("source"), ran, at.due)
+        return config, checkpoint, {**metadata, **note}, new_versions
+
+    def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """Another agent may have begun the turn, and its nodes have other names."""
+        builder = self._graph.builder
+        agent = Shape(builder).agent
+        return upstream.rerouted(saved, builder.nodes, builder.entry(agent)) if agent else saved
+
+    async def _is_past(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:
+        if not config["configurable"].get("checkpoint_id"):
+            return False
+        thread: Any = {"configurable": {**config["configurable"], "checkpoint_id": None}}
+        latest = await super().load(thread, io)
+        return latest is not None and latest.checkpoint["id"] != saved.checkpoint["id"]

@@ -1,0 +1,159 @@
+"""LangGraph's Postgres saver on a pool, with advisory locks, that outlasts a server's restart."""
+
+import builtins
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
+
+from glassloop.graph.storage.checkpointer import Checkpointer
+from glassloop.graph.storage.postgres_locks import AdvisoryLocks
+from glassloop.graph.storage.postgres_server import Server
+
+T = TypeVar("T")
+
+POOL_SIZE = 8
+
+_SET_UP_LOCK = 0x676C6173736C6F6F
+_OTHERS = "thread_id = %(thread)s AND checkpoint_id <> ALL(%(kept)s)"
+_UNUSED_BLOBS = """
+    DELETE FROM checkpoint_blobs b WHERE thread_id = %(thread)s AND NOT EXISTS (
+        SELECT FROM checkpoints c
+        WHERE (c.thread_id, c.checkpoint_ns) = (b.thread_id, b.checkpoint_ns)
+        AND c.checkpoint -> 'channel_versions' ->> b.channel = b.version)
+"""
+
+
+class PostgresCheckpointer(Checkpointer, PostgresSaver):
+    locks: AdvisoryLocks
+
+    def __init__(self, address: str, *, create: bool = True) -> None:
+        self._server = Server(address)
+        self.locks = AdvisoryLocks(self._server)
+        self._pool: ConnectionPool[Any] = ConnectionPool(
+            self._server.conninfo,
+            kwargs={"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row},
+            min_size=1,
+            max_size=POOL_SIZE,
+            timeout=1,  # both short: `Server.attempt` does the waiting, at a steadier pace
+            reconnect_timeout=0.5,
+            open=True,
+        )
+        PostgresSaver.__init__(self, self._pool)
+        self.lock = nullcontext()  # type: ignore[assignment]  # it would idle all connections but one
+        self._workers = ThreadPoolExecutor(POOL_SIZE, thread_name_prefix="glassloop-postgres")
+        self._finalizer = weakref.finalize(self, _close, self._pool, self.locks)
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self, create: bool) -> None:
+        (has_tables,) = self._column("SELECT to_regclass('checkpoint_migrations') IS NOT NULL")
+        if not (has_tables or create):
+            raise self._server.error("it holds no threads. Check the address.")
+        applied = self._column("SELECT v FROM checkpoint_migrations") if has_tables else []
+        if len(applied) < len(self.MIGRATIONS):
+            # A statement that waited for the lock would deadlock with CREATE INDEX CONCURRENTLY.
+            while not self.locks.try_lock(_SET_UP_LOCK):
+                time.sleep(0.05)
+            self._attempt(self.setup)
+            self.locks.unlock(_SET_UP_LOCK)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def check_writable(self) -> None:
+        self._check_open()
+
+    def get_tuple(self, config: Any) -> CheckpointTuple | None:
+        return self._attempt(super().get_tuple, config)
+
+    def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
+        read = partial(super().list, config, **kwargs)
+        return iter(self._attempt(lambda: [*read()]))
+
+    def get_delta_channel_history(self, **kwargs: Any) -> Any:
+        return self._attempt(super().get_delta_channel_history, **kwargs)
+
+    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        write = partial(super().put, config, checkpoint, metadata, new_versions)
+        return self._write(config["configurable"]["thread_id"], checkpoint["id"], write)
+
+    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+        write = partial(super().put_writes, config, writes, task_id, task_path)
+        where = config["configurable"]
+        self._write(where["thread_id"], where["checkpoint_id"], write)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.keep_only(str(thread_id), ())
+
+    def thread_ids(self) -> builtins.list[str]:
+        return self._column(
+            "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
+        )
+
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        return self._column(
+            "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = %s", thread_id
+        )
+
+    def keep_only(self, thread_id: str, checkpoint_ids: Collection[str]) -> int:
+        values = {"thread": thread_id, "kept": [*checkpoint_ids]}
+
+        def delete() -> int:
+            with self._pool.connection() as connection, connection.transaction():
+                connection.execute(f"DELETE FROM checkpoint_writes WHERE {_OTHERS}", values)
+                deleted = connection.execute(f"DELETE FROM checkpoints WHERE {_OTHERS}", values)
+                connection.execute(_UNUSED_BLOBS, values)
+                connection.execute(
+                    "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE thread_id = %s",
+                    [thread_id],
+                )
+                return int(deleted.rowcount)
+
+        return self._write(thread_id, max(checkpoint_ids, default=""), delete)
+
+    def _write(self, thread_id: str, checkpoint_id: str, write: Callable[[], T]) -> T:
+        """Write, unless the thread's lock went with a connection and another run has had it."""
+
+        def fenced() -> T:
+            if not self.locks.confirm(str(thread_id), checkpoint_id):
+                raise self._server.error(
+                    f"the connection was lost, and another run took thread {thread_id!r} "
+                    "meanwhile. This run has stopped; look at the thread before you try again."
+                )
+            return write()
+
+        return self._attempt(fenced)
+
+    def _column(self, query: Any, *values: str) -> builtins.list[Any]:
+        def read() -> builtins.list[Any]:
+            with self._pool.connection() as connection:
+                return [item for row in connection.execute(query, values) for item in row.values()]
+
+        return self._attempt(read)
+
+    def _attempt(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        self._check_open()
+        return self._server.attempt(partial(function, *args, **kwargs))
+
+    def _check_open(self) -> None:
+        if self._pool.closed:
+            raise self._server.error(
+                "its checkpointer was closed. Keep that open while the agent is in use."
+            )
+
+
+def _close(pool: ConnectionPool[Any], locks: AdvisoryLocks) -> None:
+    locks.close()
+    pool.close()

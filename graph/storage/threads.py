@@ -1,0 +1,164 @@
+"""Housekeeping: what `glassloop threads` does."""
+
+import builtins
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from pydantic_core import to_jsonable_python
+
+from glassloop.base.errors import GlassloopError, UsageError
+from glassloop.base.text import one_line
+from glassloop.base.upstream import storage as upstream
+from glassloop.graph import progress
+from glassloop.graph.results import format_trace
+from glassloop.graph.storage import open_checkpointer
+from glassloop.graph.storage.checkpointer import Checkpointer
+from glassloop.graph.storage.errors import StorageError
+from glassloop.graph.storage.locks import lock_thread
+from glassloop.graph.storage.pruning import prune_thread
+from glassloop.graph.storage.reading import read_messages, thread_ids
+
+Status = Literal["finished", "paused", "unfinished", "damaged"]
+
+
+@dataclass(frozen=True)
+class ThreadInfo:
+    id: str
+    updated: datetime
+    status: Status
+    """Unfinished: it is running, or was cut short. Damaged: its history cannot be read."""
+    stop_reason: str | None
+    message_count: int
+    title: str
+    """The start of the first question."""
+
+
+class Threads:
+    """The threads of a store, whichever graph wrote them.
+
+    Args:
+        source: What `open_checkpointer` takes, a checkpointer, or a graph that has one.
+    """
+
+    def __init__(self, source: Any) -> None:
+        is_place = isinstance(source, str | os.PathLike)
+        self._opened = open_checkpointer(source, create=False) if is_place else None
+        self._graph = source if hasattr(source, "checkpointer") else None
+        saver = self._opened or getattr(source, "checkpointer", source)
+        if not isinstance(saver, BaseCheckpointSaver):
+            raise UsageError("Threads needs a database, a checkpointer, or a graph that has one.")
+        self._saver = saver
+
+    def list(self, limit: int | None = None) -> builtins.list[ThreadInfo]:
+        """The most recently used first."""
+        if limit is not None and limit < 0:
+            raise UsageError(f"limit must be 0 or more, not {limit}.")
+        found = (self._listed(thread_id) for thread_id in self._ids()[:limit])
+        return [info for info in found if info]
+
+    def messages(self, thread_id: str) -> builtins.list[BaseMessage]:
+        """The whole conversation, with the results that an unfinished turn has so far."""
+        return read_messages(self._saver, thread_id)
+
+    def show(self, thread_id: str) -> str:
+        """The conversation as `format_trace` gives it."""
+        return format_trace(self.messages(thread_id))
+
+    def export(self, thread_id: str) -> dict[str, Any]:
+        """The thread as JSON's types. Its `messages` are valid input for an agent."""
+        messages = self.messages(thread_id)
+        info = _info(str(thread_id), self._latest(thread_id), messages)
+        exported = {
+            "thread_id": info.id,
+            "updated": info.updated.isoformat(),
+            "status": info.status,
+            "stop_reason": info.stop_reason,
+            "messages": [message.model_dump() for message in messages],
+        }
+        plain = to_jsonable_python(exported, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+        return dict(plain)
+
+    def delete(self, *thread_id: str) -> None:
+        """Delete threads for good, each once no run is using it. An unknown id deletes none."""
+        for one in thread_id:
+            self._latest(one)
+        for one in thread_id:
+            with lock_thread(self._saver, one):
+                self._saver.delete_thread(str(one))
+
+    def prune(self, *thread_id: str) -> int:
+        """Drop the old checkpoints of these threads, or of all, and say how many went.
+
+        The conversation, the state and any pause stay. Time travel to before now ends.
+        """
+        if not isinstance(saver := self._saver, Checkpointer):
+            raise UsageError("Pruning needs a store that open_checkpointer has opened.")
+        saver.check_writable()
+        for one in thread_id:
+            self._latest(one)
+        dropped, failures = 0, []
+        for one in thread_id or saver.thread_ids():
+            try:
+                with lock_thread(saver, one):
+                    dropped += prune_thread(saver, str(one), self._graph)
+            except GlassloopError as error:  # a busy or damaged thread must not hold up the rest
+                failures.append(error)
+        if failures:
+            others = f" {len(failures) - 1} more could not be pruned." if failures[1:] else ""
+            rest = f" Other threads lost {dropped} old checkpoints." if dropped else ""
+            raise type(failures[0])(f"{failures[0]}{others}{rest}") from failures[0]
+        return dropped
+
+    def close(self) -> None:
+        """Close the database, if it was opened here."""
+        if self._opened:
+            self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ids(self) -> builtins.list[str]:
+        saver = self._saver
+        return saver.thread_ids() if isinstance(saver, Checkpointer) else thread_ids(saver)
+
+    def _latest(self, thread_id: str) -> CheckpointTuple:
+        if saved := self._saver.get_tuple({"configurable": {"thread_id": str(thread_id)}}):
+            return saved
+        raise UsageError(
+            f"There is no thread {thread_id!r}. `glassloop threads list` shows those there are."
+        )
+
+    def _listed(self, thread_id: str) -> ThreadInfo | None:
+        saved = self._saver.get_tuple({"configurable": {"thread_id": thread_id}})
+        if saved is None:  # it was deleted just now
+            return None
+        try:
+            return _info(thread_id, saved, self.messages(thread_id))
+        except (StorageError, UsageError):
+            return _info(thread_id, saved, None)
+
+
+def _info(thread_id: str, saved: CheckpointTuple, messages: list[BaseMessage] | None) -> ThreadInfo:
+    status = "damaged" if messages is None else _status(saved)
+    question = next((message.text for message in messages or () if message.type == "human"), "")
+    return ThreadInfo(
+        thread_id,
+        datetime.fromisoformat(saved.checkpoint["ts"]),
+        status,
+        saved.checkpoint["channel_values"].get("stop_reason") if status == "finished" else None,
+        len(messages or ()),
+        one_line(question, 60),
+    )
+
+
+def _status(saved: CheckpointTuple) -> Status:
+    if upstream.is_interrupted(saved) or progress.is_paused(saved):
+        return "paused"
+    return "unfinished" if upstream.due_nodes(saved.checkpoint) else "finished"
