@@ -6,11 +6,13 @@ tests/diagrams/test_reading_threads.py fails when LangGraph's format changes.
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from langgraph._internal._config import recast_checkpoint_ns
 from langgraph._internal._constants import (
     ERROR,
+    ERROR_SOURCE_NODE,
     INTERRUPT,
     NS_END,
     NS_SEP,
@@ -23,9 +25,11 @@ from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.graph import START
+from langgraph.graph.state import _DEFAULT_ERROR_HANDLER_NODE
 from langgraph.pregel._algo import _xxhash_str
 
 _TRIGGER, _JOIN = "branch:to:", "join:"
+_NO_RESULT = (ERROR, ERROR_SOURCE_NODE, INTERRUPT, RESUME)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Task:
 
     @property
     def finished(self) -> bool:
-        return any(not name.startswith((ERROR[:-2], INTERRUPT, RESUME)) for name, _ in self.writes)
+        return any(name not in _NO_RESULT for name, _ in self.writes)
 
     @property
     def paused(self) -> bool:
@@ -75,6 +79,12 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         )
         return Task(node, task_id, writes[task_id])
 
+    def with_handler(found: Task) -> list[Task]:
+        for name in (f"__error_handler__{found.node}", _DEFAULT_ERROR_HANDLER_NODE):
+            if found.error and (handler := task(name, PUSH, "node_error_handler", found.id)).writes:
+                return [replace(found, writes=[*found.writes, (_TRIGGER + name, None)]), handler]
+        return [found]
+
     values, channels = saved.checkpoint["channel_values"], saved.checkpoint["channel_versions"]
     joins = [channel for channel in channels if channel.startswith(_JOIN)]
     for node in sorted({node for channel in values if (node := _node_of(channel))}):
@@ -86,9 +96,9 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         else:
             is_due = bool(found.writes) or any(_is_ready(name, values) for name in triggers)
         if is_due:
-            yield found
+            yield from with_handler(found)
     for index, send in enumerate(values.get(TASKS, ())):
-        yield task(send.node, PUSH, str(index))
+        yield from with_handler(task(send.node, PUSH, str(index)))
 
 
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:
@@ -111,10 +121,14 @@ def overwritten(write: Any) -> tuple[bool, Any]:
     return _get_overwrite(write)
 
 
-def namespace_path(namespace: str) -> list[tuple[str, str]]:
-    """The nodes that a nested graph ran in, outermost first, each with its task's id if known."""
-    parts = (part.partition(NS_END) for part in namespace.split(NS_SEP) if part)
-    return [(node, task_id) for node, _, task_id in parts if task_id or not node.isdecimal()]
+def task_namespace(parent: str, node: str, task_id: str, call: int) -> str:
+    """Where a task's subgraph is stored. A task that runs several numbers them from 0."""
+    return NS_SEP.join(filter(None, [parent, f"{node}{NS_END}{task_id}", str(call or "")]))
+
+
+def kept_namespace(parent: str, node: str) -> str:
+    """Where a subgraph with `checkpointer=True` is stored, whichever task runs it."""
+    return NS_SEP.join(filter(None, [recast_checkpoint_ns(parent), node]))
 
 
 def _seen(saved: CheckpointTuple, node: str) -> Any:

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START
@@ -35,12 +35,13 @@ class Visit:
     task_id: str
     started: datetime
     seconds: float | None
-    """What its messages say that they took, or else its whole superstep. None if unknown."""
+    """A tool call's own time, or else its superstep's. Never a wait for a person; may be None."""
     status: Literal["finished", "paused", "failed", "pending"]
     """Pending: it was next when the run stopped, at an interrupt point or in a hard crash."""
     went_to: list[str]
     messages: list[BaseMessage]
     error: str | None = None
+    """What it raised. A finished visit was run again, or handed over to an error handler."""
 
 
 @dataclass
@@ -77,19 +78,20 @@ def thread_ids(checkpointer: Saver) -> list[str]:
 
 def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
     """The thread as it stands, with the results of the calls that finished before a stop."""
-    oldest, *later = branch = _branch(checkpointer, thread_id, "", to_whole_copy=True)
-    writes = [_whole_copy(oldest) or []]
+    branch = _branch(checkpointer, thread_id, "", to_whole_copy=True)
+    writes = [_whole_copy(branch[0]) or []]
     for saved in branch[:-1]:
         writes += _writes(saved)
     thread = apply_writes([], writes)
     with suppress(UsageError):  # the write that crashed the run may be among these
-        thread = apply_writes(thread, _writes(later[-1] if later else oldest))
+        thread = apply_writes(thread, _writes(branch[-1]))
     return thread
 
 
 def read_turns(checkpointer: Saver, thread_id: str, namespace: str = "") -> list[StoredTurn]:
     """The turns of the thread's current branch, oldest first. A subgraph has a namespace."""
-    branch = _branch(checkpointer, thread_id, namespace)
+    if not (branch := _branch(checkpointer, thread_id, namespace)):
+        return []
     turns: list[StoredTurn] = []
     known: set[Hashable] = set()
     starts = [i for i, saved in enumerate(branch) if not i or _starts_turn(branch[i - 1], saved)]
@@ -109,6 +111,8 @@ def _branch(
     """The latest checkpoint and its ancestors, oldest first."""
     where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": namespace}}
     if not (latest := checkpointer.get_tuple(where)):
+        if namespace:
+            return []
         raise _unknown(checkpointer, thread_id)
     if to_whole_copy and _whole_copy(latest) is not None:
         return [latest]
@@ -174,17 +178,16 @@ def _visits(own: list[CheckpointTuple]) -> list[Visit]:
 
 def _visit(task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -> Visit:
     messages = [m for write in task.written("messages") for m in _added(write)]
-    last = messages[-1] if messages and task.node != START else None
-    seconds = last.response_metadata.get(marks.DURATION) if last else None
-    if result and not stored_tasks.was_resumed(saved, result):
-        superstep = (_time(result) - _time(saved)).total_seconds()
-        is_own = seconds is not None and len(messages) == 1
-        seconds = min(seconds, superstep) if is_own and seconds else superstep
+    only = messages[0] if len(messages) == 1 and task.node != START else None
+    seconds = only.response_metadata.get(marks.DURATION) if only else None
+    is_exact = isinstance(only, ToolMessage) and seconds is not None
+    if result and not is_exact and not stored_tasks.was_resumed(saved, result):
+        seconds = (_time(result) - _time(saved)).total_seconds()
     status: Any = "finished"
     if not (result or task.finished):
         status = "failed" if task.error else "paused" if task.paused else "pending"
-    error = task.error if status == "failed" else None
-    return Visit(task.node, task.id, _time(saved), seconds, status, task.went_to, messages, error)
+    started = _time(saved)
+    return Visit(task.node, task.id, started, seconds, status, task.went_to, messages, task.error)
 
 
 def _add_messages(

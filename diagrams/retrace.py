@@ -1,0 +1,136 @@
+"""Retracing a turn from the state that `invoke` returned, for a graph that stores nothing.
+
+The messages say when the model, the tools and the guard ran. Other nodes leave no trace, so
+they are filled in only where the graph has one way through them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.graph import END, START
+
+from glassloop.base import marks
+from glassloop.base.errors import UsageError
+from glassloop.diagrams.picture import Picture
+from glassloop.graph.storage.reading import StoredTurn, Visit
+from glassloop.nodes.history import as_messages
+
+Stop = tuple[str, list[BaseMessage]]
+"""A node that is known to have run, and what it wrote."""
+
+
+def retrace(picture: Picture, result: Any) -> StoredTurn:
+    state = getattr(result, "value", result)  # the form of `invoke(..., version="v2")`
+    if not isinstance(state, Mapping) or not state.get("messages"):
+        raise _needs_thread("run= takes the state that invoke returned, with its messages")
+    models = picture.of_kind("model") or [n for n in ("model", "agent") if n in picture.nodes]
+    tools, guards = picture.of_kind("tools"), picture.of_kind("guard")
+    if len(models) != 1 or len(tools) > 1 or picture.nodes[models[0]].inside:
+        raise _needs_thread("This graph is not one agent's loop, so its messages omit its path")
+    if any((guard, models[0]) in picture.edges for guard in guards):
+        raise _needs_thread("The messages do not say when a person granted more")
+    reason = state.get("stop_reason", "done")
+    if reason is None or "__interrupt__" in state:
+        raise _needs_thread("This turn is unfinished")
+
+    messages = _latest_turn(as_messages(list(state["messages"])), state.get("step_count"))
+    stops = _stops(messages, models[0], tools, guards, is_ours="stop_reason" in state)
+    between = cache(lambda a, b: _only_way(picture, a, b, {*models, *tools, *guards}))
+    path: list[Stop] = []
+    for (node, written), (following, _) in pairwise([(START, []), *stops, (END, [])]):
+        path += [(node, written), *((name, []) for name in between(node, following))]
+    visits = [
+        Visit(node, "", datetime.min + timedelta(i), _seconds(written), "finished", [], written)
+        for i, (node, written) in enumerate(path)
+    ]
+    for visit, following_visit in pairwise(visits):
+        visit.went_to.append(following_visit.node)
+    replies = sum(node == models[0] and bool(written) for node, written in stops)
+    return StoredTurn(
+        datetime.min, datetime.min, messages, visits=visits, step_count=replies, stop_reason=reason
+    )
+
+
+def _latest_turn(messages: list[BaseMessage], steps: int | None) -> list[BaseMessage]:
+    """From the question on. A critic's message is no question: more steps lie before it."""
+    replies = 0
+    for index in reversed(range(len(messages))):
+        replies += isinstance(messages[index], AIMessage) and not _is_guards(messages[index])
+        if messages[index].type == "human" and replies >= (steps or 0):
+            return messages[index:]
+    if replies < (steps or 0):
+        raise _needs_thread("Some of this turn's messages were removed")
+    return messages
+
+
+def _stops(
+    messages: list[BaseMessage], model: str, tools: list[str], guards: list[str], *, is_ours: bool
+) -> list[Stop]:
+    stops: list[Stop] = []
+    for message in messages:
+        if isinstance(message, ToolMessage) and tools and stops:
+            if stops[-1][0] != tools[0]:
+                stops.append((tools[0], []))
+            stops[-1][1].append(message)
+        elif guards and _is_guards(message):
+            last = stops[-1][1] if stops else []
+            if last and all(marks.NOT_RUN in m.response_metadata for m in last):
+                stops.pop()  # the guard answered these calls
+            elif not stops or stops[-1][0] != model:
+                stops.append((model, []))  # it saw the limit, and called no model
+            stops.append((guards[0], [message]))
+        elif isinstance(message, AIMessage):
+            stops.append((model, [message]))
+    if is_ours and stops and stops[-1][0] in tools:
+        stops.append((model, []))
+    return stops
+
+
+def _is_guards(message: BaseMessage) -> bool:
+    reason = message.response_metadata.get(marks.STOP_REASON)
+    return reason not in (None, "bad_output", "truncated")
+
+
+def _only_way(picture: Picture, start: str, end: str, known: set[str]) -> list[str]:
+    """The nodes between two known ones."""
+    onward, back = defaultdict(list), defaultdict(list)
+    for source, target in picture.edges:
+        onward[source].append(target)
+        back[target].append(source)
+    leading = _reach(back[end], back, known)
+    way: list[str] = []
+    while True:
+        options = [n for n in onward[way[-1] if way else start] if n == end or n in leading]
+        if end in options and picture.node(end).kind == "guard":
+            options = [end]  # a limit skips the nodes that follow the agent
+        if len(options) != 1:
+            raise _needs_thread(f"The messages do not say how the run got from {start} to {end}")
+        if options == [end]:
+            return way
+        way += options
+
+
+def _reach(starts: Iterable[str], edges: Mapping[str, list[str]], known: set[str]) -> set[str]:
+    found: set[str] = set()
+    frontier = list(starts)
+    while frontier:
+        if (node := frontier.pop()) not in found and node not in known:
+            found.add(node)
+            frontier += edges[node]
+    return found
+
+
+def _seconds(messages: list[BaseMessage]) -> float | None:
+    times = (message.response_metadata.get(marks.DURATION) for message in messages)
+    return max((seconds for seconds in times if seconds is not None), default=None)
+
+
+def _needs_thread(cause: str) -> UsageError:
+    return UsageError(
+        f"{cause}. Run the graph with a checkpointer, such as InMemorySaver(), and pass thread=."
+    )

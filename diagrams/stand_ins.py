@@ -1,0 +1,58 @@
+"""Graphs to draw where the user has none at hand: no model is ever called."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.graph import END
+
+from glassloop.base.errors import UsageError
+from glassloop.diagrams.picture import Picture
+from glassloop.diagrams.structure import compiled, picture_of
+from glassloop.graph.builder import create_agent
+from glassloop.graph.storage.reading import StoredTurn
+from glassloop.models.scripted import ScriptedModel
+from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
+from glassloop.tools import bookshop
+
+
+def default_agent(tools: Sequence[Any] = (), limits: Limits = DEFAULT_LIMITS) -> Any:
+    """What `create_agent` builds, by default around the demo's tools."""
+    return create_agent(ScriptedModel([]), list(tools or bookshop.TOOLS), limits=limits)
+
+
+def built(source: Any, tools: Sequence[Any] = ()) -> Any:
+    """A graph as it is, or what `build()`, `build(model)` or `build(model, tools)` gives."""
+    if isinstance(source, Runnable | type) or not callable(source):
+        return source
+    stand_ins = {"model": ScriptedModel([]), "tools": list(tools or bookshop.TOOLS), "config": {}}
+    parameters = inspect.signature(source).parameters.values()
+    needed = [
+        p
+        for p in parameters
+        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if unknown := [p.name for p in needed if p.name not in (*stand_ins, "llm")]:
+        raise UsageError(
+            f"This function needs {', '.join(unknown)}. Name a graph, or a function that builds "
+            "one from nothing, from `model`, or from `model` and `tools`."
+        )
+    return source(**{p.name: stand_ins.get(p.name, stand_ins["model"]) for p in needed})
+
+
+def picture_for(turn: StoredTurn) -> Picture:
+    """A picture for a turn whose graph is unknown. Its tools and limits are unknown too."""
+    picture = picture_of(compiled(default_agent()), depth=0)
+    ways = {(visit.node, target) for visit in turn.visits for target in visit.went_to}
+    if ways <= picture.edges.keys():
+        for node in picture.nodes.values():
+            node.notes.clear()
+        picture.caption = ["No graph was given: this is the default agent's."]
+        return picture
+    picture = Picture(caption=["No graph was given: this is only what ran."])
+    for visit in turn.visits:
+        picture.node(visit.node)
+        for target in visit.went_to or ([END] if visit.status == "finished" else []):
+            picture.connect(visit.node, target)
+    return picture

@@ -1,0 +1,75 @@
+import pytest
+from kit import THREAD, add, glassloop, runaway
+
+from glassloop import Limits, create_agent, open_checkpointer
+
+GRAPHS = '''
+from glassloop import build_graph, create_agent
+
+def shout(text: str) -> str:
+    """Shout."""
+    return text.upper()
+
+print("loading")
+agent = create_agent("qwen3:4b", [shout], node_name="\\U0010fffd")
+number = 3
+
+def build(model, tools):
+    return build_graph(model, tools).insert_after("tools", "audit", lambda state: None)
+
+def needy(database):
+    return None
+'''
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(tmp_path, monkeypatch):
+    (tmp_path / "graphs.py").write_text(GRAPHS)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_with_no_arguments_it_prints_the_default_agent():
+    done = glassloop("draw")
+    assert "..> guard  [limit reached]" in done.stdout
+    assert "(search_stock)" in done.stdout
+
+
+def test_a_png_of_a_users_graph_with_a_warning(tmp_path):
+    done = glassloop("draw", "graphs.py:agent", "-o", "agent.png")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "warning: No installed font has" in done.stderr
+    assert (tmp_path / "agent.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_function_is_called_with_stand_ins():
+    done = glassloop("draw", "graphs.py:build", "--format", "mmd", "--tool", "calculator")
+    assert done.stdout.startswith("flowchart TD")
+    assert "n_tools --> n_audit" in done.stdout
+    assert "calculator" in done.stdout
+
+
+def test_a_stored_thread(tmp_path):
+    with open_checkpointer("t.db") as saver:
+        agent = create_agent(runaway(), [add], limits=Limits(max_steps=2), checkpointer=saver)
+        agent.invoke("Go.", THREAD)
+    assert glassloop("draw", "--thread", "t", "--db", "t.db", "-o", "run.txt").returncode == 0
+    outline = (tmp_path / "run.txt").read_text(encoding="utf-8")
+    assert "[tool calls ×2]" in outline
+    assert "stopped here: max_steps" in outline
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["-o", "a.jpg"], ".mmd, .dot, .svg, .png, .txt"),
+        (["graphs.py:number"], "no graph"),
+        (["graphs.py:needy"], "needs database"),
+        (["--thread", "t", "--db", "missing.db"], "missing.db"),
+    ],
+)
+def test_bad_input_is_one_line_and_makes_no_file(arguments, words, tmp_path):
+    done = glassloop("draw", *arguments)
+    (line,) = done.stderr.removeprefix("loading\n").splitlines()
+    assert done.returncode == 1
+    assert words in line
+    assert [path.name for path in tmp_path.iterdir()] == ["graphs.py"]

@@ -1,0 +1,202 @@
+"""Stored threads read without their graph, checked against what the graph itself says."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from kit import THREAD, add, call, runaway
+from langchain.agents import create_agent as prebuilt
+from langchain_core.messages import AIMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Overwrite, interrupt
+from picture_kit import chain, graph_of, nothing
+
+from glassloop import Limits, ScriptedModel, UsageError, create_agent, open_checkpointer
+from glassloop.graph.storage.reading import read_messages, read_turns, thread_ids
+
+ADD = call("add", a=1, b=2)
+
+
+def ask():
+    """Ask a person."""
+    return interrupt("Well?")
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def saver(request, tmp_path):
+    if request.param == "memory":
+        yield InMemorySaver()
+        return
+    with open_checkpointer(tmp_path / "threads.db") as opened:
+        yield opened
+
+
+@pytest.fixture(params=["delta", "full"])
+def make(request, saver):
+    def agent(replies, **options):
+        model = ScriptedModel(replies) if isinstance(replies, list) else replies
+        return create_agent(model, [add, ask], checkpointer=saver, history=request.param, **options)
+
+    return agent
+
+
+def texts(turn):
+    return [message.text for message in turn.messages]
+
+
+def path(turn):
+    return [visit.node for visit in turn.visits[1:]]
+
+
+def assert_same_thread(graph):
+    assert read_messages(graph.checkpointer, "t") == graph.get_state(THREAD).values["messages"]
+
+
+def test_turns(make, saver):
+    agent = make([[ADD, ADD], "Three.", "Bye."])
+    agent.invoke("Add.", THREAD)
+    agent.invoke("Thanks.", THREAD)
+    first, second = read_turns(saver, "t")
+    assert texts(first) == ["Add.", "", "3", "3", "Three."]
+    assert path(first) == ["agent", "tools", "tools", "agent"]
+    assert [visit.went_to for visit in first.visits[:2]] == [["agent"], ["tools", "tools"]]
+    assert (first.step_count, first.stop_reason, first.supersteps) == (2, "done", 3)
+    assert (texts(second), second.step_count) == (["Thanks.", "Bye."], 1)
+    assert first.started <= first.stored_at[0] <= first.ended <= second.started
+    assert all(visit.seconds >= 0 for visit in first.visits)
+    assert_same_thread(agent)
+
+
+def test_a_limit(make, saver):
+    make(runaway(), limits=Limits(max_steps=2)).invoke("Go.", THREAD)
+    (turn,) = read_turns(saver, "t")
+    assert (turn.step_count, turn.stop_reason, path(turn)[-1]) == (2, "max_steps", "guard")
+
+
+def test_a_pause_keeps_the_finished_sibling(make, saver):
+    agent = make([[ADD, call("ask")], "Done."])
+    agent.invoke("Go.", THREAD)
+    (turn,) = read_turns(saver, "t")
+    assert [visit.status for visit in turn.visits[2:]] == ["finished", "paused"]
+    assert (texts(turn)[-1], turn.stop_reason) == ("3", None)
+    assert_same_thread(agent)
+    agent.invoke(Command(resume="Yes."), THREAD)
+    (turn,) = read_turns(saver, "t")
+    assert path(turn) == ["agent", "tools", "tools", "agent"]
+    assert turn.stop_reason == "done"
+
+
+def test_a_wait_for_a_person_is_not_a_nodes_time(saver):
+    graph = chain("a", "b").compile(saver, interrupt_before=["b"])
+    graph.invoke({"messages": []}, THREAD)
+    graph.invoke(None, THREAD)
+    (turn,) = read_turns(saver, "t")
+    assert [visit.seconds is None for visit in turn.visits[1:]] == [False, True]
+
+
+def test_a_crash_and_then_a_new_question(make, saver):
+    agent = make([ADD, RuntimeError("gone"), "Hello."])
+    with pytest.raises(RuntimeError):
+        agent.invoke("Go.", THREAD)
+    agent.invoke("Again.", THREAD)
+    crashed, next_one = read_turns(saver, "t")
+    assert (crashed.stop_reason, crashed.visits[-1].status) == (None, "failed")
+    assert "gone" in crashed.visits[-1].error
+    assert texts(next_one) == ["Again.", "Hello."]
+    assert_same_thread(agent)
+
+
+def test_a_fork_follows_the_current_branch(make, saver):
+    agent = make([ADD, "Old.", "Dropped.", "New."])
+    agent.invoke("Go.", THREAD)
+    before_answer = list(agent.get_state_history(THREAD))[1]
+    agent.invoke("More.", THREAD)
+    agent.invoke(None, before_answer.config)
+    (turn,) = read_turns(saver, "t")
+    assert texts(turn) == ["Go.", "", "3", "New."]
+    assert path(turn) == ["agent", "tools", "agent"]
+    assert_same_thread(agent)
+
+
+def test_a_turn_keeps_messages_that_were_removed_later(make, saver):
+    agent = make(["One.", "Two."])
+    first = agent.invoke("First.", THREAD)["messages"][0]
+    agent.update_state(THREAD, {"messages": [RemoveMessage(first.id)]})
+    assert_same_thread(agent)
+    agent.invoke("Second.", THREAD)
+    assert [texts(turn) for turn in read_turns(saver, "t")] == [
+        ["First.", "One."],
+        ["Second.", "Two."],
+    ]
+    agent.update_state(THREAD, {"messages": Overwrite([AIMessage("Summary.", id="s")])})
+    assert_same_thread(agent)
+
+
+def test_runs_that_store_only_their_end(make, saver):
+    agent = make([ADD, "One.", "Two."])
+    for question in ("First.", "Second."):
+        agent.invoke(question, THREAD, durability="exit")
+    turns = read_turns(saver, "t")
+    assert [(len(t.messages), t.step_count, t.supersteps) for t in turns] == [(4, 2, 3), (2, 1, 1)]
+    assert_same_thread(agent)
+
+
+def test_the_prebuilt_on_a_thread_of_ours(make, saver):
+    make(runaway(), limits=Limits(max_steps=1)).invoke("Ours.", THREAD)
+    agent = prebuilt(ScriptedModel([ADD, "Done.", ADD, ADD]), [add], checkpointer=saver)
+    agent.invoke({"messages": [("user", "Theirs.")]}, THREAD)
+    with pytest.raises(GraphRecursionError):
+        agent.invoke({"messages": [("user", "More.")]}, {**THREAD, "recursion_limit": 3})
+    turns = read_turns(saver, "t")
+    assert [(t.step_count, t.stop_reason) for t in turns] == [
+        (1, "max_steps"),
+        (2, "done"),
+        (2, None),
+    ]
+    assert path(turns[1]) == ["model", "tools", "model"]
+    assert_same_thread(agent)
+
+
+@pytest.mark.parametrize("said", [[AIMessage("same")], [7], []])
+def test_a_graph_whose_messages_have_no_ids_or_are_none(saver, said):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    graph = StateGraph(State).add_node("a", lambda state: {"messages": said}).add_edge(START, "a")
+    for _ in range(2):
+        graph.compile(saver).invoke({"messages": []}, THREAD)
+    expected = [message.text for message in said if message != 7]
+    assert [(texts(t), path(t)) for t in read_turns(saver, "t")] == [(expected, ["a"])] * 2
+
+
+def test_a_deferred_node_runs_once_and_last(saver):
+    graph = graph_of("a", "b").add_node("last", nothing, defer=True)
+    graph.add_edge(START, "last").add_edge(START, "a").add_edge("a", "b")
+    graph = graph.compile(saver, interrupt_before=["b"])
+    graph.invoke({"messages": []}, THREAD)
+    assert path(read_turns(saver, "t")[0]) == ["a", "b"]
+    graph.invoke(None, THREAD)
+    assert path(read_turns(saver, "t")[0]) == ["a", "b", "last"]
+
+
+def test_thread_ids_and_an_unknown_one(saver):
+    with pytest.raises(UsageError, match="No thread is stored"):
+        read_turns(saver, "x")
+    graph = chain("a").compile(saver)
+    for name in "abcdefga":
+        graph.invoke({"messages": []}, {"configurable": {"thread_id": name}})
+    assert thread_ids(saver) == list("agfedcb")
+    with pytest.raises(UsageError, match=r"no thread 'x'.*'a', 'g'.*and 2 more"):
+        read_messages(saver, "x")
+
+
+def test_a_thread_that_lost_its_early_checkpoints_is_not_shown_short(tmp_path):
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        agent = create_agent(ScriptedModel([ADD, "Done."]), [add], checkpointer=saver)
+        agent.invoke("Go.", THREAD)
+        with saver.cursor() as cursor:
+            cursor.execute("DELETE FROM checkpoints WHERE rowid <= 2")
+        with pytest.raises(Exception, match="checkpoints"):
+            read_messages(saver, "t")
