@@ -17,7 +17,7 @@ from glassloop.cli.status import Status
 _SCRIPTED, _QUESTIONS, _STORED = "the scripted sweep", "--questions", "--from-db"
 _GOES_WITH = {
     **dict.fromkeys(["rounds", "scenario"], (_SCRIPTED,)),
-    **dict.fromkeys(["questions", "model", "tools", "tool", "mcp", "system"], (_QUESTIONS,)),
+    **dict.fromkeys(["model", "tools", "tool", "mcp", "system"], (_QUESTIONS,)),
     "graph": (_SCRIPTED, _QUESTIONS),
 }
 
@@ -66,6 +66,8 @@ def command(
     from glassloop.experiments.plots import check_plot
     from glassloop.tools.loading import load_object
 
+    if questions and from_db is not None:
+        raise UsageError("--questions and --from-db are different sweeps. Give one of them.")
     _check_options(
         context, _STORED if from_db is not None else _QUESTIONS if questions else _SCRIPTED
     )
@@ -93,9 +95,9 @@ def command(
     for table in rows.tables() if rows else ():
         _print(table)
     if out and rows:
-        print(f"Wrote {len(rows):,} rows to {one_line(out)}.", file=sys.stderr)
+        print(f"Wrote the rows to {one_line(out)}.", file=sys.stderr)
     if not finished:
-        print(f"Interrupted after {len(rows):,} runs.", file=sys.stderr)
+        print(f"Interrupted. Runs finished: {len(rows):,}.", file=sys.stderr)
         raise typer.Exit(Status.INTERRUPTED)
     for note in rows.notes():
         print(one_line(note, 400))
@@ -142,7 +144,8 @@ def _print(table: Any) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    grid = Table(*(Column(name, overflow="fold") for name in table.header), box=box.SIMPLE_HEAD)
+    columns = (Column(name, overflow="fold") for name in table.header)
+    grid = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     for line in table.body:
         grid.add_row(*(Text(one_line(cell)) for cell in line))
     console = Console(width=None if sys.stdout.isatty() else 200)

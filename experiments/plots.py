@@ -39,12 +39,10 @@ def check_plot(path: File) -> None:
     require("matplotlib", "draw")
 
 
-def outcome_grid(
-    panels: Mapping[str, Mapping[str, Mapping[int, Any]]], axis: str, path: File
-) -> None:
+def outcome_grid(panels: Mapping[str, Mapping[str, Sequence[Any]]], axis: str, path: File) -> None:
     """A panel for each scenario, with a line for each subject and a cell for each limit."""
     subjects = list(dict.fromkeys(name for lines in panels.values() for name in lines))
-    cells = [row for lines in panels.values() for line in lines.values() for row in line.values()]
+    cells = [row for lines in panels.values() for line in lines.values() for row in line]
     limits = sorted({getattr(row, axis) for row in cells})
     across = min(len(panels) + 1, 3 if len(limits) <= 14 else 2 if len(limits) <= 30 else 1)
     down = math.ceil((len(panels) + 1) / across)
@@ -57,8 +55,9 @@ def outcome_grid(
     for index, (title, lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, index)
         for y, subject in enumerate(subjects):
-            for limit, row in lines.get(subject, {}).items():
-                _cell(axes, limits.index(limit), y, LOOKS[row.outcome], not row.valid_thread)
+            for row in lines.get(subject, ()):
+                x = limits.index(getattr(row, axis))
+                _cell(axes, x, y, LOOKS[row.outcome], not row.valid_thread)
         axes.set(xlim=(-0.5, len(limits) - 0.5), ylim=(len(subjects) - 0.5, -0.5))
         axes.set_xticks(range(len(limits)), limits, fontsize=9 if limits[-1] < 1000 else 6)
         axes.set_yticks(range(len(subjects)), labels, parse_math=False)
@@ -98,7 +97,7 @@ def stored_bars(
     _title(figure, f"What limits would do to {sum(steps.values()):,} stored turns")
     left, right = figure.subplots(1, 2, width_ratios=[2, 3])
     left.bar_label(left.bar(list(steps), list(steps.values()), color=FAINT), padding=2)
-    left.set(yticks=[])
+    left.set(yticks=[], ymargin=0.12)
     left.locator_params(axis="x", integer=True, min_n_ticks=1)
     _dress(left, "Turns by their length", "steps")
     looks = {

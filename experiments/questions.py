@@ -15,7 +15,7 @@ from glassloop.experiments import plots
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
 from glassloop.experiments.settings import Setting, Values, settings
 from glassloop.experiments.subjects import Build, built, name_of, ours, takes_max_steps
-from glassloop.experiments.trial import FINISHED, Outcome, Trial, attempt, needs_async
+from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, needs_async
 from glassloop.graph.results import final_answer
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.prompt import PromptLike
@@ -24,18 +24,17 @@ from glassloop.tools.text_files import read_text
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10)]
 
+_MARKS = "\ufeff\x1a\0"
+"""What joined files, old editors and fixed-width exports leave around a line."""
+
 
 @dataclass(frozen=True)
-class QuestionRow(Row):
+class _Case(Row):
     question: str
-    outcome: Outcome
-    stop_reason: str | None
-    error: str | None
-    model_calls: int
-    tool_calls: int
-    supersteps: int
-    valid_thread: bool
-    got_answer: bool
+
+
+@dataclass(frozen=True)
+class QuestionRow(Report, _Case):
     tokens: int
     seconds: float
     answer: str
@@ -158,7 +157,7 @@ def _read(questions: File | Iterable[str]) -> list[str]:
         source, lines = "The list", list(questions)
     if not all(isinstance(line, str) for line in lines):
         raise UsageError("Each question must be text.")
-    if found := [text for line in lines if (text := line.strip("\ufeff\x1a").strip())]:
+    if found := [text for line in lines if (text := line.strip(_MARKS).strip())]:
         return found
     raise UsageError(f"{source} holds no questions. Give at least one; a file has one a line.")
 
@@ -187,22 +186,14 @@ def _runs(
 def _row(setting: Setting, question: str, trial: Trial) -> QuestionRow:
     answer = _answer(trial)
     is_usable = bool(answer) and trial.stop_reason != "bad_output"
-    outcome = trial.outcome(finished=is_usable, wrapped_up=is_usable)
-    got_answer = outcome in ("answered", "wrapped_up")
+    report = trial.report(finished=is_usable, wrapped_up=is_usable)
     return QuestionRow(
         *setting,
         question=question,
-        outcome=outcome,
-        stop_reason=trial.stop_reason,
-        error=trial.error_text,
-        model_calls=len(trial.meter.replies),
-        tool_calls=len(trial.meter.tool_runs),
-        supersteps=trial.meter.supersteps,
-        valid_thread=trial.valid_thread,
-        got_answer=got_answer,
+        **vars(report),
         tokens=trial.meter.tokens,
         seconds=round(trial.seconds, 3),
-        answer=answer if got_answer else "",
+        answer=answer if report.got_answer else "",
     )
 
 

@@ -29,6 +29,7 @@ class Row:
         return Setting(self.recursion_limit, self.max_steps)
 
 
+K = TypeVar("K")
 R = TypeVar("R", bound=Row)
 
 
@@ -72,10 +73,14 @@ class Rows(list[R], ABC, Generic[R]):
         return self
 
     def by_setting(self) -> dict[Setting, list[R]]:
-        groups: dict[Setting, list[R]] = {}
-        for row in self:
-            groups.setdefault(row.setting, []).append(row)
-        return groups
+        return grouped(self, lambda row: row.setting)
+
+
+def grouped(rows: Iterable[R], key: Callable[[R], K]) -> dict[K, list[R]]:
+    groups: dict[K, list[R]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
 
 
 def shares(rows: Sequence[Any]) -> dict[str, float]:

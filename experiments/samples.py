@@ -24,7 +24,7 @@ def sample(schema: Schema, root: Schema | None = None, depth: int = 0) -> Any:
 
     if "$ref" in schema:
         return inner((root or schema).get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}))
-    if choices := schema.get("enum", [schema["const"]] if "const" in schema else ()):
+    if choices := _choices(schema):
         return choices[0]
     if kinds := schema.get("anyOf") or schema.get("oneOf"):
         return None if {"type": "null"} in kinds else inner(kinds[0])
@@ -33,10 +33,17 @@ def sample(schema: Schema, root: Schema | None = None, depth: int = 0) -> Any:
             fields = schema.get("properties", {})
             return {name: inner(fields.get(name, {})) for name in schema.get("required", ())}
         case "array":
-            return [inner(schema.get("items", {}))] * schema.get("minItems", 0)
+            items = schema.get("items", {})
+            every = _choices(items)[: schema.get("maxItems")]  # so a tool selector keeps each tool
+            return every or [inner(items)] * schema.get("minItems", 0)
         case "integer" | "number":
             least = schema.get("minimum", schema.get("exclusiveMinimum", -1) + 1)
             return math.ceil(least)
         case "boolean":
             return True
     return _FORMATS.get(schema.get("format", ""), "x" * schema.get("minLength", 1))
+
+
+def _choices(schema: Schema) -> list[Any]:
+    fixed = [kind["const"] for kind in [schema, *schema.get("anyOf", ())] if "const" in kind]
+    return [*schema.get("enum", ()), *fixed]

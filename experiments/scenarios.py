@@ -57,7 +57,7 @@ class Script:
 
     def __init__(self, scenario: Scenario, patience: int) -> None:
         self.scenario = scenario
-        self.model = _Model([self._reply], loop=True)
+        self.model = _Model(replies=[self._reply], loop=True)
         self.tool = StructuredTool.from_function(self._read, name="read_page")
         self.finished = False
         """The model has answered of its own accord."""

@@ -1,12 +1,12 @@
 """The sweep that needs no model: limits, over scripted scenarios, over graphs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.experiments import plots
-from glassloop.experiments.rows import File, Progress, Row, Rows, Table
+from glassloop.experiments.rows import File, Progress, Row, Rows, Table, grouped
 from glassloop.experiments.scenarios import BEST_SO_FAR, QUESTION, Scenario, Script, all_scenarios
 from glassloop.experiments.settings import Setting, Values, as_ranges, check_number, settings
 from glassloop.experiments.subjects import (
@@ -16,7 +16,7 @@ from glassloop.experiments.subjects import (
     standard_subjects,
     takes_max_steps,
 )
-from glassloop.experiments.trial import Outcome, attempt, needs_async
+from glassloop.experiments.trial import Report, attempt, needs_async
 from glassloop.graph.results import final_answer
 
 DEFAULT_SETTINGS = [Setting(recursion_limit=limit) for limit in range(4, 13)]
@@ -25,41 +25,23 @@ PATIENCE = 50
 
 
 @dataclass(frozen=True)
-class ScriptedRow(Row):
+class _Case(Row):
     scenario: str
     subject: str
-    outcome: Outcome
-    stop_reason: str | None
-    error: str | None
-    model_calls: int
-    tool_calls: int
-    """Those that were run."""
-    supersteps: int
-    valid_thread: bool
-    """Each call in the stored thread has its result."""
-    got_answer: bool
-    """The user got the model's answer, be it a full one or a wrap-up."""
+
+
+@dataclass(frozen=True)
+class ScriptedRow(Report, _Case):
+    """A case, and how its run went."""
 
 
 class ScriptedRows(Rows[ScriptedRow]):
     rounds = 0
 
     def tables(self) -> list[Table]:
-        axis, grid = self._grid()
-        outcomes = [name for name in plots.LOOKS if any(row.outcome == name for row in self)]
-        body = [
-            [
-                scenario,
-                subject,
-                *(as_ranges(n for n in line if line[n].outcome == name) for name in outcomes),
-                as_ranges(n for n in line if not line[n].valid_thread),
-            ]
-            for scenario, lines in grid.items()
-            for subject, line in lines.items()
-        ]
-        header = ["scenario", "subject", *(o.replace("_", " ") for o in outcomes), "broken thread"]
-        title = f"The values of {axis} at which each outcome came (scripted model)"
-        return [Table(title, header, body)]
+        """One table, or where both limits are set, one for each value of the other limit."""
+        axis, beside = self._axis()
+        return [_table(rows, axis, fixed) for fixed, rows in grouped(self, beside).items()]
 
     def notes(self) -> list[str]:
         """The errors that no limit explains."""
@@ -71,22 +53,35 @@ class ScriptedRows(Rows[ScriptedRow]):
         return [f"{subject} crashed with {error}" for subject, error in errors.items()]
 
     def plot(self, path: File) -> None:
-        axis, grid = self._grid()
+        axis, beside = self._axis()
         titles = {scenario.name: scenario.title for scenario in all_scenarios(self.rounds)}
-        plots.outcome_grid({titles[name]: lines for name, lines in grid.items()}, axis, path)
+        panels = {
+            titles[scenario]: grouped(rows, lambda row: row.subject + beside(row))
+            for scenario, rows in grouped(self, lambda row: row.scenario).items()
+        }
+        plots.outcome_grid(panels, axis, path)
 
-    def _grid(self) -> tuple[str, dict[str, dict[str, dict[int, ScriptedRow]]]]:
-        """The limit that varies most, and the rows by scenario, subject and that limit's value."""
+    def _axis(self) -> tuple[str, Callable[[ScriptedRow], str]]:
+        """The limit that varies most, and the words that give a row's other limit, if it is set."""
         other, axis = sorted(
             ("max_steps", "recursion_limit"),
             key=lambda name: len({getattr(row, name) for row in self} - {None}),
         )
-        grid: dict[str, dict[str, dict[int, ScriptedRow]]] = {}
-        for row in self:
-            fixed = getattr(row, other)
-            label = f"{row.subject}, {other}={fixed}" if fixed else row.subject
-            grid.setdefault(row.scenario, {}).setdefault(label, {})[getattr(row, axis)] = row
-        return axis, grid
+        return axis, lambda row: f", {other}={value}" if (value := getattr(row, other)) else ""
+
+
+def _table(rows: list[ScriptedRow], axis: str, fixed: str) -> Table:
+    outcomes = [name for name in plots.LOOKS if any(row.outcome == name for row in rows)]
+    body = [
+        [
+            *case,
+            *(as_ranges(getattr(r, axis) for r in line if r.outcome == name) for name in outcomes),
+            as_ranges(getattr(r, axis) for r in line if not r.valid_thread),
+        ]
+        for case, line in grouped(rows, lambda row: (row.scenario, row.subject)).items()
+    ]
+    header = ["scenario", "subject", *(o.replace("_", " ") for o in outcomes), "broken thread"]
+    return Table(f"The {axis} behind each outcome (scripted model{fixed})", header, body)
 
 
 def sweep(
@@ -138,20 +133,10 @@ def play(
     if sync and needs_async(trial):
         return play(scenario, subject, build, setting, sync=False)
     wrapped_up = BEST_SO_FAR in final_answer({"messages": trial.state["messages"]})
-    outcome = trial.outcome(finished=script.finished, wrapped_up=wrapped_up)
-    return ScriptedRow(
-        *setting,
-        scenario=scenario.name,
-        subject=subject,
-        outcome="runaway" if script.gave_up else outcome,
-        stop_reason=trial.stop_reason,
-        error=None if script.gave_up else trial.error_text,
-        model_calls=len(trial.meter.replies),
-        tool_calls=trial.meter.tool_runs.count(script.tool.name),
-        supersteps=trial.meter.supersteps,
-        valid_thread=trial.valid_thread,
-        got_answer=outcome in ("answered", "wrapped_up"),
-    )
+    report = trial.report(finished=script.finished, wrapped_up=wrapped_up)
+    if script.gave_up:
+        report = replace(report, outcome="runaway", error=None, got_answer=False)
+    return ScriptedRow(*setting, scenario.name, subject, **vars(report))
 
 
 def _runs(

@@ -54,7 +54,8 @@ class StoredRows(Rows[StoredRow]):
         return dict(sorted(Counter(turns.values()).items()))
 
     def by_limit(self) -> list[Cut]:
-        return [Cut(*setting, **shares(rows)) for setting, rows in self.by_setting().items()]
+        groups = self.by_setting().items()
+        return [Cut(s.recursion_limit, s.max_steps, **shares(rows)) for s, rows in groups]
 
     def tables(self) -> list[Table]:
         steps = self.steps()

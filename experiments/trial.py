@@ -25,6 +25,23 @@ FINISHED = ("done", "return_direct")
 """The stop reasons of a turn that ended with its own answer."""
 
 
+@dataclass(frozen=True)
+class Report:
+    """The columns that describe a run, on any model."""
+
+    outcome: Outcome
+    stop_reason: str | None
+    error: str | None
+    model_calls: int
+    tool_calls: int
+    """Those that were run."""
+    supersteps: int
+    valid_thread: bool
+    """Each call in the stored thread has its result."""
+    got_answer: bool
+    """The user got the model's answer, be it a full one or a wrap-up."""
+
+
 class Meter(BaseCallbackHandler):
     """Counts what a run does. It only ever appends, so parallel tasks need no lock."""
 
@@ -57,6 +74,21 @@ class Meter(BaseCallbackHandler):
         return max(map(len, self._steps.values()), default=0)
 
 
+class _ByReference:
+    """Stands in for a serializer, since a graph that is never stored may hold any object."""
+
+    def __init__(self) -> None:
+        self._objects: dict[bytes, Any] = {}
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        key = str(id(obj)).encode()
+        self._objects[key] = obj
+        return "reference", key
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return self._objects[data[1]]
+
+
 @dataclass(frozen=True)
 class Trial:
     meter: Meter
@@ -75,19 +107,22 @@ class Trial:
         """Whether the graph itself says that it ended early."""
         return self.stop_reason not in (None, *FINISHED)
 
-    @property
-    def valid_thread(self) -> bool:
-        return is_paired(self.state["messages"])
+    def report(self, *, finished: bool, wrapped_up: bool) -> Report:
+        """The facts, given whether the model finished or gave its best answer so far."""
+        outcome = self._outcome(finished, wrapped_up)
+        first_line = f"{type(self.error).__name__}: {self.error}".partition("\n")[0]
+        return Report(
+            outcome=outcome,
+            stop_reason=self.stop_reason,
+            error=one_line(first_line) if self.error else None,
+            model_calls=len(self.meter.replies),
+            tool_calls=len(self.meter.tool_runs),
+            supersteps=self.meter.supersteps,
+            valid_thread=is_paired(self.state["messages"]),
+            got_answer=outcome in ("answered", "wrapped_up"),
+        )
 
-    @property
-    def error_text(self) -> str | None:
-        if self.error is None:
-            return None
-        first_line = str(self.error).partition("\n")[0]
-        return one_line(f"{type(self.error).__name__}: {first_line}")
-
-    def outcome(self, *, finished: bool, wrapped_up: bool) -> Outcome:
-        """How the run ended, given whether the model finished or gave its best answer so far."""
+    def _outcome(self, finished: bool, wrapped_up: bool) -> Outcome:
         if self.error:
             return "crashed"
         if self.paused:
@@ -99,7 +134,7 @@ class Trial:
 
 def attempt(graph: Graph, question: str, recursion_limit: int | None, *, sync: bool) -> Trial:
     """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone."""
-    graph, meter = graph.copy({"checkpointer": InMemorySaver()}), Meter()
+    graph, meter = graph.copy({"checkpointer": InMemorySaver(serde=_ByReference())}), Meter()
     thread: Any = {"configurable": {"thread_id": "experiment"}}
     config: Any = {**thread, "callbacks": [meter]}
     if recursion_limit:
