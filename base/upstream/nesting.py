@@ -6,14 +6,14 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT as LANGCHAINS_LIMIT
-from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph._internal._constants import (
+    CONFIG_KEY_CALL,
     CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_REPLAY_STATE,
     CONFIG_KEY_RESUMING,
+    CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SCRATCHPAD,
     TASKS,
 )
@@ -21,13 +21,14 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
-from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream import read_state
 
 Compiled = Pregel[Any, Any, Any, Any]
+
+_LOOPS = "__glassloop_loops"  # LangGraph keeps keys that start with "__" out of checkpoints
 
 
 def node_around(
@@ -49,18 +50,6 @@ def update_of(command: Command[Any]) -> dict[str, Any]:
     return dict(command._update_as_tuples())
 
 
-def meant_limit(config: RunnableConfig) -> int:
-    """The `recursion_limit` that a run inherits, less the 25 that LangChain slips in.
-
-    A task's config leaves a default limit out, and each tool or chain on the way down fills the
-    gap. That shows: the surrounding graph then has more supersteps left than the limit allows.
-    """
-    limit = config["recursion_limit"]
-    around = config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD)
-    is_filled_in = limit == LANGCHAINS_LIMIT and around and around.stop - around.step > limit + 1
-    return DEFAULT_RECURSION_LIMIT if is_filled_in else limit
-
-
 class Task:
     """What a running task can find out about itself and its graph."""
 
@@ -75,6 +64,14 @@ class Task:
         self.path: str = self._settings.get("checkpoint_ns", "")
         """Names this task among all of its thread's, and stays the same when it is resumed."""
         self.is_stored = bool(self._settings.get(CONFIG_KEY_CHECKPOINTER))
+        self._loops: tuple[Any, ...] = self._settings.get(_LOOPS, ())
+        if caller := self._settings.get(CONFIG_KEY_CALL):
+            self._loops += (caller.keywords["schedule_task"].__self__,)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether a run around this task has ended, or only waits for its tasks so that it can."""
+        return any(not loop.stack._exit_callbacks for loop in self._loops)
 
     @property
     def has_outer_graph(self) -> bool:
@@ -122,6 +119,14 @@ class Task:
         return relay
 
     async def settings_for(self, child: Compiled, io: Io) -> dict[str, Any]:
+        """What a child's `configurable` needs beyond what it inherits."""
+        settings = {_LOOPS: self._loops, **await self._place_in_memory(child, io)}
+        runtime = self._settings.get(CONFIG_KEY_RUNTIME)
+        if runtime and runtime.store is None:  # which would hide the child's own
+            settings[CONFIG_KEY_RUNTIME] = runtime.override(store=child.store)
+        return settings
+
+    async def _place_in_memory(self, child: Compiled, io: Io) -> dict[str, Any]:
         """What it takes for a child that remembers to go on from the right place.
 
         When a run resumes or a node is retried, LangGraph tells each child to ignore its input
@@ -138,7 +143,7 @@ class Task:
         parents = latest.metadata.get("parents", {}) if latest else {}
         is_this_turn = parents.items() <= settings[CONFIG_KEY_CHECKPOINT_MAP].items()
         changes: dict[str, Any] = {CONFIG_KEY_RESUMING: is_this_turn}
-        if (info := get_runtime().execution_info) and info.node_attempt > 1:
+        if (info := settings[CONFIG_KEY_RUNTIME].execution_info) and info.node_attempt > 1:
             first = replace(settings[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
             changes[CONFIG_KEY_SCRATCHPAD] = first
         return changes

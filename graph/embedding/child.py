@@ -1,10 +1,13 @@
 """Running an agent inside a task of its parent."""
 
 from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphDrained
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
@@ -34,5 +37,23 @@ async def run_child(
         "configurable": await task.settings_for(agent, io),
         "metadata": {"lc_agent_name": name or task.node},
     }
-    result: dict[str, Any] = await io.invoke(agent, input, config)
+    result: dict[str, Any] = await io.either(
+        partial(_invoke_while_wanted, agent, task), agent.ainvoke, input, config
+    )
     return result
+
+
+def _invoke_while_wanted(agent: Compiled, task: Task, input: Any, config: RunnableConfig) -> Any:
+    """`invoke`, but left off between supersteps, ready to resume, once the parent's run ends.
+
+    An async run cancels its tasks when it fails or is closed. A sync run waits for them.
+    """
+    states: Any = agent.stream(
+        input, config, stream_mode="values", output_keys=agent.output_channels
+    )
+    state = None
+    with closing(states):
+        for state in states:  # noqa: B007
+            if task.is_abandoned:
+                raise GraphDrained("the parent's run has ended")
+    return state

@@ -30,6 +30,6 @@ def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) 
     note = f"Handed off to {', '.join(nodes)}." if nodes else "Handed back."
     result = ToolMessage(said[-1].content if said else note, tool_call_id=runtime.tool_call_id)
     update["messages"] = [result]
-    if nodes and task.has_key(TURN):  # the caller's model is not asked again
+    if nodes and "agent" not in nodes and task.has_key(TURN):  # the caller's model has no more say
         update |= replace(Turn.of(task.read(TURN)), outcome="done").update()
     return Command(update=update, goto=command.goto)

@@ -114,6 +114,27 @@ def test_context_store_and_settings_pass_down(run, layers):
     assert store.get(("visits",), "u1").value == {"seen": True}
 
 
+@pytest.mark.parametrize("layers", ["node", "tool"])
+def test_a_child_keeps_its_own_store_when_the_parent_has_none(run, layers):
+    def recall(runtime: ToolRuntime) -> str:
+        """Look something up."""
+        return runtime.store.get(("facts",), "shop").value["name"]
+
+    store = InMemoryStore()
+    store.put(("facts",), "shop", {"name": "north"})
+    agent = create_agent(relay(call("recall")), [recall], store=store)
+    assert texts(run(nest(agent, layers), ask("Go")))[-1] == "north"
+
+
+@every_nesting
+def test_an_approval_is_given_at_the_top(run, layers):
+    agent = create_agent(relay(call("add", a=1, b=2)), [add], approve=["add"])
+    top = nest(agent, layers, checkpointer=InMemorySaver())
+    (pause,) = run(top, ask("Go"), THREAD)["__interrupt__"]
+    assert pause.value["action_requests"][0]["name"] == "add"
+    assert texts(run(top, Command(resume={"decisions": [{"type": "approve"}]}), THREAD))[-1] == "3"
+
+
 @every_nesting
 def test_parallel_interrupts_reach_the_top_and_resume_without_repeating_work(run, layers, tmp_path):
     done = []
@@ -246,9 +267,12 @@ def test_parallel_hand_offs_each_get_a_result(run):
     assert_valid(state["messages"])
 
 
-def test_an_update_without_goto_lets_the_caller_go_on(run):
-    state = run(nest(escalating(()), "tool", state_schema=Case), "Help")
-    assert (final_answer(state), state["reason"]) == ("Handed back.", "refund")
+@pytest.mark.parametrize(
+    ("goto", "said"), [((), "Handed back."), ("agent", "Handed off to agent.")]
+)
+def test_a_command_to_no_node_or_to_the_agent_lets_the_caller_go_on(run, goto, said):
+    state = run(nest(escalating(goto), "tool", state_schema=Case), "Help")
+    assert (final_answer(state), state["reason"]) == (said, "refund")
 
 
 @pytest.mark.parametrize("layers", ["tool", "tool tool"])

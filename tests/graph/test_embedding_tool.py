@@ -9,10 +9,18 @@ from kit import THREAD, add, assert_valid, call, results, runaway
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.prebuilt import ToolNode
-from nesting_kit import asking_tool, echo, parent_of, relay
+from nesting_kit import ask, asking_tool, echo, parent_of, relay
 from pydantic import BaseModel
 
-from glassloop import Limits, ScriptedModel, UsageError, as_tool, create_agent, final_answer
+from glassloop import (
+    Limits,
+    ScriptedModel,
+    UsageError,
+    as_node,
+    as_tool,
+    create_agent,
+    final_answer,
+)
 
 PATIENCE = 60
 
@@ -180,8 +188,9 @@ def test_a_child_that_timed_out_by_name_is_not_left_running(run, depth):
     endless.assert_stopped()
 
 
-def test_a_child_is_not_left_running_when_its_caller_fails(run):
-    endless = Endless()
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_child_is_not_left_running_when_its_caller_fails(run, depth):
+    endless = Endless(depth)
 
     def fail() -> str:
         """Fail once the child is at work."""
@@ -198,12 +207,16 @@ def test_a_child_is_not_left_running_when_its_caller_fails(run):
     endless.assert_stopped()
 
 
-def test_a_child_is_not_left_running_when_the_stream_is_closed():
-    endless = Endless()
-    chunks = boss_of(endless.agent).stream("Go", stream_mode="messages")
+@pytest.mark.parametrize("embed", [boss_of, lambda agent: parent_of(as_node(agent))])
+def test_a_child_is_not_left_running_when_the_stream_is_closed_and_can_resume(embed):
+    endless = Endless(depth=2)
+    top = embed(endless.agent).copy({"checkpointer": InMemorySaver()})
+    chunks = top.stream(ask("Go"), THREAD, stream_mode="messages")
     next(chunk for chunk, _ in chunks if chunk.type == "tool")
     chunks.close()
     endless.assert_stopped()
+    endless.steps = 400
+    assert final_answer(top.invoke(None, THREAD)) == "Nobody stopped me."
 
 
 async def test_a_child_is_not_left_running_when_its_caller_is_cancelled():
