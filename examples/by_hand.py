@@ -8,7 +8,7 @@ import glassloop
 from glassloop import AgentGraph, AgentNode, GuardNode, Limits, ToolsNode, route_agent, route_guard
 from glassloop.tools import calculator
 
-LIMITS = Limits()
+LIMITS = Limits(max_steps=5)
 
 
 def build(model, tools=(calculator,), limits=LIMITS, checkpointer=None):

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from glassloop import as_node, create_agent, final_answer
+from glassloop import Limits, as_node, create_agent, final_answer
 from glassloop.tools import calculator
 
 QUESTIONS = ["What is 17 times 23?", "What is 144 divided by 12?"]
@@ -28,7 +28,7 @@ def finding(result):
 
 
 def build(model):
-    worker = as_node(create_agent(model, [calculator]), output=finding)
+    worker = as_node(create_agent(model, [calculator], limits=Limits(max_steps=3)), output=finding)
     writer = as_node(
         create_agent(model, system_prompt="Sum up these findings in one sentence."),
         input=lambda state: "\n".join(state["findings"]),

@@ -6,7 +6,7 @@ from typing import Literal
 from langgraph.graph import END, START, MessagesState, StateGraph
 from pydantic import BaseModel
 
-from glassloop import as_node, create_agent, format_trace
+from glassloop import Limits, as_node, create_agent, format_trace
 from glassloop.tools import calculator, current_time
 
 
@@ -36,11 +36,12 @@ def build(model):
         system_prompt="Choose a desk: maths for arithmetic, clock for the date or the time.",
         response_format=Choice,
     ).with_config(tags=["nostream"])  # its choice is not for the user's screen
+    limits = Limits(max_steps=3)
     graph = StateGraph(State)
     graph.add_node("router", as_node(router, output=read_choice))
     # The specialists share the parent's `messages`, so they are nodes just as they are.
-    graph.add_node("maths", create_agent(model, [calculator], name="maths"))
-    graph.add_node("clock", create_agent(model, [current_time], name="clock"))
+    graph.add_node("maths", create_agent(model, [calculator], name="maths", limits=limits))
+    graph.add_node("clock", create_agent(model, [current_time], name="clock", limits=limits))
     graph.add_edge(START, "router")
     graph.add_conditional_edges("router", route)
     graph.add_edge("maths", END)

@@ -18,7 +18,7 @@ from langgraph._internal._constants import (
     TASKS,
 )
 from langgraph._internal._runnable import RunnableCallable
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from langgraph.pregel import Pregel
 from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
 from langgraph.types import Command
@@ -86,6 +86,10 @@ class Task:
     def read(self, key: str) -> dict[str, Any]:
         """The state, cut down to one key."""
         return read_state(self._config, [key], own_writes=False)
+
+    def replaces(self, key: str) -> bool:
+        """Whether this is a plain key, where a write takes the place of the value."""
+        return isinstance(self._channels.get(key), LastValue)
 
     def reducer(self, key: str) -> Callable[[Any, Any], Any] | None:
         channel = self._channels.get(key)

@@ -56,7 +56,8 @@ def as_node(
             given = _thread_of(state)
         result = await run_child(child, given, task, io, own_name(child))
         if output is None:
-            return {"messages": _new_messages(given["messages"], result["messages"])}
+            kept = task.read("messages").get("messages", []) if task.replaces("messages") else []
+            return {"messages": [*kept, *_new_messages(given["messages"], result["messages"])]}
         return _without_echoes(await io.call(output, result), given, task)
 
     return node_around(agent.copy({"checkpointer": True}) if remember else agent, run)
@@ -120,11 +121,19 @@ def _without_echoes(update: Any, given: Mapping[str, Any], task: Task) -> Any:
         return replace(update, update=_without_echoes(update.update, given, task))
     if not isinstance(update, Mapping):
         return update
-    return {key: _added(new, given.get(key), task.reducer(key)) for key, new in update.items()}
+    return {key: _added(key, given.get(key), back, task) for key, back in update.items()}
 
 
-def _added(back: Any, sent: Any, reducer: Callable[[Any, Any], Any] | None) -> Any:
+def _added(key: str, sent: Any, back: Any, task: Task) -> Any:
+    """What came back, less what was sent if the parent has that and would append it again."""
+    reducer = task.reducer(key)
     if not (reducer and isinstance(sent, list) and isinstance(back, list)):
         return back
-    would_double = back[: len(sent)] == sent and reducer(list(sent), list(sent)) == sent + sent
-    return back[len(sent) :] if would_double else back
+    held = iter(_comparable(key, task.read(key).get(key) or []))
+    is_echo = back[: len(sent)] == sent and all(item in held for item in _comparable(key, sent))
+    return back[len(sent) :] if is_echo and reducer([*sent], [*sent]) == sent + sent else back
+
+
+def _comparable(key: str, items: list[Any]) -> list[Any]:
+    """A parent may hold messages as pairs or dicts, and without ids."""
+    return [(m.type, m.content) for m in as_messages(items)] if key == "messages" else items

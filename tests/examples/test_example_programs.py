@@ -1,10 +1,12 @@
 """The programs in examples/, with scripted models and, for the wire, a real one."""
 
+import itertools
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
+from fake_ollama import FakeOllama
 from kit import THREAD, add, assert_valid, call, results, runaway
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -109,22 +111,27 @@ def test_the_agent_wired_by_hand_behaves_as_create_agent(run, make_model, limits
     assert two_turns(lambda *a, **k: build("by_hand", *a, **k)) == two_turns(create_agent)
 
 
-@pytest.mark.ollama
-@pytest.mark.parametrize(
-    ("name", "last_line"),
-    [
-        ("by_hand", "answer"),
-        ("critic", "answer"),
-        ("router", "answer"),
-        ("map_reduce", "Summary:"),
-        ("supervisor", "answer"),
-    ],
-)
-def test_runs_on_a_real_model_from_the_command_line(
-    name, last_line, real_ollama, monkeypatch, capsys
-):
-    monkeypatch.setattr(sys, "argv", [name, "--model", real_ollama, "What is 2 + 2?"])
+def main(name, model, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, "--model", model, "What is 2 + 2?"])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    printed = capsys.readouterr().out
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["by_hand", "critic", "router", "map_reduce", "supervisor"])
+def test_takes_a_model_and_a_question_from_the_command_line(name, monkeypatch, capsys):
+    def reply(body):
+        return '{"desk": "maths"}' if body.get("format") else "It is 4."
+
+    with FakeOllama(itertools.repeat(reply)) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        printed = main(name, "scripted", monkeypatch, capsys)
     assert "What is 2 + 2?" in printed
-    assert any(line.startswith(last_line) for line in printed.splitlines())
+    assert printed.endswith("It is 4.\n")
+    assert {chat["model"] for chat in server.chats} == {"scripted"}
+
+
+@pytest.mark.ollama
+def test_the_router_ends_with_an_answer_on_a_real_model(real_ollama, monkeypatch, capsys):
+    first, *_, last = main("router", real_ollama, monkeypatch, capsys).splitlines()
+    assert first.split() in (["desk", "maths"], ["desk", "clock"])
+    assert last.startswith("answer")

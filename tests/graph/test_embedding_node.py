@@ -119,6 +119,20 @@ def test_lists_that_go_down_and_come_back_are_not_doubled(run, wrap):
     assert (state["notes"], state["plain"], state["replaced"]) == (["n", "n"], [1, 2], [1, 2])
 
 
+def test_what_the_parent_did_not_have_comes_back_whole(run):
+    node = as_node(create_agent(echo()), input=lambda _: "New", output=dict)
+    state = run(parent_of(node, Appending), ask("Old"))
+    assert [message.text for message in state["messages"][1:]] == ["New", "Re: New"]
+
+
+def test_a_parent_whose_messages_have_no_reducer_keeps_them(run):
+    class State(TypedDict):
+        messages: list
+
+    question, answer = run(parent_of(as_node(create_agent(echo())), State), ask("Hi"))["messages"]
+    assert (question, answer.text) == (("user", "Hi"), "Re: Hi")
+
+
 def test_a_removal_in_the_child_does_not_hide_the_new_messages(run):
     def forget(state):
         return {"messages": [RemoveMessage(old.id) for old in state["messages"][:-1]]}

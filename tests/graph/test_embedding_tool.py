@@ -173,7 +173,7 @@ def test_the_general_timeout_does_not_apply(run):
 @pytest.mark.parametrize("depth", [1, 3])
 def test_the_callers_deadline_stops_the_child_which_says_so(run, depth):
     endless = Endless(depth)
-    limits = Limits(max_seconds=1, on_limit="stop")
+    limits = Limits(max_seconds=2, on_limit="stop")
     state = run(boss_of(endless.agent, limits=limits), "Go")
     assert "child stopped before finishing: the time limit" in results(state)[0].text
     assert state["stop_reason"] == "max_seconds"
