@@ -19,7 +19,8 @@ KINDS = {
     ],
     "several": [
         (TRAVEL, "What is the temperature in Oslo, and in Cairo?", ["-7", "36"]),
-        (TRAVEL, "When is the next train to Porto, and what is 50 dollars in euros?", ["0?9:42", "40"]),
+        (TRAVEL, "When is the next train to Porto, and what is 50 dollars in euros?",
+         ["0?9:42", "40"]),
         (SHOP, "Tell me the prices of the kettle, the lamp and the blanket.", ["34", "58", "46"]),
         (NOTES, "What does todo.md say, and what is 127 times 43?", ["plumber", "5,?461"]),
         (OFFICE, "Which teams are Tomas and Ingrid in?", ["Platform", "Research"]),
@@ -36,7 +37,8 @@ KINDS = {
     "tool error": [
         (SHOP, "Which product is in order 1002?", ["lamp"]),
         (NOTES, "What is on my to-do list? I think the file is todo.txt.", ["plumber"]),
-        (TRAVEL, "When does the next train to Sintra leave? A bus will do if there is none.", ["11:37"]),
+        (TRAVEL, "When does the next train to Sintra leave? A bus will do if there is none.",
+         ["11:37"]),
         (OFFICE, "Book Cedar at 10, or any free room. What is the confirmation number?", ["5010"]),
         (NOTES, "Read the file wifi.md and tell me the password.", ["otter-942"]),
         (SHOP, "What is the tracking code of order 1001?", ["TRK-88"]),

@@ -27,7 +27,7 @@ def bind(model: Any, request: Request, own: Mapping[str, Any]) -> tuple[Model, d
     if not settings and _names(tools) == _names(bound_before) and all(map(tool_name, tools)):
         return model, dict(own)  # The user's binding may say more, such as `strict`.
 
-    tools += [tool for tool in bound_before if not tool_name(tool) and tool not in tools]
+    tools += [tool for tool in bound_before if _is_built_in(tool) and tool not in tools]
     if "response_format" in settings and _needs_strict(model):
         settings.setdefault("strict", True)
     bound, options = _unwrapped(_bind_tools(model, tools, settings))
@@ -51,6 +51,12 @@ def has_structured_output(model: Any, with_tools: bool) -> bool:
 
 def _names(tools: list[Any]) -> set[str]:
     return set(filter(None, map(tool_name, tools)))
+
+
+def _is_built_in(tool: Any) -> bool:
+    """Whether the provider runs this tool itself. Gemini nests functions in a nameless tool."""
+    is_nameless = isinstance(tool, Mapping) and not tool_name(tool)
+    return is_nameless and not tool.get("function_declarations")
 
 
 def _needs_strict(model: Any) -> bool:

@@ -60,23 +60,23 @@ def ollama_address(model: "ChatOllama") -> str:
     return str(url.copy_with(username=None, password=None)).rstrip("/")
 
 
-async def ollama_show(model: "ChatOllama", name: str, io: Io) -> dict[str, Any]:
+async def ollama_show(model: "ChatOllama", io: Io) -> dict[str, Any]:
     """What the server knows about a model."""
     client = model._async_client if io.is_async else model._client
-    answer = _post(client, "/api/show", {"model": name})
+    answer = _post(client, "/api/show", {"model": model.model})
     shown: dict[str, Any] = await answer if io.is_async else answer
     return shown
 
 
-def rewired(model: "ChatOllama", think: bool | str | None) -> "ChatOllama":
+def rewired(model: "ChatOllama") -> "ChatOllama":
     """A copy of the model whose requests and replies go through `_Wire`.
 
     `ChatOllama` drops the server's thinking unless `reasoning` is on, so the copy has it on,
     and the wire sends what the user chose.
     """
     copy: Any = model.model_copy(update={"reasoning": True})
-    copy._client = _Wire(model._client, think)
-    copy._async_client = _AsyncWire(model._async_client, think)
+    copy._client = _Wire(model._client, model.reasoning)
+    copy._async_client = _AsyncWire(model._async_client, model.reasoning)
     wired: ChatOllama = copy
     return wired
 

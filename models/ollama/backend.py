@@ -17,7 +17,7 @@ from glassloop.models.internals import ollama_address, ollama_show, rewired
 from glassloop.models.line import Line
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.content import sendable
-from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema
+from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema, way_out
 from glassloop.models.ollama.server import Facts, Overflow, explained
 from glassloop.models.ollama.window import fit_window, tokens
 from glassloop.models.replies import marked
@@ -40,7 +40,7 @@ class OllamaBackend:
         self._facts: dict[tuple[str, str], Facts] = {}
 
     async def is_in_json_mode(self, model: ChatOllama, io: Io) -> bool:
-        return self._json_mode(await with_retries(lambda: self._learn(model, model.model, io), io))
+        return self._json_mode(await with_retries(lambda: self._learn(model, io), io))
 
     async def ask(
         self,
@@ -50,12 +50,11 @@ class OllamaBackend:
         options: Mapping[str, Any],
         note: str | None,
     ) -> AIMessage:
-        options = {**options, **line.request.settings}
-        name = options.get("model", model.model)
-        facts = await self._learn(model, name, line.io)
+        model, options = _with_settings(model, {**options, **line.request.settings})
+        facts = await self._learn(model, line.io)
         window = facts.window(options.get("options", {}).get("num_ctx") or model.num_ctx)
         step = _Step.prepare(line, model, options, window, note)
-        line.habits.thinks_unopened |= facts.opens_thinking and step.think is False
+        line.habits.thinks_unopened |= facts.opens_thinking and model.reasoning is False
         messages = [sendable(message, facts.has_vision) for message in messages]
         ask = step.natively
         if self._json_mode(facts):
@@ -72,7 +71,7 @@ class OllamaBackend:
             if fitted.messages == refused or fitted.tokens + overhead > HOPELESS * window:
                 continue
             try:
-                with explained(ollama_address(model), name):
+                with explained(ollama_address(model), model.model):
                     reply = await ask(fitted.messages)
             except Overflow:
                 refused = fitted.messages
@@ -80,7 +79,7 @@ class OllamaBackend:
                 return marked(reply, marks.SHRUNK, fitted.note) if fitted.note else reply
         raise ModelError(
             f"The question, with the system prompt and the tools, does not fit the {window}-token "
-            f"context window of {name}. Shorten them, or use a larger window: "
+            f"context window of {model.model}. Shorten them, or use a larger window: "
             "ChatOllama(num_ctx=...), with a model that has one."
         )
 
@@ -89,12 +88,21 @@ class OllamaBackend:
             self._tool_calling == "auto" and not facts.has_tools
         )
 
-    async def _learn(self, model: ChatOllama, name: str, io: Io) -> Facts:
-        key = (ollama_address(model), name)
+    async def _learn(self, model: ChatOllama, io: Io) -> Facts:
+        key = (ollama_address(model), model.model)
         if key not in self._facts:
             with explained(*key):
-                self._facts[key] = Facts.from_shown(await ollama_show(model, name, io))
+                self._facts[key] = Facts.from_shown(await ollama_show(model, io))
         return self._facts[key]
+
+
+def _with_settings(
+    model: ChatOllama, options: Mapping[str, Any]
+) -> tuple[ChatOllama, dict[str, Any]]:
+    """A copy with the options that are its own fields, such as `temperature`, and the others."""
+    fields = {key: value for key, value in options.items() if key in type(model).model_fields}
+    others = {key: value for key, value in options.items() if key not in fields}
+    return model.model_copy(update=fields), others
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,6 @@ class _Step:
     line: Line
     model: ChatOllama
     options: dict[str, Any]
-    think: bool | str | None
     must_call: bool
     note: str | None
     names: list[str]
@@ -116,16 +123,14 @@ class _Step:
     ) -> "_Step":
         options = without_tools(given)
         options.pop("stream", None)
-        think = options.pop("reasoning", model.reasoning)
         if "options" in options:
             options["options"] = {**options["options"], "num_ctx": window}
-        wired = rewired(model, think)
-        wired.num_ctx = window
+        wired = rewired(model.model_copy(update={"num_ctx": window}))
         choice = given.get("tool_choice")
         chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
         names = [chosen] if chosen in line.tools.names else list(line.tools.names)
         offered = [] if line.request.wrap_up or choice == "none" else names
-        return cls(line, wired, options, think, choice not in (None, False, "auto"), note, offered)
+        return cls(line, wired, options, choice not in (None, False, "auto"), note, offered)
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
@@ -142,9 +147,13 @@ class _Step:
             return await self._answer(messages)
         tools = self.line.tools
         options = {key: value for key, value in self.options.items() if key != "response_format"}
-        options["format"] = calls_schema(tools, self.names, at_least=int(self.must_call))
+        options["format"] = calls_schema(tools, self.names, must_call=self.must_call)
         note = None if "response_format" in self.options else self.note  # That is for the answer.
-        dialogue = prompts.with_note(prompts.for_calling(messages, tools), note)
+        functions = [tools.function(name) for name in self.names]
+        calling = prompts.for_calling(
+            messages, functions, None if self.must_call else way_out(tools)
+        )
+        dialogue = prompts.with_note(calling, note)
         reply = await self.line.send(self.model, dialogue, options, repeats.new_in_list)
         if reply.tool_calls or marks.STOP_REASON in reply.response_metadata:
             return reply

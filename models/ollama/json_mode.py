@@ -27,15 +27,23 @@ _UNENFORCED = ("pattern", "minLength", "maxLength", "$ref")
 """Ollama cannot turn every one of these into a grammar. The tool's validation checks them."""
 
 
-def calls_schema(tools: Toolbox, names: Iterable[str], *, at_least: int = 0) -> dict[str, Any]:
+def way_out(tools: Toolbox) -> str:
+    """The name of a made-up tool that means "no more calls". Small models never send `[]`."""
+    name = "answer"
+    while name in tools.names:
+        name += "_now"
+    return name
+
+
+def calls_schema(tools: Toolbox, names: Iterable[str], *, must_call: bool) -> dict[str, Any]:
     """The JSON schema of a list of calls."""
     choices = []
-    for name in names:
+    for name in names if must_call else [*names, way_out(tools)]:
         arguments = {"type": "object", "properties": {}, **_enforceable(tools.schema(name))}
         properties = {"name": {"const": name}, "arguments": arguments}
         choices.append({"type": "object", "properties": properties, "required": list(properties)})
     items = {"anyOf": choices}
-    return {"type": "array", "items": items, "minItems": at_least, "maxItems": MAX_CALLS}
+    return {"type": "array", "items": items, "minItems": int(must_call), "maxItems": MAX_CALLS}
 
 
 def _enforceable(schema: Any) -> Any:
@@ -69,6 +77,7 @@ class Repeats:
             raise broken_call() from None
         # A server that does not enforce the schema may send any dialect, or just an answer.
         listed = found.calls if found else read(str(raw.text), self.tools).calls
+        listed = [call for call in listed if call.name != way_out(self.tools)]
         return self._only_new(reply, [*raw.tool_calls, *tool_calls(listed, self.tools)])
 
     def new_in_answer(self, answer: AIMessage) -> AIMessage:

@@ -14,24 +14,24 @@ from langchain_core.messages import (
 )
 
 from glassloop.models.ollama.content import images_of, rewritten
-from glassloop.models.toolbox import Toolbox
 
 CALLING = """\
 You can call these tools:
 {tools}
 
 Reply with a JSON list of the calls that are needed to answer the user:
-[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]
-If no tool is needed, reply with []."""
+[{{"name": "tool_name", "arguments": {{"parameter": "value"}}}}]"""
+WAY_OUT = (
+    "- {way_out}(): Answer without a tool: for chat, general knowledge, or when the results "
+    "are enough."
+)
+NEED_NO_TOOL = ("Hi there!", "Who painted the Mona Lisa?")
+"""Shown with the way out as their reply. Without examples, a small model never takes it."""
 RESULTS = "Tool results:\n{results}"
-CALL_AGAIN = "List the calls that are still needed, or [] if the results answer the question."
-ANSWER = "Using these results, answer the question: {question}"
+CALL_AGAIN = "If something is still missing, call a tool for it. Otherwise call {way_out}."
+ANSWER = "Using these results, answer directly: {question}"
 REPEAT = "[You made this call before and got the same result. Do not repeat it: use the result.]"
 SCHEMA = "Reply with JSON that follows this schema: {schema}"
-
-
-def instructions(tools: Toolbox) -> str:
-    return CALLING.format(tools="\n".join(_signature(tools.function(name)) for name in tools.names))
 
 
 def _signature(function: Mapping[str, Any]) -> str:
@@ -69,14 +69,26 @@ def _type(schema: Any) -> str:
     return "any"
 
 
-def for_calling(messages: Sequence[BaseMessage], tools: Toolbox) -> list[BaseMessage]:
-    """The thread as a dialogue in which the model lists calls and is told their results."""
+def for_calling(
+    messages: Sequence[BaseMessage], functions: Sequence[Mapping[str, Any]], way_out: str | None
+) -> list[BaseMessage]:
+    """The thread as a dialogue in which the model lists calls and is told their results.
+
+    `way_out` names the made-up tool that means "no more calls", unless a call is required.
+    """
+    lines, examples, closing = list(map(_signature, functions)), [], ""
+    if way_out:
+        lines.append(WAY_OUT.format(way_out=way_out))
+        taken = AIMessage(_json([{"name": way_out, "arguments": {}}]))
+        examples = [each for text in NEED_NO_TOOL for each in (HumanMessage(text), taken)]
+        closing = CALL_AGAIN.format(way_out=way_out)
     system = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
-    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join([*system, instructions(tools)]))]
+    system.append(CALLING.format(tools="\n".join(lines)))
+    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join(system)), *examples]
     for message, results in _with_results(messages):
         if isinstance(message, AIMessage) and results:
             calls = [{"name": c["name"], "arguments": c["args"]} for c in message.tool_calls]
-            dialogue += [AIMessage(_json(calls)), _report(results, CALL_AGAIN)]
+            dialogue += [AIMessage(_json(calls)), _report(results, closing)]
         elif not isinstance(message, SystemMessage):
             dialogue.append(message)
     return dialogue

@@ -75,6 +75,11 @@ def explained(address: str, name: str) -> Iterator[None]:
             f"Ollama at {address} timed out on {name}. Use a smaller model, or allow more seconds "
             'with ChatOllama(client_kwargs={"timeout": ...}).'
         ) from error
+    except (httpx.ProxyError, httpx.UnsupportedProtocol) as error:
+        raise ModelError(
+            f"Cannot reach Ollama at {address} ({describe(error)}). Check OLLAMA_HOST, and that "
+            "NO_PROXY lists it."
+        ) from error
     except json.JSONDecodeError as error:
         if error.doc.startswith("{"):
             raise ConnectionResetError("the reply broke off") from error

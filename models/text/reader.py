@@ -17,18 +17,20 @@ THOUGHTS = ("Thought:", "**Thought")
 """How a reply in the ReAct style begins."""
 
 _INVENTED_RESULTS = ("\nObservation:", "<tool_response>", "[TOOL_RESULTS]")
-_CODE = r"""(?P<code>
-      (?<![`~])(?P<fence>`{3,}+|~{3,}+(?=\w*+\n)) .*? (?:(?P=fence)|\Z)
-    | (?<!`)`++[^`\n]++`++ )"""
 _SIGNS = "|".join(map(re.escape, [*MARKERS, *THINKING, LONE_CLOSER, *_INVENTED_RESULTS]))
+_SHOWN = rf"""(?P<shown>
+      (?<![`~])(?P<fence>```++|~~~++(?=\w*+\n)) .*? (?:(?P=fence)|\Z)  # fenced code
+    | (?<!`)`++[^`\n]++`++                                             # inline code
+    | (?<=\S)\n(?:\n(?:[ ][ ][ ][ ]|\t)[^\n]*+)++                      # indented code
+    | \n>[^\n]*+                                                       # a block quote
+    | (?<![^\s(:])["'`“‘«](?=[<\[])(?:{_SIGNS})(?:\s*+<function=)?     # a tag in quotes
+)"""
 _ANY_SIGN = re.compile(_SIGNS)
-_TOKEN = re.compile(f"{_CODE}|{_SIGNS}", re.VERBOSE | re.DOTALL)
-_QUOTING = re.compile(r"""(?:["'`“‘«]|\n>[^\n]*|\S\n\n(?: {4}|\t)[ \t]*)\Z""")
-_MID_SENTENCE = re.compile(r"[\w,] \Z")
+_TOKEN = re.compile(f"{_SHOWN}|{_SIGNS}", re.VERBOSE | re.DOTALL)
+_MID_SENTENCE = re.compile(r"(?<=[\w,] )(?!\n)")
 _SENTENCE_GOES_ON = re.compile(r"(?:\s*+</\w++>)*+(?:[,.]| ++\w)")
-_PAYLOAD = re.compile(r"\s*+[{\[]|\s*+<function=|[\w.-]++>\s*+[{<]")
+_PAYLOAD = re.compile(r"""\s*+(?:[{\[]|```|<function=)|["']?[\w.-]++["']?(?:[(\[{]|>\s*+[{<])""")
 _FINAL_ANSWER = re.compile(r"\n\**Final Answer\**:\**")
-_LOOK_BACK = 120
 
 
 @dataclass
@@ -70,7 +72,7 @@ class _Reader:
         done = self._take_whole() or not _ANY_SIGN.search(self.text)
         while not done and (token := _TOKEN.search(self.text, position)):
             had_thought = bool(self.reading.thinking)
-            position = token.end() if token["code"] else self._take(token)
+            position = token.end() if token["shown"] else self._take(token)
             if self.reading.thinking and not had_thought and not "".join(self.said).strip():
                 done = not self.reading.dialect and self._take_whole()
         if self.kept == 1:
@@ -95,10 +97,7 @@ class _Reader:
     def _take(self, token: re.Match[str]) -> int:
         """Deal with one tag or marker, and say where to go on."""
         sign, (start, end) = token[0], token.span()
-        before = "" if sign[0] == "\n" else self.text[max(self.kept, start - _LOOK_BACK) : start]
-        if _QUOTING.search(before):
-            return end
-        mid_sentence = bool(_MID_SENTENCE.search(before))
+        mid_sentence = bool(_MID_SENTENCE.match(self.text, start))
         if sign in MARKERS:
             return self._take_call(token, mid_sentence) if self.tools.names else end
         if sign in _INVENTED_RESULTS:

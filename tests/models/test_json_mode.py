@@ -1,6 +1,7 @@
 """Tool calling through constrained decoding, on a fake Ollama."""
 
 import json
+from typing import Literal
 
 import jsonschema
 import pytest
@@ -142,3 +143,36 @@ def test_beside_native_tools_structured_output_is_a_tool(serve):
     result = create_agent("m", TOOLS, response_format=Step).invoke("Go.")
     assert result["structured_response"].name == "a"
     assert "format" not in server.chats[0]
+
+
+def test_the_made_up_answer_tool_means_no_more_calls(plain):
+    server = plain(listed(SUM, ("answer", {})), listed(("answer", {})), "Three.")
+    messages = create_agent("m", TOOLS).invoke("Go.")["messages"]
+    assert [calls_of(m) for m in messages if m.type == "ai"] == [[SUM], []]
+    assert [m["role"] for m in server.chats[-1]["messages"]] == ["user"]
+
+
+def test_a_users_own_answer_tool_is_still_called(plain):
+    def answer(text: str) -> str:
+        """Answer the phone."""
+        return "answered"
+
+    plain(listed(("answer", {"text": "Hi"})), listed(("answer_now", {})), "Done.")
+    messages = create_agent("m", [answer]).invoke("Go.")["messages"]
+    assert [message.text for message in messages] == ["Go.", "", "answered", "Done."]
+
+
+def test_tools_are_described_with_their_types_and_notes(plain):
+    def shelve(steps: list[Step], side: Literal["left", "right"] | None = None) -> str:
+        """Shelve books.
+
+        Args:
+            steps: What to do.
+        """
+
+    server = plain("[]", "Hi.")
+    create_agent("m", [shelve]).invoke("Go.")
+    assert (
+        '- shelve(steps: [{name: string, arguments: object}], side?: "left" | "right" | null): '
+        "Shelve books.\n    steps: What to do.\n"
+    ) in server.chats[0]["messages"][0]["content"]

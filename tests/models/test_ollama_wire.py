@@ -84,9 +84,9 @@ def test_a_users_subclass_keeps_its_settings_and_is_not_changed(serve):
     server = serve(Reply("Hi.", thinking="hm"))
     model = Seeded(model="m", seed=7)
     before = model.model_dump(), model._client
-    reply = create_agent(model.bind(stop=["END"]), TOOLS).invoke("Go.")["messages"][-1]
+    reply = create_agent(model.bind(stop=["END"], top_k=3), TOOLS).invoke("Go.")["messages"][-1]
     [sent] = server.chats
-    assert sent["options"] == {"seed": 7, "stop": ["END"], "num_ctx": 8192}
+    assert sent["options"] == {"seed": 7, "top_k": 3, "stop": ["END"], "num_ctx": 8192}
     assert (sent["keep_alive"], sent["truncate"], "think" in sent) == ("1h", False, False)
     assert reply.additional_kwargs["reasoning_content"] == "hm"
     assert (model.model_dump(), model._client) == before

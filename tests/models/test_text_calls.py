@@ -26,6 +26,7 @@ CALLS = [
     (f"<tool_call>[{PLUS}, {PLUS}]</tool_call>", SUM * 2),
     (f"<tool_call>\n```json\n{PLUS}\n```\n</tool_call>\n{TAGGED}", SUM * 2),
     (f"One moment. {TAGGED} I will be back.", SUM),
+    (f'On "it"{TAGGED}', SUM),
     (f"I will use the tool {TAGGED}", SUM),
     (f"{TAGGED}\n<tool_response>3</tool_response>\n{TAGGED}", SUM),
     (f"<tool_call>{PLUS[:-1]}</tool_call>", SUM),
@@ -63,6 +64,9 @@ ANSWERS = [
     f"~~~\n{TAGGED}\n~~~",
     f"Like this:\n\n    {TAGGED}\n",
     f"The log says:\n> {TAGGED}",
+    'It wrote "<tool_call><function=ping></function></tool_call>".',
+    "Like this:\n\n    <tool_call>\n    <function=ping>\n    </function>",
+    f"> {TAGGED}",
     f'The model wrote "{TAGGED}".',
     f"You would send {TAGGED} to add them.",
     f"{PLUS} is what a call looks like.",
@@ -125,7 +129,7 @@ def test_a_call_in_text_is_run(text, calls):
     reply = first_reply(text)
     assert calls_of(reply) == calls
     assert marks.RECOVERED in reply.response_metadata
-    assert reply.text in ("", "One moment.", "I will use the tool")
+    assert reply.text in ("", "One moment.", 'On "it"', "I will use the tool")
 
 
 @pytest.mark.parametrize("text", ANSWERS)
@@ -193,9 +197,10 @@ def test_a_megabyte_of_openings_makes_no_call(prefix, unit):
 
 NAMES = ["find", "shop.stock.find", "web-search", "größe"]
 PIECES = [
-    *("a", "Z", " ", "\n", "\\", '"', "'", "é", "語", "🙂", "{", "}", "[", ")", ",", "7", "`", "```"),
-    *("<tool_call>", "</tool_call>", "<think>", "</think>", "[TOOL_CALLS]", "<|python_tag|>"),
-    *("\nAction: find", "\nObservation:", "<function=find>", "</parameter>a", "</function>a"),
+    *("a", "Z", " ", "\n", "\\", '"', "'", "é", "語", "🙂", "{", "}", "[", ")", ",", "7"),
+    *("`", "```", "<tool_call>", "</tool_call>", "<think>", "</think>", "[TOOL_CALLS]"),
+    *("<|python_tag|>", "\nAction: find", "\nObservation:", "<function=find>"),
+    *("</parameter>a", "</function>a"),
 ]  # fmt: skip
 SCHEMA = {"properties": {"text": {"type": "string"}, "data": {"type": "object"}}}
 RANDOM_BOX = Toolbox([{"name": name, "parameters": SCHEMA} for name in NAMES])
