@@ -33,7 +33,7 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     Nothing is written here. The run stores all this with its input, in one checkpoint.
     """
     keys = graph.builder.channels.keys()
-    trial = copy.deepcopy(saved)  # a reducer may change its arguments
+    trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))  # reducers may change it
     before = await upstream.load_channels(graph.channels, trial, saver, io)
     tasks = _applicable(upstream.unapplied_writes(saved, keys), before)
     after = _applied([write for task in tasks for write in task], before)

@@ -29,6 +29,8 @@ class Stay:
             if not is_nested(config):  # the thread is the root graph's
                 self._lock = lock_thread(saver, config)
                 self.settings[HELD] += (self._lock,)
+                if config["configurable"]["thread_id"] == 0:  # LangGraph makes text of all others
+                    self.settings["thread_id"] = "0"
 
     def lets_out(self, chunk: Any) -> bool:
         """From an interrupt on, chunks wait for the lock's end: a reader may answer at once."""

@@ -1,6 +1,7 @@
 """LangGraph's Postgres saver on a pool, with advisory locks, that outlasts a server's restart."""
 
 import builtins
+import math
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
@@ -86,7 +87,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         return self._attempt(super().get_delta_channel_history, **kwargs)
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        write = partial(super().put, config, checkpoint, metadata, new_versions)
+        write = partial(super().put, _for_json(config), checkpoint, metadata, new_versions)
         return self._write(config["configurable"]["thread_id"], checkpoint["id"], write)
 
     def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
@@ -152,6 +153,15 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
             raise self._server.error(
                 "its checkpointer was closed. Keep that open while the agent is in use."
             )
+
+
+def _for_json(config: Any) -> Any:
+    """A config's numbers are stored as metadata, and JSON has no `lock_timeout=math.inf`."""
+    parts = {part: config.get(part) or {} for part in ("configurable", "metadata")}
+    return {
+        part: {k: v for k, v in given.items() if not isinstance(v, float) or math.isfinite(v)}
+        for part, given in parts.items()
+    }
 
 
 def _close(pool: ConnectionPool[Any], locks: AdvisoryLocks) -> None:

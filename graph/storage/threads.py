@@ -77,7 +77,7 @@ class Threads:
             "updated": info.updated.isoformat(),
             "status": info.status,
             "stop_reason": info.stop_reason,
-            "messages": [message.model_dump() for message in messages],
+            "messages": list(map(_as_dict, messages)),
         }
         plain = to_jsonable_python(exported, fallback=str, bytes_mode="base64", inf_nan_mode="null")
         return dict(plain)
@@ -156,6 +156,11 @@ def _info(thread_id: str, saved: CheckpointTuple, messages: list[BaseMessage] | 
         len(messages or ()),
         one_line(question, 60),
     )
+
+
+def _as_dict(message: BaseMessage) -> dict[str, Any]:
+    """Without the empty fields, some of which LangChain would read back as a provider's own."""
+    return {key: item for key, item in message.model_dump().items() if item or key == "content"}
 
 
 def _status(saved: CheckpointTuple) -> Status:

@@ -1,0 +1,30 @@
+"""A quick, seeded run of benchmarks/soak.py."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+SOAK = Path(__file__).parents[2] / "benchmarks" / "soak.py"
+HARM = ("lost turns", "invalid threads", "recorded calls run again", "errors")
+
+
+def soak(*options):
+    sizes = ["--kills", "8", "--processes", "3", "--turns", "3", "--seed", "1"]
+    command = [sys.executable, SOAK, *sizes, "--json", *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=550)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def test_nothing_is_lost_on_either_store():
+    figures = soak("--subject", "glassloop")
+    assert list(figures) == ["glassloop, sqlite", "glassloop, postgres"]
+    for trials in figures.values():
+        assert (trials["kills"]["kills"], trials["one shared thread"]["turns"]) == (8, 9)
+        assert [counts[name] for counts in trials.values() for name in HARM] == [0] * 12
+
+
+def test_the_soak_can_see_a_loss():
+    figures = soak("--subject", "prebuilt", "--store", "sqlite", "--kills", "0", "--turns", "6")
+    assert figures["prebuilt, sqlite"]["one shared thread"]["lost turns"] > 0
