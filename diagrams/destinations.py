@@ -2,12 +2,21 @@
 
 import ast
 import inspect
-import textwrap
+import linecache
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
+
+from glassloop.base.errors import UsageError
+from glassloop.diagrams.picture import WIDTH, plain
+from glassloop.tools.text_files import read_text
 
 Names = list[str] | None
 """Names of nodes. None where they are computed, and so could be any."""
+
+
+_OTHERWISE = "otherwise"
 
 
 class _Computed(Exception):
@@ -30,6 +39,19 @@ def commanded_by(function: Any, *, in_parent: bool = False) -> Names:
     return source.names(
         [c["goto"] for c in commands if "goto" in c and ("graph" in c) == in_parent]
     )
+
+
+def conditions(router: Any) -> dict[str, str]:
+    """For each node that a router names, the nearest condition under which it does."""
+    source = _Source(router)
+    found: dict[str, list[str]] = {}
+    if isinstance(source.tree, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
+        for expression, condition in _cases(source.tree.body, _OTHERWISE):
+            for name in source.names([expression]) or ():
+                found.setdefault(name, []).append(condition)
+    if all(condition == _OTHERWISE for some in found.values() for condition in some):
+        return {}
+    return {name: " / ".join(dict.fromkeys(some)) for name, some in found.items()}
 
 
 def makes_sends(router: Any) -> bool:
@@ -69,8 +91,8 @@ class _Source:
                 return self._names(item)
             case ast.Call(args=arguments) if _is_call(expression, "Send"):
                 return self._names(arguments[0] if arguments else _keywords(expression)["node"])
-            case ast.Name(id=variable) if isinstance(name := self._constant(variable), str):
-                return [name]
+            case ast.Name(id=variable) if isinstance(held := self._constant(variable), str):
+                return [held]
         raise _Computed
 
     def _constant(self, variable: str) -> object:
@@ -82,17 +104,52 @@ class _Source:
         return {**outer.globals, **outer.nonlocals}.get(variable)
 
 
+def _cases(code: Any, condition: str) -> Iterator[tuple[ast.expr, str]]:
+    """Each expression that the code can return, with the condition around it."""
+    match code:
+        case list():
+            for statement in code:
+                yield from _cases(statement, condition)
+        case ast.If() | ast.IfExp():
+            yield from _cases(code.body, plain(f"if {ast.unparse(code.test)}", WIDTH))
+            yield from _cases(code.orelse, _OTHERWISE)
+        case ast.match_case():
+            yield from _cases(code.body, plain(f"case {ast.unparse(code.pattern)}", WIDTH))
+        case ast.ExceptHandler():
+            yield from _cases(code.body, "on error")
+        case ast.Return():
+            yield from _cases(code.value, condition)
+        case ast.expr():
+            yield code, condition
+        case ast.For() | ast.While() | ast.With() | ast.Try() | ast.Match():
+            parts = ast.iter_child_nodes(code)
+            yield from _cases([part for part in parts if not isinstance(part, ast.expr)], condition)
+
+
 def _parse(function: Any) -> ast.AST | None:
-    try:
-        if function.__name__ != "<lambda>":
-            return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-        lines, _ = inspect.findsource(function)
-        tree = ast.parse("".join(lines))
-    except (OSError, SyntaxError, IndexError):
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    try:  # linecache has a notebook's cells, but reads only what Python itself would
+        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        if not source or "\0" in source:
+            source = read_text(Path(code.co_filename))
+        found = _functions(source).get((code.co_name, code.co_firstlineno), [])
+    except (UsageError, SyntaxError, ValueError):
         return None
-    line = function.__code__.co_firstlineno
-    found = [n for n in ast.walk(tree) if isinstance(n, ast.Lambda) and n.lineno == line]
     return found[0] if len(found) == 1 else None
+
+
+@lru_cache(maxsize=16)
+def _functions(source: str) -> dict[tuple[str, int], list[ast.AST]]:
+    """A file's functions, by their name and first line."""
+    found: dict[tuple[str, int], list[ast.AST]] = {}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            found.setdefault((node.name, first.lineno), []).append(node)
+    return found
 
 
 def _is_call(node: ast.AST, name: str) -> bool:

@@ -101,7 +101,8 @@ def _with_thread(
     turn = turns[index := choose_turn(turns, number)]
     if not any(visit.node == START for visit in turn.visits):
         raise UsageError(
-            f"The steps of turn {index + 1} were not stored, as under durability='exit'. "
+            f"The steps of turn {index + 1} are not stored: it was pruned, or ran with "
+            "durability='exit'. "
             "`glassloop trace` still shows its messages."
         )
     picture = picture_for(turn) if graph is None else picture_of(graph, depth)

@@ -6,11 +6,14 @@ from typing import Any
 from langgraph.graph import END
 
 from glassloop.base.upstream import Branch
-from glassloop.diagrams.picture import Picture
+from glassloop.base.upstream.drawing import body_of
+from glassloop.diagrams.destinations import conditions
+from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.routers import route_guard
 
+REPLY = "reply"
 _LIMIT = "limit reached"
 _CALLS = "tool calls"
 _DIRECT = "direct result"
@@ -22,28 +25,30 @@ _PLAIN_EDGE = "next"
 def reasons(
     picture: Picture, builder: Any, source: str, name: str, branch: Branch
 ) -> dict[Hashable, str]:
-    """Why the branch `name` takes each of its routes."""
+    """Why the branch `name` takes each of its routes. Of several wordings, the best is last."""
     routes = branch.ends or {}
-    found = {route: _guessed(picture, source, name, routes, route) for route in routes}
+    router = "route" if branch.path.name in (None, "<lambda>") else branch.path.name
+    found: dict[Any, str] = {route: f"{router}: {Node(str(route)).title}" for route in routes}
+    found |= conditions(router_of(branch))
+    found |= _beside_tools(picture, routes)
+    found |= {route: str(route) for route, end in routes.items() if route not in (end, END)}
     if isinstance(builder, AgentGraph):
         found |= _ours(picture, builder, source, name, branch)
     return found
 
 
-def _guessed(
-    picture: Picture, source: str, name: str, routes: dict[Hashable, str], route: Hashable
-) -> str:
-    """The route's key, or what it means beside a tool node, or else the router's name."""
-    target, tools = routes[route], picture.of_kind("tools")
-    if route not in (target, END):
-        return str(route)
-    if target in tools:
-        return _CALLS
-    if target == END and source in tools:
-        return _DIRECT
-    if target == END and any(end in tools for end in routes.values()):
-        return "no tool calls"
-    return "" if name in ("condition", "<lambda>") else name
+def router_of(branch: Branch) -> Any:
+    """A branch's function, which in an `AgentGraph` has a wrapper around it."""
+    return body_of(getattr(branch.path, "_path", branch.path))
+
+
+def _beside_tools(picture: Picture, routes: dict[Hashable, str]) -> dict[Any, str]:
+    """What the routes beside a tool node mean, in anybody's loop."""
+    tools = picture.of_kind("tools")
+    words = {route: _CALLS for route, end in routes.items() if end in tools}
+    if words and len(routes) == 2:
+        words[END] = "no tool calls"
+    return words
 
 
 def _ours(
@@ -54,7 +59,7 @@ def _ours(
         return {"agent": "more granted", END: "stopped"}
     words: dict[Hashable, str] = {}
     if name == _PLAIN_EDGE and picture.node(source).kind == "model":
-        words = dict.fromkeys(branch.ends or (), "reply") | {END: _DIRECT}
+        words = dict.fromkeys(branch.ends or (), REPLY) | {END: _DIRECT}
     elif name == _PLAIN_EDGE:
         words = dict.fromkeys(branch.ends or (), "no jump")
     if source in builder.shortcuts:

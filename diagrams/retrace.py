@@ -7,7 +7,7 @@ they are filled in only where the graph has one way through them.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +17,7 @@ from langgraph.graph import END, START
 from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.diagrams.picture import Picture
+from glassloop.diagrams.reasons import REPLY
 from glassloop.graph.storage.reading import StoredTurn, Visit
 from glassloop.nodes.history import as_messages
 
@@ -40,10 +41,14 @@ def retrace(picture: Picture, result: Any) -> StoredTurn:
 
     messages = _latest_turn(as_messages(list(state["messages"])), state.get("step_count"))
     stops = _stops(messages, models[0], tools, guards, is_ours="stop_reason" in state)
-    between = cache(lambda a, b: _only_way(picture, a, b, {*models, *tools, *guards}))
+    between = cache(partial(_only_way, picture, {*models, *tools, *guards}))
     path: list[Stop] = []
     for (node, written), (following, _) in pairwise([(START, []), *stops, (END, [])]):
-        path += [(node, written), *((name, []) for name in between(node, following))]
+        is_silent = node == models[0] and not written  # then it skips the nodes that follow it
+        passed = (
+            [] if is_silent and (node, following) in picture.edges else between(node, following)
+        )
+        path += [(node, written), *((name, []) for name in passed)]
     visits = [
         Visit(node, "", datetime.min + timedelta(i), _seconds(written), "finished", [], written)
         for i, (node, written) in enumerate(path)
@@ -96,7 +101,7 @@ def _is_guards(message: BaseMessage) -> bool:
     return reason not in (None, "bad_output", "truncated")
 
 
-def _only_way(picture: Picture, start: str, end: str, known: set[str]) -> list[str]:
+def _only_way(picture: Picture, known: set[str], start: str, end: str) -> list[str]:
     """The nodes between two known ones."""
     onward, back = defaultdict(list), defaultdict(list)
     for source, target in picture.edges:
@@ -106,8 +111,8 @@ def _only_way(picture: Picture, start: str, end: str, known: set[str]) -> list[s
     way: list[str] = []
     while True:
         options = [n for n in onward[way[-1] if way else start] if n == end or n in leading]
-        if end in options and picture.node(end).kind == "guard":
-            options = [end]  # a limit skips the nodes that follow the agent
+        if not way:
+            options = [n for n in options if REPLY in picture.edges[start, n].reasons] or options
         if len(options) != 1:
             raise _needs_thread(f"The messages do not say how the run got from {start} to {end}")
         if options == [end]:

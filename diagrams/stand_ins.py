@@ -16,17 +16,19 @@ from glassloop.models.scripted import ScriptedModel
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.tools import bookshop
 
+DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS
+
 
 def default_agent(tools: Sequence[Any] = (), limits: Limits = DEFAULT_LIMITS) -> Any:
     """What `create_agent` builds, by default around the demo's tools."""
-    return create_agent(ScriptedModel([]), list(tools or bookshop.TOOLS), limits=limits)
+    return create_agent(ScriptedModel([]), tools or DEMO_TOOLS, limits=limits)
 
 
 def built(source: Any, tools: Sequence[Any] = ()) -> Any:
     """A graph as it is, or what `build()`, `build(model)` or `build(model, tools)` gives."""
     if isinstance(source, Runnable | type) or not callable(source):
         return source
-    stand_ins = {"model": ScriptedModel([]), "tools": list(tools or bookshop.TOOLS), "config": {}}
+    stand_ins = {"model": ScriptedModel([]), "tools": list(tools or DEMO_TOOLS), "config": {}}
     parameters = inspect.signature(source).parameters.values()
     needed = [
         p

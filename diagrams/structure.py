@@ -14,7 +14,7 @@ from glassloop.base.upstream import Branch
 from glassloop.base.upstream.drawing import Compiled, body_of, subgraph_of, unwrapped
 from glassloop.diagrams.destinations import Names, commanded_by, makes_sends, returned_by
 from glassloop.diagrams.picture import WIDTH, Node, Picture, plain
-from glassloop.diagrams.reasons import reasons
+from glassloop.diagrams.reasons import reasons, router_of
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.guard import GuardNode
@@ -136,16 +136,17 @@ def _add_exits(picture: Picture, builder: Any, source: str, subgraph: Compiled |
 
 
 def _add_branch(picture: Picture, builder: Any, source: str, name: str, branch: Branch) -> None:
-    router = body_of(getattr(branch.path, "_path", branch.path))  # inside our own wrapper
+    router = router_of(branch)
     routes = dict(branch.ends or {})
     if branch.ends is None:
         if (returned := returned_by(router)) is None:
             _add_guesses(picture, builder, source)
         routes = {end: end for end in returned or () if _exists(builder, end)}
     elif isinstance(builder, AgentGraph):  # which also follows a route that was not declared
-        for route in returned_by(router) or ():
+        for key in returned_by(router) or ():
             with suppress(KeyError, UsageError):
-                routes[route] = branch.ends[route]
+                if (end := branch.ends[key]) not in routes.values():
+                    routes[key] = end
     words = reasons(picture, builder, source, name, branch._replace(ends=routes))
     for route, target in routes.items():
         if len(set(routes.values())) > 1:

@@ -11,8 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from glassloop import Limits, ScriptedModel, build_graph, create_agent, draw
-from glassloop.diagrams.stand_ins import built, default_agent
-from glassloop.tools import bookshop
+from glassloop.diagrams.stand_ins import DEMO_TOOLS, built, default_agent
 from glassloop.tools.loading import load_object
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -33,12 +32,13 @@ def subjects() -> Iterator[Subject]:
 
 def examples() -> Iterator[Subject]:
     for name in EXAMPLES:
-        yield f"example-{name}", built(load_object(f"{ROOT / 'examples' / name}.py:build")), {}
+        graph = built(load_object(f"{ROOT / 'examples' / name}.py:build"))
+        yield f"example-{name}", graph, {"depth": 0} if name == "router" else {}  # four agents
 
 
 def customized() -> Any:
     limits = Limits(max_steps=10, max_seconds=60, on_limit="ask")
-    graph = build_graph(ScriptedModel([]), bookshop.TOOLS, limits=limits, approve=["late_fee"])
+    graph = build_graph(ScriptedModel([]), DEMO_TOOLS, limits=limits, approve=["late_fee"])
     graph.insert_before("agent", "trim_history", _nothing)
     graph.insert_after("tools", "audit", _nothing)
     return graph.compile(InMemorySaver())
@@ -50,7 +50,7 @@ def embedded() -> Any:
 
     graph = StateGraph(MessagesState)
     graph.add_node("classify", _nothing)
-    graph.add_node("bookseller", default_agent(bookshop.TOOLS[:2]))
+    graph.add_node("bookseller", default_agent(DEMO_TOOLS[:2]))
     graph.add_node("open_ticket", _nothing)
     graph.add_node("send_reply", _nothing)
     graph.add_edge(START, "classify")
@@ -75,7 +75,7 @@ def stopped_run() -> Any:
 
     agent = create_agent(
         ScriptedModel([slowly], loop=True),
-        bookshop.TOOLS,
+        DEMO_TOOLS,
         limits=Limits(max_steps=3),
         checkpointer=InMemorySaver(),
     )

@@ -22,7 +22,7 @@ from langgraph._internal._constants import (
     TASKS,
 )
 from langgraph.channels.binop import _get_overwrite
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import ChannelVersions, CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.graph import START
 from langgraph.graph.state import _DEFAULT_ERROR_HANDLER_NODE
@@ -68,8 +68,9 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
     for task_id, channel, item in saved.pending_writes or ():
         writes[task_id].append((channel, item))
 
-    def task(node: str, *path: str) -> Task:
-        namespace = saved.config["configurable"].get("checkpoint_ns")
+    own_namespace = saved.config["configurable"].get("checkpoint_ns", "")
+
+    def task(node: str, *path: str, namespace: str = own_namespace) -> Task:
         task_id = _xxhash_str(
             uuid.UUID(saved.checkpoint["id"]).bytes,
             f"{namespace}{NS_SEP}{node}" if namespace else node,
@@ -80,8 +81,11 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         return Task(node, task_id, writes[task_id])
 
     def with_handler(found: Task) -> list[Task]:
-        for name in (f"__error_handler__{found.node}", _DEFAULT_ERROR_HANDLER_NODE):
-            if found.error and (handler := task(name, PUSH, "node_error_handler", found.id)).writes:
+        inside = task_namespace(own_namespace, found.node, found.id, 0)
+        names = (f"__error_handler__{found.node}", _DEFAULT_ERROR_HANDLER_NODE)
+        for name in names if found.error else ():
+            handler = task(name, PUSH, "node_error_handler", found.id, namespace=inside)
+            if handler.writes:
                 return [replace(found, writes=[*found.writes, (_TRIGGER + name, None)]), handler]
         return [found]
 
@@ -131,7 +135,7 @@ def kept_namespace(parent: str, node: str) -> str:
     return NS_SEP.join(filter(None, [recast_checkpoint_ns(parent), node]))
 
 
-def _seen(saved: CheckpointTuple, node: str) -> Any:
+def _seen(saved: CheckpointTuple, node: str) -> ChannelVersions:
     return saved.checkpoint["versions_seen"].get(node) or {}
 
 

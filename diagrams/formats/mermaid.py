@@ -12,6 +12,8 @@ from glassloop.diagrams.picture import Edge, Node, Picture
 _NOT_PLAIN = re.compile(
     r"[^\w ,.()=/?×…-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |^-|(?<=\d)[.)] "
 )
+# Math, line breaks and icons are looked for after entities are read. An unseen joiner parts them.
+_READ_LATE = re.compile(r"\$(?=\$)|\\(?=n)|:(?=fa-)")
 
 
 def to_mermaid(picture: Picture, horizontal: bool) -> str:
@@ -63,4 +65,5 @@ def _edge_styles(edges: list[Edge]) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
+    text = _READ_LATE.sub("\\g<0>\u2060", text)
     return _NOT_PLAIN.sub(lambda found: "".join(f"#{ord(c)};" for c in found[0]), text)

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
@@ -18,6 +17,8 @@ from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Task
+from glassloop.graph.storage.checkpointer import Checkpointer
+from glassloop.graph.storage.history import history_lost
 from glassloop.nodes.history import apply_writes, as_messages
 from glassloop.nodes.state import TURN
 
@@ -61,14 +62,13 @@ class StoredTurn:
     stop_reason: str | None = None
     """None if the turn is unfinished. For another's graph, "done" if it ran to its end."""
     supersteps: int = 0
+    """0 if they are unknown, because the thread was pruned."""
 
 
 def thread_ids(checkpointer: Saver) -> list[str]:
     """Every thread's id, the most recently used first."""
-    if isinstance(checkpointer, SqliteSaver):  # `list` would load every message of every thread
-        query = "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
-        with checkpointer.cursor(transaction=False) as cursor:
-            return [thread_id for (thread_id,) in cursor.execute(query)]
+    if isinstance(checkpointer, Checkpointer):
+        return checkpointer.thread_ids()
     latest: dict[str, str] = {}
     for saved in checkpointer.list(None):
         thread_id = saved.config["configurable"]["thread_id"]
@@ -100,6 +100,10 @@ def read_turns(checkpointer: Saver, thread_id: str, namespace: str = "") -> list
         turn = StoredTurn(_time(own[0]), _time(own[-1]), visits=_visits(own))
         _add_messages(turn, before, own, known, is_latest=end == len(branch))
         _add_outcome(turn, before, own)
+        lacks_start = not before and own[0].metadata.get("source") != "input"
+        if lacks_start and (asked := _latest_question(turn.messages)):  # pruning merged its turns
+            turn.messages, turn.stored_at = turn.messages[asked:], turn.stored_at[asked:]
+            turn.supersteps = 0
         if turn.visits or turn.messages or turn.supersteps:
             turns.append(turn)
     return turns
@@ -132,10 +136,7 @@ def _branch(
     oldest = branch[-1]
     is_lost = "messages" in oldest.checkpoint["channel_versions"] and _whole_copy(oldest) is None
     if wanted and is_lost:
-        raise UsageError(
-            f"Thread {thread_id!r} cannot be read: its messages are stored as changes, and its "
-            "early checkpoints were deleted. Restore them from a backup, or delete the thread."
-        )
+        raise history_lost(thread_id)
     return branch[::-1]
 
 
@@ -234,9 +235,16 @@ def _add_outcome(
         turn.step_count = last["channel_values"].get("step_count", 0)
         turn.stop_reason = last["channel_values"].get("stop_reason")
     else:
-        answered = max((i for i, m in enumerate(turn.messages) if m.type == "human"), default=0)
-        turn.step_count = sum(isinstance(m, AIMessage) for m in turn.messages[answered:])
+        # The input can hold earlier replies. Where it was not stored, it ends at the question.
+        ran = (i for i, when in enumerate(turn.stored_at) if when > _time(own[1]))
+        first = next(ran, len(turn.messages)) if took_input and own[1:] else None
+        first = _latest_question(turn.messages) if first is None else first
+        turn.step_count = sum(isinstance(m, AIMessage) for m in turn.messages[first:])
         turn.stop_reason = "done" if all(v.status == "finished" for v in turn.visits) else None
+
+
+def _latest_question(messages: list[BaseMessage]) -> int:
+    return max((i for i, message in enumerate(messages) if message.type == "human"), default=0)
 
 
 def _whole_copy(saved: CheckpointTuple) -> list[BaseMessage] | None:

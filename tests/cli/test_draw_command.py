@@ -73,3 +73,16 @@ def test_bad_input_is_one_line_and_makes_no_file(arguments, words, tmp_path):
     assert done.returncode == 1
     assert words in line
     assert [path.name for path in tmp_path.iterdir()] == ["graphs.py"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_router_is_read_however_its_file_was_saved(encoding, tmp_path):
+    source = """# Un café très serré, s'il vous plaît.
+from langgraph.graph import END, START, MessagesState, StateGraph
+graph = StateGraph(MessagesState).add_node("a", lambda _: None).add_node("b", lambda _: None)
+graph.add_conditional_edges(START, lambda state: "b" if state else END)
+"""
+    (tmp_path / "saved.py").write_text(source, encoding=encoding, newline="\r\n")
+    assert glassloop("draw", "saved.py:graph").stdout.startswith(
+        "START\n  ..> b  [if state]\n  ..> END  [otherwise]\na\n"
+    )

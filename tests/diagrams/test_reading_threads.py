@@ -13,7 +13,15 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Overwrite, interrupt
 from picture_kit import chain, graph_of, nothing
 
-from glassloop import Limits, ScriptedModel, UsageError, create_agent, open_checkpointer
+from glassloop import (
+    Limits,
+    ScriptedModel,
+    StorageError,
+    Threads,
+    UsageError,
+    create_agent,
+    open_checkpointer,
+)
 from glassloop.graph.storage.reading import read_messages, read_turns, thread_ids
 
 ADD = call("add", a=1, b=2)
@@ -159,7 +167,7 @@ def test_the_prebuilt_on_a_thread_of_ours(make, saver):
     assert_same_thread(agent)
 
 
-@pytest.mark.parametrize("said", [[AIMessage("same")], [7], []])
+@pytest.mark.parametrize("said", [[("ai", "same")], [7], []])
 def test_a_graph_whose_messages_have_no_ids_or_are_none(saver, said):
     class State(TypedDict):
         messages: Annotated[list, operator.add]
@@ -167,7 +175,7 @@ def test_a_graph_whose_messages_have_no_ids_or_are_none(saver, said):
     graph = StateGraph(State).add_node("a", lambda state: {"messages": said}).add_edge(START, "a")
     for _ in range(2):
         graph.compile(saver).invoke({"messages": []}, THREAD)
-    expected = [message.text for message in said if message != 7]
+    expected = [message[1] for message in said if message != 7]
     assert [(texts(t), path(t)) for t in read_turns(saver, "t")] == [(expected, ["a"])] * 2
 
 
@@ -198,5 +206,24 @@ def test_a_thread_that_lost_its_early_checkpoints_is_not_shown_short(tmp_path):
         agent.invoke("Go.", THREAD)
         with saver.cursor() as cursor:
             cursor.execute("DELETE FROM checkpoints WHERE rowid <= 2")
-        with pytest.raises(Exception, match="checkpoints"):
+        with pytest.raises(StorageError, match="lost part"):
             read_messages(saver, "t")
+
+
+def test_a_pruned_thread_keeps_its_latest_turn(tmp_path):
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        agent = create_agent(ScriptedModel(["One.", "Two.", "Three."]), checkpointer=saver)
+        agent.invoke("First.", THREAD)
+        agent.invoke("Second.", THREAD)
+        Threads(agent).prune()
+        agent.invoke("Third.", THREAD)
+        turns = read_turns(saver, "t")
+        assert [texts(turn) for turn in turns] == [["Second.", "Two."], ["Third.", "Three."]]
+        assert_same_thread(agent)
+
+
+def test_replies_in_the_input_are_no_steps_and_a_critic_starts_no_turn(saver):
+    said = [("ai", "Draft."), ("user", "Do better."), ("ai", "Final.")]
+    graph = graph_of().add_node("a", lambda state: {"messages": said}).add_edge(START, "a")
+    graph.compile(saver).invoke({"messages": ["Hi.", ("ai", "Hello."), "Write."]}, THREAD)
+    assert [turn.step_count for turn in read_turns(saver, "t")] == [2]

@@ -1,12 +1,12 @@
-"""Mermaid's own parser takes our output, and finds in it the text that we meant."""
+"""Real Mermaid takes our output, and draws the text that we meant."""
 
 import hashlib
 import json
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from filelock import FileLock
@@ -24,7 +24,8 @@ SOURCE = Path(__file__).parent / "mermaid"
 def parse():
     """Installs Mermaid outside the tree, once for each version of package.json."""
     node, npm = shutil.which("node"), shutil.which("npm")
-    if not (node and npm):
+    found = node and npm and subprocess.check_output([node, "--version"], text=True)
+    if not found or int(found.lstrip("v").split(".")[0]) < 20:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("Checking with real Mermaid needs Node.js 20 or later, and npm.")
     version = hashlib.sha256((SOURCE / "package.json").read_bytes()).hexdigest()[:12]
@@ -40,18 +41,22 @@ def parse():
 
     def run(*diagrams):
         output = subprocess.check_output(
-            [node, "parse.js"], input=json.dumps(diagrams), cwd=folder, encoding="utf-8"
+            [node, "check.js"], input=json.dumps(diagrams), cwd=folder, encoding="utf-8"
         )
         return json.loads(output)
 
     return run
 
 
-def shown(label):
-    """A parsed label's lines, as a page shows them. Mermaid holds an entity as ﬂ°°60¶ß."""
-    lines = re.sub("</?b>", "", label).split("<br>")
-    assert not re.search(r"[<>&`*$]", "".join(lines))
-    return [re.sub(r"ﬂ°°(\d+)¶ß", lambda code: chr(int(code[1])), line) for line in lines]
+def shown(result):
+    """All the text of a drawing, less the white space, at which Mermaid wraps lines."""
+    svg = ElementTree.fromstring(result["svg"])
+    assert not [part for part in svg.iter() if part.tag.endswith(("script", "}i", "}a"))]
+    return squeezed("".join("".join(text.itertext()) for text in svg.findall(".//{*}text")))
+
+
+def squeezed(text):
+    return "".join(text.replace("\u2060", "").split())
 
 
 def test_our_pictures_parse_and_a_broken_one_does_not(parse):
@@ -60,7 +65,7 @@ def test_our_pictures_parse_and_a_broken_one_does_not(parse):
         "flowchart TD\n a --> end", draw(big_graph(), format="mmd"), *ours
     )
     assert "error" in broken
-    assert len(big["nodes"]) == 202
+    assert big.get("edges") == 239
     assert [result.get("error") for result in results] == [None] * 4
 
 
@@ -77,10 +82,10 @@ def test_names_and_messages_stay_text(parse):
     agent.invoke(text, THREAD)
     names, run = parse(draw(awkward_graph(), format="mmd"), draw(agent, format="mmd", thread="t"))
 
-    titles = [shown(node)[0] for node in names["nodes"]]
-    assert titles == ["START", "before", "START", *AWKWARD, "END", "END"]
-    assert [shown(edge)[0] for edge in names["edges"] if edge] == [f"if {n}" for n in AWKWARD]
-    assert shown(names["boxes"][0]) == [" ".join(AWKWARD[:4])]
-    lines = [line for node in run["nodes"] for line in shown(node)]
-    assert f"Thread t, turn 1: {text}" in lines
-    assert "<b>[no]</b>" in " ".join(lines)
+    assert names.get("edges") == 2 * len(AWKWARD) + 3
+    drawn = shown(names)
+    assert [name for name in AWKWARD if squeezed(f"if {name}") not in drawn] == []
+    assert [name for name in AWKWARD if drawn.count(squeezed(name)) < 2] == []
+    assert squeezed(" ".join(AWKWARD[:4])) in drawn
+    assert squeezed(text) in shown(run)
+    assert "<b>[no]</b>" in shown(run)

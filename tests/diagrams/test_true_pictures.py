@@ -53,6 +53,7 @@ def test_the_default_agent_compiled_or_not():
 def test_what_an_agent_lacks_is_not_drawn():
     assert edges(agent(limits=None)).keys() == {way for way in LOOP if "guard" not in way}
     assert edges(agent(tools=())).keys() == {way for way in LOOP if "tools" not in way}
+    assert edges(agent(tools=()))["agent", "END"] == "answer"
     assert "..>" not in draw(agent(tools=(), limits=None))
 
 
@@ -137,8 +138,22 @@ def test_a_router_that_declares_nothing_is_read():
             return [Send(last, message) for message in state["messages"]]
         return END
 
-    assert exits(routed(choose), "a") == {"c": "choose", "END": "choose"}
+    assert exits(routed(choose), "a") == {"c": "if state['messages']", "END": "otherwise"}
     assert exits(routed(lambda state: "b" if state else END), "a").keys() == {"b", "END"}
+
+
+def test_where_no_condition_names_a_route_the_router_does():
+    def by_table(state) -> Literal["b", "c"]:
+        return {1: "b", 2: "c"}[state["number"]]
+
+    def by_match(state):
+        match state["number"]:
+            case 1 | 2:
+                return "b"
+        return "c"
+
+    assert exits(routed(by_table), "a") == {"b": "by_table: b", "c": "by_table: c"}
+    assert exits(routed(by_match), "a") == {"b": "case 1 | 2", "c": "otherwise"}
 
 
 def test_a_router_in_an_agent_graph_is_read_too():
