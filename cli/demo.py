@@ -55,7 +55,7 @@ def command(
             NO_OLLAMA.format(model=one_line(model)), markup=False, highlight=False, soft_wrap=True
         )
         chat_model, label = _scripted(_SCRIPTED_CALLS[:parts]), "scripted (not a real model)"
-    tools: list[Any] = TOOLS[:1] if one_tool else TOOLS
+    tools = TOOLS[:1] if one_tool else TOOLS
     question = ONE_TOOL_QUESTION if one_tool else QUESTION
     agent = create_agent(chat_model, tools, system_prompt=SYSTEM, limits=Limits(max_steps=6))
 

@@ -21,20 +21,25 @@ from glassloop.base.errors import UsageError
 SNAPSHOT_EVERY = 1000
 """Writes between whole copies of the thread. Fewer cost bytes; more make a load replay more."""
 
+_ROLES = {"human", "user", "ai", "assistant", "system", "developer"}
+
 
 def as_messages(written: Any) -> list[BaseMessage]:
     """One write, in any of LangChain's forms, as a list of whole messages."""
-    items = written if isinstance(written, list) else [written]
+    items = written if isinstance(written, list) and not _is_pair(written) else [written]
     return [message_chunk_to_message(message) for message in convert_to_messages(items)]
+
+
+def _is_pair(items: list[Any]) -> bool:
+    """A lone `("ai", "text")` comes back from storage as a list, and is still one message."""
+    is_role = len(items) == 2 and isinstance(items[0], str) and items[0] in _ROLES
+    return is_role and isinstance(items[1], str | list)
 
 
 def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
     """Append new messages, replace known ones by id, and honour each `RemoveMessage`."""
-    try:
-        by_id = {message.id: message for message in thread}
-    except AttributeError:  # an `Overwrite` put raw values here
-        by_id = {None: RemoveMessage("")}
-    if None in by_id:
+    by_id = {getattr(message, "id", None): message for message in thread}
+    if None in by_id:  # an `Overwrite` goes past the reducer, and may leave raw values
         by_id, writes = {}, [list(thread), *writes]
     for written in writes:
         _apply(by_id, as_messages(written))

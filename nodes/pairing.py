@@ -105,7 +105,8 @@ def repair(
     messages: list[BaseMessage], stand_in: StandIn, *, can_rewrite: bool
 ) -> tuple[list[BaseMessage], list[BaseMessage]]:
     """The mended thread, and the write that makes the stored one so, as far as its reducer can."""
-    if not can_rewrite:  # a reducer of the user's own may have kept tuples as they are
+    # An `Overwrite`, or a reducer of the user's own, may have left tuples as they were written.
+    if not all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
         messages = as_messages(list(messages))
     if is_paired(messages):
         return messages, []

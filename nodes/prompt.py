@@ -10,6 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
+from glassloop.base.upstream import as_runnable
 
 PromptLike = str | BaseMessage | Sequence[Any] | Callable[[Any], Any] | Runnable[Any, Any]
 
@@ -22,7 +23,7 @@ class Prompt:
             raise UsageError("Both system_prompt and prompt were given. Keep one of them.")
         given = system_prompt if prompt is None else prompt
         is_function = callable(given) or isinstance(given, Runnable)
-        self._function: Any = given if is_function else None
+        self._function = as_runnable(given) if is_function else None
         self._fixed = [] if is_function else _messages(given, text_as="system")
         self._gives_whole_input = prompt is not None
 
@@ -32,10 +33,7 @@ class Prompt:
         """The model's input in two parts: what goes first, and the conversation."""
         if self._function is None:
             return self._fixed, thread
-        if isinstance(self._function, Runnable):
-            made = await io.invoke(self._function, state(), config)
-        else:
-            made = await io.call(self._function, state())
+        made = await io.invoke(self._function, state(), config)
         if not self._gives_whole_input:
             return _messages(made, text_as="system"), thread
         whole = _messages(made, text_as="human")

@@ -3,8 +3,8 @@
 import asyncio
 import concurrent.futures
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from glassloop.base.errors import GlassloopError
@@ -22,12 +22,17 @@ async def run_blocking(
     """Run a sync body, in a sync or an async run."""
 
     def work() -> Any:
-        with _inside_tool(deadline):
+        with _InsideTool(deadline):
             return body()
 
-    if io.is_async:
-        return await _wait(asyncio.wrap_future(in_thread(work)), seconds, deadline)
-    return work() if seconds is None else _wait_blocking(in_thread(work), seconds, deadline)
+    if not io.is_async:
+        return work() if seconds is None else _wait_blocking(in_thread(work), seconds, deadline)
+    call = in_thread(work)
+    with suppress(TimeoutError):  # asyncio would strip a tool's own of its traceback
+        return await _wait(asyncio.wrap_future(call), seconds, deadline)
+    if call.done():
+        return call.result()
+    raise _timeout(seconds)
 
 
 async def run_async(
@@ -36,7 +41,7 @@ async def run_async(
     """Run an async body. In a sync run it gets an event loop of its own."""
 
     async def work() -> Any:
-        with _inside_tool(deadline):
+        with _InsideTool(deadline):
             return await body()
 
     async def timed() -> Any:
@@ -47,15 +52,19 @@ async def run_async(
     return _wait_blocking(in_thread(asyncio.run, timed()), seconds, deadline)
 
 
-@contextmanager
-def _inside_tool(deadline: Deadline) -> Iterator[None]:
-    token = CALLERS_DEADLINE.set(deadline)
-    try:
-        yield
-    except (SystemExit, StopIteration) as error:  # neither can cross a task as an ordinary error
-        raise RuntimeError(f"the tool raised {error!r}") from error
-    finally:
-        CALLERS_DEADLINE.reset(token)
+class _InsideTool:
+    """Passes the deadline down, and makes an ordinary error of those that no task can carry."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+
+    def __enter__(self) -> None:
+        self._token = CALLERS_DEADLINE.set(self._deadline)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        CALLERS_DEADLINE.reset(self._token)
+        if isinstance(error, SystemExit | StopIteration):
+            raise RuntimeError(f"the tool raised {error!r}") from error
 
 
 async def _wait(call: asyncio.Future[Any], seconds: float | None, deadline: Deadline) -> Any:

@@ -1,5 +1,6 @@
 """The demo's bookshop: four tools over a little made-up stock."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from langchain_core.tools import ToolException
@@ -58,4 +59,4 @@ def member_events() -> str:
     return "Members meet for poetry each Tuesday at 19:30, and for a book swap each Saturday."
 
 
-TOOLS = [search_stock, store_info, late_fee, member_events]
+TOOLS: list[Callable[..., str]] = [search_stock, store_info, late_fee, member_events]

@@ -4,21 +4,23 @@ tests/base/test_upstream.py fails by name when one of them changes.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeVar, cast
+from functools import partial, wraps
+from typing import Annotated, Any, TypeVar, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT as LANGCHAINS_LIMIT
 from langchain_core.tools import BaseTool
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_DURABILITY,
     CONFIG_KEY_READ,
+    CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
     TASKS,
 )
-from langgraph._internal._runnable import RunnableCallable
+from langgraph._internal._runnable import RunnableCallable, is_async_callable
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphBubbleUp, _mark_invalid_resume, is_invalid_resume
@@ -36,8 +38,8 @@ from langgraph.prebuilt.tool_node import (
 from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
+from pydantic import AfterValidator, ValidationError
 
-from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 
 T = TypeVar("T")
@@ -73,6 +75,19 @@ def twin_node(sync: Any, async_: Any) -> Runnable[Any, Any]:
     return RunnableCallable(sync, async_, trace=False)
 
 
+def as_runnable(function: Any) -> Runnable[Any, Any]:
+    """A sync or async function of the state, which like a node may ask for `config` or `store`."""
+    if isinstance(function, Runnable):
+        return function
+
+    @wraps(function)
+    def waited_for(*args: Any, **kwargs: Any) -> Any:
+        return run_now(SYNC.call(partial(function, *args, **kwargs)))
+
+    twin = function if is_async_callable(function) else None
+    return RunnableCallable(waited_for if twin else function, twin, trace=False, recurse=False)
+
+
 def function_of(runnable: Runnable[Any, Any]) -> object:
     """The function that LangGraph wrapped to make a node or a router, if it did."""
     return runnable.func or runnable.afunc if isinstance(runnable, RunnableCallable) else None
@@ -102,12 +117,14 @@ def is_control_flow(error: BaseException) -> bool:
 
 def ask_person(question: Any, read: Callable[[Any], T]) -> T:
     """Pause for an answer. One that `read` refuses is not stored, so the pause stays as it was."""
-    answer = interrupt(question)
+    schema: Any = Annotated[Any, AfterValidator(read)]
     try:
-        return read(answer)
-    except UsageError as error:
-        _mark_invalid_resume(error)
-        raise
+        answer: T = interrupt(question, response_schema=schema)
+    except ValidationError as invalid:
+        refusal = invalid.errors()[0]["ctx"]["error"]
+        _mark_invalid_resume(refusal)
+        raise refusal from None
+    return answer
 
 
 def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool) -> dict[str, Any]:
@@ -132,7 +149,13 @@ def scheduled(config: RunnableConfig, nodes: Collection[str], *, by_this_task: b
 
 def full_config(graph: Any, config: RunnableConfig | None) -> RunnableConfig:
     """The config that a run of the graph gets: the surrounding run's, the graph's, the given."""
-    return ensure_config(graph.config, config)
+    full = ensure_config(graph.config, config)
+    # A task's config leaves a default limit out, and each tool or chain on the way down fills in
+    # LangChain's 25. That shows: the surrounding graph has more supersteps left than that.
+    around, limit = full["configurable"].get(CONFIG_KEY_SCRATCHPAD), full["recursion_limit"]
+    if limit == LANGCHAINS_LIMIT and around and around.stop - around.step > limit + 1:
+        full["recursion_limit"] = DEFAULT_RECURSION_LIMIT
+    return full
 
 
 def is_nested(config: RunnableConfig) -> bool:
@@ -206,6 +229,7 @@ class ToolNodeBase(Node, ToolNode):
         self, input: Any, calls: list[ToolCall], config: RunnableConfig, runtime: Runtime[Any]
     ) -> list[ToolCallRequest]:
         state = self._extract_state(input, config)
+        config = {"recursion_limit": DEFAULT_RECURSION_LIMIT, **config}  # or tools would get 25
         requests = []
         for call, call_config in zip(calls, _configs_for_tool_calls(config, calls), strict=True):
             tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(

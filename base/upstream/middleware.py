@@ -14,8 +14,8 @@ def declared_jumps(middleware: Any, hook: str) -> list[str]:
 
 
 def trace_policy_of(middleware: Any) -> Any:
-    """What a hook's node may put in a trace."""
-    return _node_trace_policy(middleware.trace_policy)
+    """What a hook's node may put in a trace. With no middleware, the global policy."""
+    return _node_trace_policy(middleware and middleware.trace_policy)
 
 
 def correction_for(error: Exception, strategy: Any) -> str | None:

@@ -13,7 +13,7 @@ from glassloop.base.io import Io
 from glassloop.base.upstream import Node, twin_node
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.protect import Shortcut
+from glassloop.graph.protect import ROUTER, Shortcut
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.asking import Ask, Question
 from glassloop.nodes.history import apply_writes
@@ -46,7 +46,9 @@ def add_hook_nodes(
             graph.nodes[name].trace_policy = trace_policy_of(item)
             jumps = declared_jumps(item, hook)
             routes = [ROUTES[to] for to in jumps if (hook, to) != ("after_agent", "end")]
-            if routes or hook == "after_model":
+            # LangChain lets the hook that comes last before the tools jump without declaring it.
+            is_last = hook == "after_model" and ROUTER in graph.branches.get(name, ())
+            if routes or (is_last and "tools" in graph.nodes):
                 graph.shortcuts[name] = Shortcut(_jump(hook), routes, reads=["jump_to"])
 
 

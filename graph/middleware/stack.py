@@ -7,7 +7,7 @@ from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddlewar
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER
+from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER, trace_policy_of
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding, review_wrap_up
 from glassloop.graph.middleware.model_calls import ModelCalls
@@ -55,7 +55,8 @@ class Stack:
         agent.asker.ask = review_wrap_up(self._all, agent.asker.ask)
         add_hook_nodes(graph, self._all, name, agent)
         theirs = [factory for item in self._all for factory in item.transformers]
-        graph.transformers += dict.fromkeys([SUBAGENT_TRANSFORMER, *theirs])
+        graph.transformers += {id(one): one for one in [SUBAGENT_TRANSFORMER, *theirs]}.values()
+        graph.nodes[name].trace_policy = trace_policy_of(None)
 
 
 def _with_models_own_id(wrapper: Any, reviewer: HumanInTheLoopMiddleware[Any, Any, Any]) -> Any:
