@@ -5,7 +5,7 @@ from typing import Literal
 import pytest
 from kit import add
 from langchain.agents import create_agent as prebuilt
-from langchain.agents.middleware import before_model
+from langchain.agents.middleware import after_model, before_model
 from langchain_core.runnables import RunnableLambda
 from langgraph.func import entrypoint
 from langgraph.graph import END, START
@@ -100,6 +100,19 @@ def test_a_middleware_jump_is_an_edge():
 
     graph = agent(middleware=[gate])
     assert exits(graph, "gate.before_model") == {"agent": "no jump", "END": "jump to end"}
+
+
+def test_a_jump_to_the_tools_can_be_turned_to_the_guard():
+    @after_model(can_jump_to=["tools"])
+    def hurry(state, runtime):
+        return {"jump_to": "tools"}
+
+    @after_model
+    def last(state, runtime):
+        return None
+
+    graph = agent(middleware=[last, hurry], limits=Limits(max_tool_calls=1))
+    assert exits(graph, "hurry.after_model").get("guard") == "limit reached"
 
 
 def test_a_replaced_router_shows_a_way_that_it_did_not_declare():
