@@ -123,7 +123,8 @@ def _wire(graph: "AgentGraph", shape: Shape, branch: Branch, shortcuts: list[Sho
             ends[route] = end
         elif ends.roles[end]:  # a role that goes by another name; one that is absent is left out
             ends[route] = ends[end]
-    for route in (route for shortcut in shortcuts for route in shortcut.routes):
+    routes = [route for shortcut in shortcuts for route in shortcut.routes]
+    for route in [*routes, "guard"] if "tools" in routes else routes:  # as `_Route._follow` may
         if ends.roles.get(route, END):
             ends[route] = ends[route]
     return branch._replace(path=_Route(branch, shortcuts, ends, shape), ends=ends)

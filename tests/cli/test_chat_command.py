@@ -66,7 +66,7 @@ def test_in_a_terminal_ctrl_c_ends_the_turn_and_the_up_arrow_recalls_it(ollama):
         os.execve(
             sys.executable,
             [sys.executable, "-m", "glassloop.cli", "chat"],
-            {**os.environ, "TERM": "dumb"},
+            {**os.environ, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
         )
     screen = ""
 

@@ -128,8 +128,10 @@ def add(a: int, b: int) -> int:
     """Add."""
     return a + b
 
-agent = create_agent(ScriptedModel(["ok"]), [add], approve=["add"], checkpointer=open_checkpointer(sys.argv[1]))
-state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), {"configurable": {"thread_id": "t"}})
+saver = open_checkpointer(sys.argv[1])
+agent = create_agent(ScriptedModel(["ok"]), [add], approve=["add"], checkpointer=saver)
+answer = Command(resume={"decisions": [{"type": "approve"}]})
+state = agent.invoke(answer, {"configurable": {"thread_id": "t"}})
 print([message.content for message in state["messages"]])
 '''
 
