@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
+from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
 from glassloop.graph.healing import healed
@@ -51,8 +52,8 @@ class RunSaver(Checked):
         if not (due or saved.pending_writes):
             return saved
         if upstream.resumes(self._input, self._config, saved):
-            await self._pace.resume(saved, self.saver, io)
             saved = self._as_ours(saved)
+            await self._pace.resume(saved, self.saver, io)
             self._at.due = upstream.due_nodes(saved.checkpoint)
             return saved
         if await self._is_past(config, saved, io):
@@ -73,6 +74,12 @@ class RunSaver(Checked):
     def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Another agent may have begun the turn, and its nodes have other names."""
         builder = self._graph.builder
+        absent = upstream.due_nodes(saved.checkpoint) - self._graph.nodes.keys()
+        if absent and upstream.is_interrupted(saved):
+            raise UsageError(
+                f"The thread is paused in the node {min(absent)!r}, which this agent lacks. "
+                "Resume it with the graph that paused it, or send a new message."
+            )
         agent = Shape(builder).agent
         return upstream.rerouted(saved, builder.nodes, builder.entry(agent)) if agent else saved
 

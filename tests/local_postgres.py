@@ -13,16 +13,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-from bootstrap.install import private_install
+from bootstrap.cache import cache_dir
+from bootstrap.install import install, private_install
+
+PACKAGE = "Postgres", "postgresql >=15", "https://www.postgresql.org/download/"
 
 
-def programs():
+def programs(folder):
     """The folder of `initdb` and `postgres`: on PATH, Debian's, or else conda-forge's."""
     on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
     for initdb in [*on_path, *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))[::-1]]:
         if initdb.with_name("postgres").exists():
             return initdb.parent
-    return private_install("Postgres", "postgresql >=15", "https://www.postgresql.org/download/")
+    if os.geteuid() or all(up.stat().st_mode & 0o001 for up in (cache_dir() / "x").parents):
+        return private_install(*PACKAGE)
+    install(*PACKAGE, folder / "programs")  # the server's user cannot see into root's cache
+    return folder / "programs" / "bin"
 
 
 class Postgres:
@@ -70,14 +76,11 @@ class Postgres:
         self.start()
 
     def _leave_root(self):
-        """Postgres refuses to run as root, and other users may not see into root's cache."""
+        """Postgres refuses to run as root."""
         nobody = pwd.getpwnam("nobody")
         self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         for path in (self.folder, self.folder / "password"):
             os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        if not all(folder.stat().st_mode & 0o001 for folder in self._programs.parents):
-            shutil.copytree(self._programs.parent, self.folder / "programs", symlinks=True)
-            self._programs = self.folder / "programs" / self._programs.name
 
     def _run(self, program, *args):
         with open(self.folder / "log", "a") as log:
@@ -91,7 +94,7 @@ class Postgres:
 @contextmanager
 def private_postgres(*, fsync="off"):
     with tempfile.TemporaryDirectory(prefix="glassloop-postgres-") as folder:
-        server = Postgres(Path(folder), programs(), fsync)
+        server = Postgres(Path(folder), programs(Path(folder)), fsync)
         server.start()
         try:
             yield server

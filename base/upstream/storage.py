@@ -243,12 +243,12 @@ def is_delta(channel: object) -> bool:
     return isinstance(channel, DeltaChannel)
 
 
-def updates_to_replay(saved: CheckpointTuple) -> dict[str, int]:
-    """For each channel that is stored as writes, its updates since its last whole copy."""
+def since_whole_copy(saved: CheckpointTuple) -> dict[str, Sequence[int]]:
+    """For each channel that is stored as writes, the updates and supersteps since its copy."""
     checkpoint, metadata = saved.checkpoint, dict[str, Any](saved.metadata)
     absent = checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys()
     counters = {"messages": (0, 0), **metadata.get(_COUNTERS, {})}  # another graph drops them
-    return {key: count[0] for key, count in counters.items() if key in absent}
+    return {key: count for key, count in counters.items() if key in absent}
 
 
 def with_whole_values(saved: CheckpointTuple, values: Mapping[str, Any]) -> CheckpointTuple:

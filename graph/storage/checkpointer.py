@@ -16,6 +16,8 @@ T = TypeVar("T")
 LOCK_TIMEOUT = 60.0
 """Seconds that a run waits for its thread."""
 
+_LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
 
 class ProcessLocks(Protocol):
     """Numbered locks among the processes that use one store. A dead process holds none."""
@@ -56,8 +58,11 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         """The root graph's, which is "", and those of the graphs that ran inside it."""
 
     @abstractmethod
-    def keep_only(self, thread_id: str, checkpoint_ids: Collection[str]) -> int:
-        """Delete a thread's other checkpoints in one transaction, and count them."""
+    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
+        """Delete checkpoints in one transaction, and count them. Those spared lose their parent."""
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.drop(str(thread_id), up_to=_LAST_ID, but=())
 
     def __enter__(self) -> Self:
         return self

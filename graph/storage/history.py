@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.io import Io
-from glassloop.base.upstream.storage import Relay, keep_ids_after, updates_to_replay
+from glassloop.base.upstream.storage import Relay, keep_ids_after, since_whole_copy
 from glassloop.graph.storage.errors import StorageError
 
 
@@ -31,21 +31,26 @@ class Checked(Relay):
         if not saved or saved.checkpoint["id"] != config["configurable"].get("checkpoint_id"):
             saved = await super().load(config, io)
         histories = await super().history(config, channels, io)
-        if not (saved and await self._is_whole(saved, histories, io)):
-            raise history_lost(config["configurable"]["thread_id"])
+        for key, history in histories.items():
+            if not (saved and await self._is_whole(saved, key, history, io)):
+                raise history_lost(config["configurable"]["thread_id"])
         return histories
 
-    async def _is_whole(self, saved: CheckpointTuple, histories: Any, io: Io) -> bool:
-        updates = updates_to_replay(saved)
-        if any(len(found["writes"]) < updates.get(key, 0) for key, found in histories.items()):
-            return False
-        # Parallel calls make several writes in one update, which can hide a loss from that count.
-        if "messages" not in histories or "seed" in histories["messages"]:
+    async def _is_whole(self, saved: CheckpointTuple, key: str, history: Any, io: Io) -> bool:
+        updates, supersteps = since_whole_copy(saved).get(key, (0, 0))
+        is_short, has_copy = len(history["writes"]) < updates, "seed" in history
+        # The count alone can miss a loss, because parallel calls are one update of many writes.
+        if not is_short and (has_copy or key != "messages"):
             return True
         oldest: CheckpointTuple | None = saved
         while oldest and oldest.parent_config:
             oldest = await super().load(oldest.parent_config, io)
-        return oldest is not None and "messages" not in oldest.checkpoint["channel_versions"]
+        if oldest is None:
+            return False
+        if has_copy:  # a run that was under way during a prune counts from before that copy
+            pruned_at = oldest.metadata["step"]
+            return pruned_at >= 0 and supersteps > saved.metadata["step"] - pruned_at
+        return not is_short and key not in oldest.checkpoint["channel_versions"]
 
 
 def with_empty_start(checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:

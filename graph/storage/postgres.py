@@ -24,7 +24,8 @@ T = TypeVar("T")
 POOL_SIZE = 8
 
 _SET_UP_LOCK = 0x676C6173736C6F6F
-_OTHERS = "thread_id = %(thread)s AND checkpoint_id <> ALL(%(kept)s)"
+_OLD = "thread_id = %(thread)s AND checkpoint_id <= %(up_to)s"
+_DROPPED = f"{_OLD} AND checkpoint_id <> ALL(%(spared)s)"
 _UNUSED_BLOBS = """
     DELETE FROM checkpoint_blobs b WHERE thread_id = %(thread)s AND NOT EXISTS (
         SELECT FROM checkpoints c
@@ -95,9 +96,6 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         where = config["configurable"]
         self._write(where["thread_id"], where["checkpoint_id"], write)
 
-    def delete_thread(self, thread_id: str) -> None:
-        self.keep_only(str(thread_id), ())
-
     def thread_ids(self) -> builtins.list[str]:
         return self._column(
             "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
@@ -108,21 +106,20 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
             "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = %s", thread_id
         )
 
-    def keep_only(self, thread_id: str, checkpoint_ids: Collection[str]) -> int:
-        values = {"thread": thread_id, "kept": [*checkpoint_ids]}
+    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
+        values = {"thread": thread_id, "up_to": up_to, "spared": [*but]}
 
         def delete() -> int:
             with self._pool.connection() as connection, connection.transaction():
-                connection.execute(f"DELETE FROM checkpoint_writes WHERE {_OTHERS}", values)
-                deleted = connection.execute(f"DELETE FROM checkpoints WHERE {_OTHERS}", values)
+                connection.execute(f"DELETE FROM checkpoint_writes WHERE {_DROPPED}", values)
+                deleted = connection.execute(f"DELETE FROM checkpoints WHERE {_DROPPED}", values)
                 connection.execute(_UNUSED_BLOBS, values)
                 connection.execute(
-                    "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE thread_id = %s",
-                    [thread_id],
+                    f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {_OLD}", values
                 )
                 return int(deleted.rowcount)
 
-        return self._write(thread_id, max(checkpoint_ids, default=""), delete)
+        return self._write(thread_id, up_to, delete)
 
     def _write(self, thread_id: str, checkpoint_id: str, write: Callable[[], T]) -> T:
         """Write, unless the thread's lock went with a connection and another run has had it."""

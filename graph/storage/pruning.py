@@ -19,17 +19,19 @@ def prune_thread(saver: Checkpointer, thread_id: str, graph: Any = None) -> int:
     """Keep only the latest checkpoint of each graph that is still in play. Count the others.
 
     Each is first made to stand alone, which changes nothing that can be read. One transaction
-    then deletes the rest. The caller holds the thread's lock.
+    then deletes the rest. The caller holds the thread's lock; what a plain graph, which takes
+    none, adds meanwhile stays.
     """
     latest = {name: _latest(saver, thread_id, name) for name in saver.namespaces(thread_id)}
     ids = {saved.checkpoint["id"] for saved in latest.values()}
     kept = {name: saved for name, saved in latest.items() if _is_in_play(name, saved, ids)}
     for name, saved in kept.items():
-        if keys := list(upstream.updates_to_replay(saved)):
+        if keys := list(upstream.since_whole_copy(saved)):
             _store_whole(saver, saved, _channels(graph, name, keys, thread_id))
             if not _latest(saver, thread_id, name).checkpoint["channel_values"].keys() >= {*keys}:
                 raise StorageError(f"Thread {thread_id!r} was not pruned: a copy was not stored.")
-    return saver.keep_only(thread_id, [saved.checkpoint["id"] for saved in kept.values()])
+    spared = [saved.checkpoint["id"] for saved in kept.values()]
+    return saver.drop(thread_id, up_to=max(ids), but=spared) if ids else 0
 
 
 def _latest(saver: Checkpointer, thread_id: str, namespace: str) -> CheckpointTuple:

@@ -26,6 +26,9 @@ BUSY_SECONDS = 30
 
 _SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, and writes over it.
 
+_OLD = "thread_id = :thread AND checkpoint_id <= :up_to"
+_DROPPED = f"{_OLD} AND checkpoint_id NOT IN (SELECT value FROM json_each(:spared))"
+
 _NO_ROOM = "Free some space or check the disk; what was stored before is safe."
 _FAULTS = {
     sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
@@ -123,9 +126,6 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         """LangGraph's version, less the random part that only its other savers need."""
         return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
-    def delete_thread(self, thread_id: str) -> None:
-        self.keep_only(str(thread_id), ())
-
     def thread_ids(self) -> builtins.list[str]:
         query = "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
         with self.cursor() as cursor:
@@ -136,14 +136,13 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         with self.cursor() as cursor:
             return [namespace for (namespace,) in cursor.execute(query, [thread_id])]
 
-    def keep_only(self, thread_id: str, checkpoint_ids: Collection[str]) -> int:
-        others = "thread_id = ? AND checkpoint_id NOT IN (SELECT value FROM json_each(?))"
-        values = thread_id, json.dumps([*checkpoint_ids])
+    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
+        values = {"thread": thread_id, "up_to": up_to, "spared": json.dumps([*but])}
         with self.cursor() as cursor:
-            cursor.execute(f"DELETE FROM writes WHERE {others}", values)
-            deleted = cursor.execute(f"DELETE FROM checkpoints WHERE {others}", values).rowcount
+            cursor.execute(f"DELETE FROM writes WHERE {_DROPPED}", values)
+            deleted = cursor.execute(f"DELETE FROM checkpoints WHERE {_DROPPED}", values).rowcount
             cursor.execute(
-                "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE thread_id = ?", values[:1]
+                f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {_OLD}", values
             )
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
             self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")

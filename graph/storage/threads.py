@@ -57,7 +57,7 @@ class Threads:
         """The most recently used first."""
         if limit is not None and limit < 0:
             raise UsageError(f"limit must be 0 or more, not {limit}.")
-        found = (self._listed(thread_id) for thread_id in self._ids()[:limit])
+        found = (self._listed(thread_id) for thread_id in thread_ids(self._saver)[:limit])
         return [info for info in found if info]
 
     def messages(self, thread_id: str) -> builtins.list[BaseMessage]:
@@ -123,10 +123,6 @@ class Threads:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _ids(self) -> builtins.list[str]:
-        saver = self._saver
-        return saver.thread_ids() if isinstance(saver, Checkpointer) else thread_ids(saver)
 
     def _latest(self, thread_id: str) -> CheckpointTuple:
         if saved := self._saver.get_tuple({"configurable": {"thread_id": str(thread_id)}}):

@@ -24,12 +24,13 @@ def private_install(name: str, spec: str, site: str) -> Path:
     finished = prefix / ".installed"
     with locked(prefix.name):
         if not finished.exists():
-            _install(name, spec, site, prefix)
+            install(name, spec, site, prefix)
             finished.touch()
     return prefix / "bin"
 
 
-def _install(name: str, spec: str, site: str, prefix: Path) -> None:
+def install(name: str, spec: str, site: str, prefix: Path) -> None:
+    """Install a conda-forge package into this folder, from which it cannot be moved."""
     say(f"Installing {name} from conda-forge into {prefix}.")
     downloads = prefix.with_name(f"{prefix.name}-downloads")
     for leftover in (prefix, downloads):

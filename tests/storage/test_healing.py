@@ -8,6 +8,7 @@ import langchain.agents
 import langgraph.prebuilt
 import pytest
 from kit import THREAD, add, assert_valid, call
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -25,7 +26,7 @@ from storage_kit import (
     until,
 )
 
-from glassloop import Limits, ScriptedModel, Threads, create_agent
+from glassloop import Limits, ScriptedModel, Threads, UsageError, create_agent
 from glassloop.base.marks import NOT_RUN, UNKNOWN
 
 NEW = says("never mind")
@@ -326,6 +327,16 @@ def test_a_thread_that_the_prebuilt_left_broken_in_the_middle(saver):
     theirs = langchain.agents.create_agent(calls_then_answer(), [add], checkpointer=saver)
     theirs.invoke({"messages": ["first", dangling, "second"]}, THREAD)
     assert outcomes(go_on(adder(saver))) == [UNKNOWN]
+
+
+def test_the_prebuilts_pause_for_approval_never_ran(saver):
+    middleware = [HumanInTheLoopMiddleware({"add": True})]
+    model = calls_then_answer(call("add", a=1, b=2))
+    theirs = langchain.agents.create_agent(model, [add], middleware=middleware, checkpointer=saver)
+    theirs.invoke(says("first"), THREAD)
+    with pytest.raises(UsageError, match=r"HumanInTheLoopMiddleware.*new message"):
+        adder(saver).invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert outcomes(go_on(adder(saver))) == [NOT_RUN]
 
 
 # As a node of a parent graph

@@ -21,7 +21,6 @@ from langgraph.types import Command, interrupt
 from storage_kit import adder, calls_then_answer, on, run_in_progress, says, sql, texts
 
 from glassloop import (
-    GlassloopError,
     Limits,
     StorageError,
     ThreadBusy,
@@ -201,6 +200,28 @@ def test_pruning_keeps_a_nested_agents_memory(saver):
     assert texts(parent.invoke(says("two"), THREAD))[-1] == "one two"
 
 
+def test_pruning_under_a_plain_parent_that_is_running_without_the_lock(saver):
+    def tidy() -> str:
+        """Prune in the middle of the turn."""
+        return "pruned" if Threads(saver).prune() else "nothing to prune"
+
+    child = create_agent(calls_then_answer(call("tidy")), [tidy], checkpointer=True)
+    builder = StateGraph(MessagesState).add_node("helper", child).add_edge(START, "helper")
+    parent = builder.compile(saver)
+    for question in "ab":
+        state = parent.invoke(says(question), THREAD, durability="sync")
+    assert texts(state) == ["a", "pruned", "re: a", "b", "pruned", "re: b"]
+    assert Threads(saver).messages("t") == state["messages"]
+
+
+def test_a_history_whose_writes_were_deleted_is_an_error(where, saver):
+    agent = adder(saver)
+    agent.invoke("first", THREAD)
+    sql(where, f"DELETE FROM {'writes' if os.path.exists(where) else 'checkpoint_writes'}")
+    with pytest.raises(StorageError, match="lost part"):
+        agent.invoke("second", THREAD)
+
+
 def test_pruning_a_delta_channel_of_the_users_own_takes_the_graph(saver):
     class State(TypedDict):
         log: Annotated[list, DeltaChannel(lambda old, new: sum(new, old))]
@@ -273,7 +294,7 @@ def test_a_history_whose_ancestors_were_deleted_is_an_error(where, saver, steps)
                 reader.get_state(THREAD)
     threads = Threads(saver)
     for action in (threads.prune, threads.export):
-        with pytest.raises(GlassloopError, match="were deleted"):
+        with pytest.raises(StorageError, match="were deleted"):
             action("t")
     assert ([t.status for t in threads.list()], checkpoints(saver)) == (["damaged"], left)
     threads.delete("t")

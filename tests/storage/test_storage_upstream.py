@@ -45,7 +45,7 @@ def test_a_checkpoint_shows_its_tasks_and_their_writes(paused):
 
 
 def test_metadata_counts_a_delta_channels_updates(paused):
-    assert upstream.updates_to_replay(paused.checkpointer.get_tuple(THREAD)) == {"log": 1}
+    assert upstream.since_whole_copy(paused.checkpointer.get_tuple(THREAD)) == {"log": [1, 2]}
 
 
 def test_writes_of_no_task_are_applied_and_stored_with_new_input(paused):

@@ -1,0 +1,69 @@
+"""Databases that earlier versions wrote (see keep_database.py) open, and their threads go on."""
+
+import shutil
+
+import pytest
+from keep_database import KEPT, shop
+from kit import assert_valid
+from langgraph.types import Command
+from storage_kit import on, outcomes, texts
+
+from glassloop import Limits, Threads, open_checkpointer
+
+DUNE = ["Dune", "2 of Dune", "ordered Dune", "Done."]
+EMMA = ["Emma", "2 of Emma", "ordered Emma", "Done."]
+
+
+@pytest.fixture(params=sorted({"0.1.0", *(file.stem for file in KEPT.glob("*.sqlite"))}))
+def saver(request, tmp_path):
+    copy = shutil.copy(KEPT / f"{request.param}.sqlite", tmp_path)
+    with open_checkpointer(copy, create=False) as saver:
+        yield saver
+
+
+def test_the_threads_read_as_they_were_written(saver):
+    threads = Threads(saver)
+    assert {t.id: (t.stop_reason or t.status, t.message_count) for t in threads.list()} == {
+        "finished": ("done", 10),
+        "full": ("done", 5),
+        "limit": ("max_tool_calls", 5),
+        "paused-for-approval": ("paused", 2),
+        "paused-at-limit": ("paused", 4),
+        "paused-before-tools": ("paused", 2),
+        "pruned": ("done", 10),
+        "crashed": ("unfinished", 3),
+    }
+    assert texts(threads.messages("finished")) == texts(threads.messages("pruned")) == DUNE + EMMA
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_each_takes_a_new_message(saver, pruned):
+    if pruned:
+        Threads(saver).prune()
+    earlier = {}
+    for thread in Threads(saver).list():
+        state = shop(saver).invoke("Emma", on(thread.id))
+        assert_valid(state["messages"])
+        assert (texts(state)[0], texts(state)[-4:]) == ("Dune", EMMA)
+        earlier[thread.id] = outcomes(state)[:2]
+    assert earlier["crashed"] == ["2 of Dune", "outcome_unknown"]
+    assert earlier["limit"] == ["2 of Dune", "not_run"]
+    assert earlier["paused-for-approval"] == earlier["paused-before-tools"] == ["not_run"] * 2
+
+
+@pytest.mark.parametrize(
+    ("thread", "options", "resume"),
+    [
+        ("crashed", {}, None),
+        ("paused-before-tools", {}, None),
+        ("paused-for-approval", {"approve": ["order"]}, {"decisions": [{"type": "approve"}]}),
+        ("paused-at-limit", {"limits": Limits(max_steps=1, on_limit="ask")}, True),
+    ],
+)
+@pytest.mark.parametrize("pruned", [False, True])
+def test_each_unfinished_turn_can_be_finished(saver, thread, options, resume, pruned):
+    if pruned:
+        Threads(saver).prune(thread)
+    state = shop(saver, **options).invoke(resume and Command(resume=resume), on(thread))
+    assert (texts(state), state["step_count"], state["stop_reason"]) == (DUNE, 2, "done")
+    assert Threads(saver).messages(thread) == state["messages"]
