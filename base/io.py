@@ -6,16 +6,15 @@ suspends and `run_now` takes it to its end with no event loop.
 """
 
 import asyncio
-import contextvars
 import inspect
-import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
+
+from glassloop.base.workers import in_thread
 
 T = TypeVar("T")
 
@@ -82,18 +81,3 @@ def wrapped(inner: Step, wrapper: Any, async_wrapper: Any) -> Step:
         return await io.blocking(wrapper, request, handler)
 
     return step
-
-
-def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
-    """Start a call in a daemon thread, which unlike a pool's cannot keep the process alive."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return future

@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.pregel import Pregel
 
 from glassloop.base.errors import GlassloopError, UsageError
-from glassloop.graph.builder import create_agent
+from glassloop.graph.factory import create_agent
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 
 Build = Callable[..., Any]

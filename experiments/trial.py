@@ -13,8 +13,8 @@ from langchain_core.outputs import LLMResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 
-from glassloop.base.io import in_thread
 from glassloop.base.text import one_line
+from glassloop.base.workers import in_thread
 from glassloop.experiments.subjects import Graph
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import is_paired

@@ -10,10 +10,10 @@ from langgraph.prebuilt import ToolCallTransformer
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream import GraphBase
-from glassloop.graph.compiled import CompiledAgent, compile_agent
+from glassloop.graph.compiled import CompiledAgent
+from glassloop.graph.compiling import compile_agent
 from glassloop.graph.protect import ROUTER, Shortcut
 from glassloop.graph.schema import OURS, History, merge_schemas
-from glassloop.graph.shape import Shape
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.replaced import ReplacedTools, replaced_agent
 from glassloop.nodes.state import AgentState, has_attributes
@@ -142,14 +142,7 @@ class AgentGraph(GraphBase):
 
     def compile(self, *args: Any, **kwargs: Any) -> CompiledAgent:
         """As `StateGraph.compile`, and with a fresh budget and a valid ending for each turn."""
-        shape = Shape(self)
-        name = shape.node(shape.agent).asker.name if shape.agent else None
-        kwargs["name"] = kwargs.get("name") or name
-        kwargs["transformers"] = [*self.transformers, *(kwargs.get("transformers") or ())]
-        compiled = compile_agent(self, *args, **kwargs)
-        if name:  # where streams and traces look for it
-            compiled.config = {"metadata": {"lc_agent_name": name}}
-        return compiled
+        return compile_agent(self, *args, **kwargs)
 
     def _add_new(self, name: str, fn: Any) -> None:
         if name in self.nodes or name in (START, END):

@@ -3,57 +3,24 @@
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import StateGraph
+from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream import full_config, is_default_limit
+from glassloop.base.upstream import full_config, is_default_limit, is_nested
 from glassloop.base.upstream.storage import StoredGraph
-from glassloop.graph.ending import close_turns
-from glassloop.graph.protect import protected
-from glassloop.graph.shape import Shape
 from glassloop.graph.stay import Stay, lock_for_edit
 from glassloop.graph.storage.history import Checked
-from glassloop.nodes.asking import MODEL_INPUT
 from glassloop.nodes.history import as_messages
-from glassloop.nodes.run import RUN, Layout, Run
-from glassloop.nodes.state import TURN
-
-if TYPE_CHECKING:
-    from glassloop.graph.agent_graph import AgentGraph
+from glassloop.nodes.run import RUN, Run
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
 
-_FRESH_TURN: dict[str, Any] = {
-    "step_count": 0,
-    "stop_reason": None,
-    TURN: {},
-    "structured_response": None,
-    MODEL_INPUT: None,
-}
-
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
-
-
-def compile_agent(builder: "AgentGraph", *args: Any, **kwargs: Any) -> "CompiledAgent":
-    graph: Any = protected(builder)
-    shape = Shape(graph)
-    graph.layout = Layout(*shape.supersteps(), graph.merged.can_rewrite, builder.state_schema)
-    graph.state_schema = graph.merged.state
-    plain = StateGraph.compile(graph, *args, **kwargs)
-    graph.state_schema = builder.state_schema
-    agent = CompiledAgent.__new__(CompiledAgent)  # `compile` has no way to choose its class
-    vars(agent).update(vars(plain))
-    agent.stream_channels = [key for key in graph.channels if key != TURN]
-    agent.write_at_start(
-        {key: fresh for key, fresh in _FRESH_TURN.items() if key in graph.channels}
-    )
-    close_turns(agent, shape)
-    return agent
 
 
 class CompiledAgent(StoredGraph):
@@ -105,7 +72,8 @@ class CompiledAgent(StoredGraph):
         """Check the config, add the run's parts to it, and raise afterwards what the guard left."""
         full = full_config(self, config)
         self._check_storage(full)
-        run = Run(self.builder.layout, started=time.time(), errors=[])
+        is_answer = Run.of(full).is_answer if is_nested(full) else isinstance(input, Command)
+        run = Run(self.builder.layout, started=time.time(), is_answer=is_answer, errors=[])
         stay = Stay(self, input, full, options)
         given: Any = {key: item for key, item in defaults.items() if not full.get(key)}
         given |= self._with_limit(config)
@@ -138,14 +106,8 @@ class CompiledAgent(StoredGraph):
             return [self._with_limit(one) for one in config]
         limit = full_config(self, config)["recursion_limit"]
         if is_default_limit(limit):
-            limit = max(limit, self._supersteps_for_all_steps())
+            limit = max(limit, self.builder.layout.supersteps_for_turn)
         return {**(config or {}), "recursion_limit": limit}
-
-    def _supersteps_for_all_steps(self) -> int:
-        shape = Shape(self.builder)
-        limits = shape.agent and shape.node(shape.agent).limits
-        steps = limits.max_steps if limits and limits.max_steps else 0
-        return int((steps + 1) * len(self.builder.nodes) + self.builder.layout.supersteps_for_tools)
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
         return super().batch(inputs, self._with_limit(config), **kwargs)

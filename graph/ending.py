@@ -6,7 +6,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END
 
 from glassloop.base.io import Io
-from glassloop.base.upstream import CompiledBase, Node, read_state, scheduled, write_state
+from glassloop.base.upstream import (
+    CompiledBase,
+    Node,
+    read_state,
+    routes_on,
+    running_now,
+    write_state,
+)
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import not_run, repair
 from glassloop.nodes.state import TURN
@@ -19,27 +26,28 @@ def close_turns(compiled: CompiledBase, shape: Shape) -> None:
     This is done within that node's task, so it costs no node and no superstep.
     """
     graph: Any = shape.graph
-    nodes, can_rewrite = list(graph.nodes), graph.merged.can_rewrite
-    in_loop = {shape.guard} | {
-        node for node in nodes if shape.declared_exits(node) and shape.agent in shape.reach([node])
+    can_rewrite = graph.merged.can_rewrite
+    in_loop = {
+        node
+        for node in graph.nodes
+        if node == shape.guard
+        or (shape.declared_exits(node) and shape.agent in shape.reach([node]))
     }
-    for node in nodes:
+    for node in graph.nodes:
         if shape.fixed_exits(node) <= {END}:
             is_main = node in (shape.agent, shape.guard)
-            compiled.run_after(
-                node, _Closer(nodes, set() if is_main else in_loop - {node}, can_rewrite)
-            )
+            compiled.run_after(node, _Closer(set() if is_main else in_loop - {node}, can_rewrite))
 
 
 class _Closer(Node):
-    def __init__(self, nodes: list[str], yields_to: set[str | None], can_rewrite: bool) -> None:
+    def __init__(self, yields_to: set[str], can_rewrite: bool) -> None:
         super().__init__(name="close_turn")
-        self._nodes, self._yields_to, self._can_rewrite = nodes, yields_to, can_rewrite
+        self._yields_to, self._can_rewrite = yields_to, can_rewrite
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
-        if scheduled(config, self._nodes, by_this_task=True):
+        if routes_on(config):
             return input
-        if self._yields_to & scheduled(config, self._nodes, by_this_task=False):
+        if self._yields_to and running_now(config, self._yields_to):
             return input  # a side branch has ended, and the loop goes on beside it
         state = read_state(config, ["messages", "stop_reason", TURN], own_writes=True)
         turn = Turn.of(state)

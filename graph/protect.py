@@ -18,7 +18,7 @@ from langgraph.types import Send
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Io
-from glassloop.base.upstream import Branch, Node, function_of, read_state
+from glassloop.base.upstream import Branch, CompiledBase, Node, function_of, read_state
 from glassloop.graph.routers import route_agent, route_guard
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import open_calls
@@ -64,6 +64,13 @@ def protected(builder: "AgentGraph") -> "AgentGraph":
         _protect_exits(graph, shape, source)
     _check_names(graph, shape)
     return graph
+
+
+def spare_state_reads(compiled: CompiledBase, shape: Shape) -> None:
+    """Where our router follows the agent directly, it works from the agent's update alone."""
+    for branch in shape.graph.branches.get(shape.agent or "", {}).values():
+        if shape.agent and isinstance(branch.path, _Route) and branch.path.needs_no_state:
+            compiled.route_on_output(shape.agent, branch.path)
 
 
 def _protect_exits(graph: "AgentGraph", shape: Shape, source: str) -> None:
@@ -178,17 +185,29 @@ class _Route(Node):
             shape.tools,
         )
         self._fans_out = isinstance(shape.node(shape.tools), ToolsNode)
-        self._reads = ["messages", TURN, *(key for shortcut in shortcuts for key in shortcut.reads)]
+        self._reads = [
+            "messages",
+            "stop_reason",
+            TURN,
+            *(key for shortcut in shortcuts for key in shortcut.reads),
+        ]
         function: Any = function_of(branch.path)
         self._ours = function if function in (route_agent, route_guard) else None
-        self._input_is_enough = self._ours and not any(shortcut.reads for shortcut in shortcuts)
+        self.needs_no_state = self._ours is route_agent and len(self._reads) == 3
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> list[Hashable]:
-        state = input if self._input_is_enough else read_state(config, self._reads, own_writes=True)
+        # The agent's own update holds all that our router looks at: the reply and the turn.
+        is_enough = (
+            self.needs_no_state
+            and isinstance(input, dict)
+            and "messages" in input
+            and TURN in input
+        )
+        state = input if is_enough else read_state(config, self._reads, own_writes=True)
         taken = (shortcut.choose(state) for shortcut in self._shortcuts)
         chosen: Any = next((routes for routes in taken if routes is not None), None)
         if chosen is None:
-            chosen = self._ours(input) if self._ours else await io.invoke(self._path, input, config)
+            chosen = self._ours(state) if self._ours else await io.invoke(self._path, input, config)
         routes = chosen if isinstance(chosen, list | tuple) else [chosen]
         return [step for route in routes for step in self._follow(route, state)]
 

@@ -12,6 +12,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Io
 from glassloop.base.upstream import Node, ask_person
 from glassloop.nodes.pairing import not_run, open_calls
+from glassloop.nodes.run import Run
 from glassloop.nodes.tools import ToolsNode
 from glassloop.nodes.turn import Turn
 
@@ -40,7 +41,11 @@ class ApprovalNode(Node):
         calls = [call for call in waiting if self._needs_approval(call)]
         if not calls:
             return None
-        decisions = ask_person(_question(calls), lambda answer: self._decisions(answer, calls))
+        decisions = ask_person(
+            _question(calls),
+            lambda answer: self._decisions(answer, calls),
+            is_answer=Run.of(config).is_answer,
+        )
 
         edits = {}
         for call, decision in zip(calls, decisions, strict=True):

@@ -149,7 +149,7 @@ class Asker:
         # A reply that reused an id would replace the earlier message instead of following it.
         is_new = message.id and message.id not in [m.id for m in question.state["messages"]]
         message_id = message.id if is_new else str(uuid.uuid4())
-        return timed(message, started, id=message_id, name=self.name or message.name)
+        return timed(message, started, id=message_id, **({"name": self.name} if self.name else {}))
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:

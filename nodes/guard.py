@@ -45,14 +45,13 @@ class GuardNode(Node):
         return 'on_limit="ask"' if self.limits.on_limit == "ask" else None
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
-        turn = Turn.of(input)
+        turn, run = Turn.of(input), Run.of(config)
         reason = turn.limit or turn.blocked or "max_steps"
         stand_in = turn.stand_in(lambda call: not_run(call, WHY[reason]))
-        can_rewrite = Run.of(config).layout.can_rewrite
-        thread, results = repair(input["messages"], stand_in, can_rewrite=can_rewrite)
+        thread, results = repair(input["messages"], stand_in, can_rewrite=run.layout.can_rewrite)
         turn.close_step()
 
-        if self.limits.on_limit == "ask" and (more := self._ask_person(reason, turn)):
+        if self.limits.on_limit == "ask" and (more := self._ask_person(reason, turn, run)):
             self._grant(turn, reason, more)
             return {"messages": results, **turn.update()}
 
@@ -63,7 +62,7 @@ class GuardNode(Node):
         closing: list[BaseMessage] = [*results, answer or stop_notice(reason, self._asker.name)]
         turn.stopped, turn.outcome = True, reason
         if self.limits.on_limit == "raise":
-            _raise(reason, {**input, "messages": [*thread, closing[-1]]}, config)
+            _raise(reason, {**input, "messages": [*thread, closing[-1]]}, run)
         return {"messages": closing, "stop_reason": reason, **turn.update()}
 
     async def _wrap_up(
@@ -82,7 +81,7 @@ class GuardNode(Node):
         metadata = {**answer.response_metadata, marks.STOP_REASON: reason}
         return answer.model_copy(update={"response_metadata": metadata})
 
-    def _ask_person(self, reason: StopReason, turn: Turn) -> float:
+    def _ask_person(self, reason: StopReason, turn: Turn, run: Run) -> float:
         """How much more of the limit a person grants."""
         as_much_again: float = getattr(self.limits, reason, None) or 1
         question = {
@@ -91,7 +90,9 @@ class GuardNode(Node):
             "message": f"Paused: {WHY[reason]}. Resume with True for as much again, with a "
             "number for that much more, or with False to end the turn.",
         }
-        return ask_person(question, lambda answer: _amount(answer, as_much_again))
+        return ask_person(
+            question, lambda answer: _amount(answer, as_much_again), is_answer=run.is_answer
+        )
 
     def _grant(self, turn: Turn, reason: StopReason, more: float) -> None:
         if reason == "repeating":
@@ -114,7 +115,7 @@ def _amount(answer: Any, as_much_again: float) -> float:
     raise UsageError(f"At a limit, resume with True, False or a number, not {answer!r}.")
 
 
-def _raise(reason: StopReason, state: Mapping[str, Any], config: RunnableConfig) -> None:
+def _raise(reason: StopReason, state: Mapping[str, Any], run: Run) -> None:
     """Raise after the run where that is possible, so that the closed thread is stored first."""
     public = {key: item for key, item in state.items() if key not in (TURN, "remaining_steps")}
     error = LimitReached(
@@ -123,7 +124,6 @@ def _raise(reason: StopReason, state: Mapping[str, Any], config: RunnableConfig)
         reason,
         {**public, "stop_reason": reason},
     )
-    errors = Run.of(config).errors
-    if errors is None:
+    if run.errors is None:
         raise error
-    errors.append(error)
+    run.errors.append(error)

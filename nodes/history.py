@@ -6,11 +6,14 @@ writes at once, and must give the same messages, ids included, however they are 
 
 import uuid
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from langchain_core.messages import (
+    AIMessage,
     BaseMessage,
     RemoveMessage,
+    ToolMessage,
     convert_to_messages,
     message_chunk_to_message,
 )
@@ -21,6 +24,7 @@ from glassloop.base.errors import UsageError
 SNAPSHOT_EVERY = 1000
 """Writes between whole copies of the thread. Fewer cost bytes; more make a load replay more."""
 
+_id = attrgetter("id")
 _ROLES = {"human", "user", "ai", "assistant", "system", "developer"}
 
 
@@ -38,12 +42,29 @@ def _is_pair(items: list[Any]) -> bool:
 
 def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
     """Append new messages, replace known ones by id, and honour each `RemoveMessage`."""
+    if appended := _only_new(thread, writes):
+        return [*thread, *appended]
     by_id = {getattr(message, "id", None): message for message in thread}
     if None in by_id:  # an `Overwrite` goes past the reducer, and may leave raw values
         by_id, writes = {}, [list(thread), *writes]
     for written in writes:
         _apply(by_id, as_messages(written))
     return list(by_id.values())
+
+
+def _only_new(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
+    """The written messages, if they are replies and results to append: the case of each round."""
+    new: list[Any] = [
+        item for written in writes for item in (written if type(written) is list else [None])
+    ]
+    if not set(map(type, new)) <= {AIMessage, ToolMessage}:
+        return []
+    ids = set(map(_id, new))
+    try:
+        is_new = len(ids) == len(new) and None not in ids and ids.isdisjoint(map(_id, thread))
+    except AttributeError:
+        return []
+    return new if is_new else []
 
 
 def _apply(by_id: dict[str | None, BaseMessage], messages: list[BaseMessage]) -> None:

@@ -19,6 +19,8 @@ class Layout:
     """The least `remaining_steps` at which a model call can still end cleanly."""
     supersteps_for_tools: int = 4
     """The same for a round of tools."""
+    supersteps_for_turn: int = 0
+    """Enough for all of `max_steps`. LangGraph's default limit is raised to this."""
     can_rewrite: bool = True
     """Whether the reducer of `messages` understands `RemoveMessage`."""
     state_schema: Any = None
@@ -36,6 +38,10 @@ class Deadline:
         self.at = -math.inf
 
     @property
+    def run_has_ended(self) -> bool:
+        return self.outer is not None and self.outer.at == -math.inf
+
+    @property
     def passed(self) -> bool:
         return time.monotonic() >= self.at or (self.outer is not None and self.outer.passed)
 
@@ -49,6 +55,8 @@ class Run:
 
     layout: Layout = Layout()
     started: float = math.inf
+    is_answer: bool = True
+    """False if the run is known to bring no person's answer to a pause."""
     deadline: Deadline = field(default_factory=lambda: Deadline(outer=CALLERS_DEADLINE.get()))
     errors: list[Exception] | None = None
     """To be raised once the state is stored. None where no compiled agent is there to do that."""

@@ -2,13 +2,17 @@
 
 import asyncio
 import concurrent.futures
-import threading
+import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from langgraph.errors import GraphDrained
+
 from glassloop.base.errors import GlassloopError
-from glassloop.base.io import Io, in_thread
+from glassloop.base.io import Io
+from glassloop.base.workers import in_thread
 from glassloop.nodes.run import CALLERS_DEADLINE, Deadline
 
 
@@ -84,14 +88,20 @@ async def _wait(call: asyncio.Future[Any], seconds: float | None, deadline: Dead
 def _wait_blocking(
     call: concurrent.futures.Future[Any], seconds: float | None, deadline: Deadline
 ) -> Any:
+    until = time.monotonic() + (seconds or math.inf)
     try:
-        done, _ = concurrent.futures.wait([call], seconds and min(seconds, threading.TIMEOUT_MAX))
+        # In slices, or after Ctrl-C this wait would hold LangGraph's thread, and so the process.
+        while (left := until - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                call.exception(min(left, 0.2))
+            if call.done():
+                return call.result()
+            if deadline.run_has_ended:
+                raise GraphDrained("the run has ended")
     finally:
         if not call.done():
             deadline.give_up()
-    if not done:
-        raise _timeout(seconds)
-    return call.result()
+    raise _timeout(seconds)
 
 
 def _timeout(seconds: float | None) -> ToolTimeout:

@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from glassloop.base import marks
-from glassloop.base.io import Io, Step, in_thread, run_now, wrapped
+from glassloop.base.io import Io, Step, run_now, wrapped
 from glassloop.base.upstream import (
     InvalidArguments,
     ToolNodeBase,
@@ -23,6 +23,7 @@ from glassloop.base.upstream import (
     read_state,
     tool_node_settings,
 )
+from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.nodes.pairing import error_result, not_run, open_calls
 from glassloop.nodes.run import Deadline, Run
@@ -182,7 +183,8 @@ def results_in(output: Any, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
 
 def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: float) -> None:
     """Note on a result how long it took, and whether it is the turn's answer."""
-    result.name = result.name or call["name"]
+    if not result.name:
+        result.name = call["name"]
     seconds = round(time.perf_counter() - started, 4)
     result.response_metadata = {marks.DURATION: seconds, **result.response_metadata}
     if tool and tool.return_direct and result.status != "error":

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError, require
-from glassloop.base.io import in_thread
+from glassloop.base.workers import in_thread
 from glassloop.tools.mcp_config import read_connections
 
 START_SECONDS = 60.0

@@ -115,12 +115,14 @@ def is_control_flow(error: BaseException) -> bool:
 # What a running task can see and do
 
 
-def ask_person(question: Any, read: Callable[[Any], T]) -> T:
+def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T:
     """Pause for an answer. One that `read` refuses is not stored, so the pause stays as it was."""
     schema: Any = Annotated[Any, AfterValidator(read)]
     try:
         answer: T = interrupt(question, response_schema=schema)
     except ValidationError as invalid:
+        if not is_answer:  # LangGraph has kept the answer that an earlier run refused
+            return ask_person(question, read, is_answer=False)
         refusal = invalid.errors()[0]["ctx"]["error"]
         _mark_invalid_resume(refusal)
         raise refusal from None
@@ -137,11 +139,17 @@ def write_state(config: RunnableConfig, update: Mapping[str, Any]) -> None:
     config["configurable"][CONFIG_KEY_SEND](list(update.items()))
 
 
-def scheduled(config: RunnableConfig, nodes: Collection[str], *, by_this_task: bool) -> set[str]:
-    """The nodes that this task has routed to, or else those that run in this superstep."""
-    found = read_state(config, [TASKS, *(_TRIGGER + n for n in nodes)], own_writes=by_this_task)
+def routes_on(config: RunnableConfig) -> bool:
+    """Whether this task has so far chosen any node to run next."""
+    task = config["configurable"][CONFIG_KEY_READ].args[3]
+    return any(channel == TASKS or channel.startswith(_TRIGGER) for channel, _ in task.writes)
+
+
+def running_now(config: RunnableConfig, nodes: Collection[str]) -> set[str]:
+    """Those of the nodes that run in this superstep."""
+    found = read_state(config, [TASKS, *(_TRIGGER + node for node in nodes)], own_writes=False)
     sent = {send.node for send in found.pop(TASKS, ())}
-    return sent | {key.removeprefix(_TRIGGER) for key in found}
+    return {node for node in nodes if node in sent or _TRIGGER + node in found}
 
 
 # A run's config
@@ -209,6 +217,13 @@ class CompiledBase(CompiledStateGraph[Any, Any, Any, Any]):
         """Write these values whenever the graph takes new input."""
         entries = tuple(ChannelWriteEntry(key, value) for key, value in update.items())
         self.nodes[START].writers.insert(0, ChannelWrite(entries))
+
+    def route_on_output(self, node: str, route: Runnable[Any, Any]) -> None:
+        """Give a router of the node its output, which spares LangGraph building a new state."""
+        for writer in self.nodes[node].writers:
+            branch = getattr(function_of(writer), "__self__", None)
+            if isinstance(branch, BranchSpec) and branch.path is route:
+                cast(RunnableCallable, writer).kwargs["reader"] = None
 
     def run_after(self, node: str, writer: Node) -> None:
         """Run a writer within a node's task, after the node's routers."""

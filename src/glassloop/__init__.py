@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from glassloop.experiments.stored import sweep_stored as sweep_stored
     from glassloop.graph.agent_graph import AgentGraph as AgentGraph
     from glassloop.graph.builder import build_graph as build_graph
-    from glassloop.graph.builder import create_agent as create_agent
     from glassloop.graph.embedding import as_node as as_node
     from glassloop.graph.embedding import as_tool as as_tool
+    from glassloop.graph.factory import create_agent as create_agent
     from glassloop.graph.results import final_answer as final_answer
     from glassloop.graph.results import format_trace as format_trace
     from glassloop.graph.routers import route_agent as route_agent
@@ -57,7 +57,7 @@ _HOMES = {
     "as_node": "graph.embedding",
     "as_tool": "graph.embedding",
     "build_graph": "graph.builder",
-    "create_agent": "graph.builder",
+    "create_agent": "graph.factory",
     "draw": "diagrams.export",
     "final_answer": "graph.results",
     "format_trace": "graph.results",

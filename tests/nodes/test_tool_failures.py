@@ -155,7 +155,9 @@ def test_a_tool_that_returns_no_proper_result_leaves_a_valid_thread(run, output)
     assert first_result(run, call("odd"), [odd]).name == "odd"
 
 
-@pytest.mark.parametrize("output", ["half a pair: \ud83d", object(), b"\xff", None], ids=ascii)
+@pytest.mark.parametrize(
+    "output", ["half a pair: \ud83d", object(), b"\xff", None], ids=lambda o: type(o).__name__
+)
 def test_an_odd_result_is_stored(run, output):
     def odd():
         """Return something odd."""
