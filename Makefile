@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test check diagrams constraints
+
+run: $(VENV)/.run  ## The demo, on a real model
+	@$(BIN)/python scripts/run_demo.py
+
+test: $(VENV)/.dev  ## Every test, those against a real Ollama and Postgres included
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+check: $(VENV)/.dev  ## Lint, format, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+diagrams: $(VENV)/.dev  ## The pictures in diagrams/pictures
+	$(BIN)/python scripts/make_diagrams.py
+
+constraints: $(VENV)/.dev  ## Pin what is installed now
+	$(BIN)/python -m pip list --format freeze --exclude glassloop --exclude pip \
+		--exclude setuptools > constraints.txt
+
+$(VENV)/.pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"glassloop needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
+
+$(VENV)/.run: $(VENV)/.pip pyproject.toml constraints.txt
+	$(INSTALL) --editable . --group bootstrap
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.pip pyproject.toml constraints.txt
+	$(INSTALL) --editable ".[all]" --group dev
+	@touch $@ $(VENV)/.run
