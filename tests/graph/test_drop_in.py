@@ -80,7 +80,6 @@ def test_the_default_graph():
         {"messages": {"role": "user", "content": "hi"}},
         {"messages": [{"role": "user", "content": "hi"}]},
     ],
-    ids=repr,
 )
 def test_every_form_of_input(run, input):
     assert shape(run(create_agent(ScriptedModel(["Hello"])), input)["messages"]) == [
