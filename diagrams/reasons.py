@@ -5,8 +5,8 @@ from typing import Any
 
 from langgraph.graph import END
 
-from glassloop.base.upstream import Branch
 from glassloop.base.upstream.drawing import body_of
+from glassloop.base.upstream.graphs import Branch
 from glassloop.diagrams.destinations import conditions
 from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph

@@ -10,8 +10,8 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream import Branch
 from glassloop.base.upstream.drawing import Compiled, body_of, subgraph_of, unwrapped
+from glassloop.base.upstream.graphs import Branch
 from glassloop.diagrams.destinations import Names, commanded_by, makes_sends, returned_by
 from glassloop.diagrams.picture import WIDTH, Node, Picture, plain
 from glassloop.diagrams.reasons import reasons, router_of

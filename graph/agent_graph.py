@@ -9,10 +9,11 @@ from langgraph.graph import END, START
 from langgraph.prebuilt import ToolCallTransformer
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.upstream import GraphBase
+from glassloop.base.upstream.graphs import GraphBase
 from glassloop.graph.compiled import CompiledAgent
 from glassloop.graph.compiling import compile_agent
-from glassloop.graph.protect import ROUTER, Shortcut
+from glassloop.graph.protect import ROUTER
+from glassloop.graph.route import Shortcut
 from glassloop.graph.schema import OURS, History, merge_schemas
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.replaced import ReplacedTools, replaced_agent

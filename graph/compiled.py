@@ -10,8 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream import full_config, is_default_limit, is_nested
 from glassloop.base.upstream.storage import StoredGraph
+from glassloop.base.upstream.tasks import full_config, is_default_limit, is_nested
 from glassloop.graph.stay import Stay, lock_for_edit
 from glassloop.graph.storage.history import Checked
 from glassloop.nodes.history import as_messages

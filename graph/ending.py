@@ -6,14 +6,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END
 
 from glassloop.base.io import Io
-from glassloop.base.upstream import (
-    CompiledBase,
-    Node,
-    read_state,
-    routes_on,
-    running_now,
-    write_state,
-)
+from glassloop.base.upstream.graphs import CompiledBase
+from glassloop.base.upstream.nodes import Node
+from glassloop.base.upstream.tasks import read_state, routes_on, running_now, write_state
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import not_run, repair
 from glassloop.nodes.state import TURN

@@ -8,21 +8,20 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START
-from langgraph.types import Send
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.io import Io
-from glassloop.base.upstream import Branch, CompiledBase, Node, function_of, read_state
-from glassloop.graph.routers import route_agent, route_guard
+from glassloop.base.upstream.graphs import Branch, CompiledBase
+from glassloop.base.upstream.nodes import Node
+from glassloop.graph.route import Ends, Route, Shortcut
+from glassloop.graph.routers import route_agent
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import open_calls
-from glassloop.nodes.state import TURN, AgentState
+from glassloop.nodes.state import AgentState
 from glassloop.nodes.tools import ToolsNode
 from glassloop.nodes.turn import Turn
 
@@ -31,18 +30,6 @@ if TYPE_CHECKING:
 
 ROUTER = route_agent.__name__
 """The name of the branch that decides where a reply goes, whoever's function it holds."""
-
-
-@dataclass(frozen=True)
-class Shortcut:
-    """A way out of a node that comes before its edges and routers."""
-
-    choose: Callable[[Any], list[Hashable] | None]
-    """From the state to routes, or to None for the ordinary way."""
-    routes: Sequence[str]
-    """What it may choose: "agent", "tools", "guard" or `END`."""
-    reads: Sequence[str] = ()
-    """The keys that it needs besides the messages and the turn."""
 
 
 def protected(builder: "AgentGraph") -> "AgentGraph":
@@ -69,7 +56,7 @@ def protected(builder: "AgentGraph") -> "AgentGraph":
 def spare_state_reads(compiled: CompiledBase, shape: Shape) -> None:
     """Where our router follows the agent directly, it works from the agent's update alone."""
     for branch in shape.graph.branches.get(shape.agent or "", {}).values():
-        if shape.agent and isinstance(branch.path, _Route) and branch.path.needs_no_state:
+        if shape.agent and isinstance(branch.path, Route) and branch.path.needs_no_state:
             compiled.route_on_output(shape.agent, branch.path)
 
 
@@ -92,7 +79,7 @@ def _protect_exits(graph: "AgentGraph", shape: Shape, source: str) -> None:
         asks_again = shape.agent and shape.node(shape.agent).asker.output
         shortcuts.append(Shortcut(_to_correct, ["guard", *(["agent"] if asks_again else [])]))
     for name, branch in branches.items():
-        if not isinstance(branch.path, _Route):  # as it is in a compiled graph's builder
+        if not isinstance(branch.path, Route):  # as it is in a compiled graph's builder
             graph.branches[source][name] = _wire(
                 graph, shape, branch, shortcuts if name == main else []
             )
@@ -121,20 +108,20 @@ def _always(ends: list[str]) -> Branch:
 
 
 def _wire(graph: "AgentGraph", shape: Shape, branch: Branch, shortcuts: list[Shortcut]) -> Branch:
-    """The branch with its true destinations, and with `_Route` around its function."""
-    ends = _Ends(graph, shape)
+    """The branch with its true destinations, and with `Route` around its function."""
+    ends = Ends(graph, shape)
     if branch.ends is None and not shortcuts:  # it may go anywhere, and names its nodes outright
-        return branch._replace(path=_Route(branch, [], ends, shape))
+        return branch._replace(path=Route(branch, [], ends, shape))
     for route, end in (branch.ends or _undeclared(graph, shape)).items():
         if end in graph.nodes or end not in ends.roles:
             ends[route] = end
         elif ends.roles[end]:  # a role that goes by another name; one that is absent is left out
             ends[route] = ends[end]
     routes = [route for shortcut in shortcuts for route in shortcut.routes]
-    for route in [*routes, "guard"] if "tools" in routes else routes:  # as `_Route._follow` may
+    for route in [*routes, "guard"] if "tools" in routes else routes:  # as `Route._follow` may
         if ends.roles.get(route, END):
             ends[route] = ends[route]
-    return branch._replace(path=_Route(branch, shortcuts, ends, shape), ends=ends)
+    return branch._replace(path=Route(branch, shortcuts, ends, shape), ends=ends)
 
 
 def _undeclared(graph: "AgentGraph", shape: Shape) -> dict[Hashable, str]:
@@ -154,73 +141,3 @@ def _check_names(graph: "AgentGraph", shape: Shape) -> None:
     for node in [START, *graph.nodes]:
         for end in shape.declared_exits(node):
             check_choice("node", end, [*graph.nodes, END])
-
-
-class _Ends(dict[Hashable, str]):
-    """A branch's destinations. A role or a node that was not declared is still found."""
-
-    def __init__(self, graph: "AgentGraph", shape: Shape) -> None:
-        super().__init__()
-        self._graph = graph
-        self.roles = {"agent": shape.agent, "tools": shape.tools, "guard": shape.guard}
-
-    def __missing__(self, route: Any) -> str:
-        if route not in self._graph.nodes and route in self.roles:
-            return self._graph.entry(self.roles[route] or END)
-        check_choice("route", route, dict.fromkeys([*self, *self._graph.nodes, END]))
-        return self._graph.entry(route)
-
-
-class _Route(Node):
-    """Asks the shortcuts, then the branch's own function, and sees "tools" through."""
-
-    def __init__(
-        self, branch: Branch, shortcuts: list[Shortcut], ends: _Ends, shape: Shape
-    ) -> None:
-        super().__init__(name=branch.path.name)
-        self._path, self._shortcuts, self._ends, self._tools = (
-            branch.path,
-            shortcuts,
-            ends,
-            shape.tools,
-        )
-        self._fans_out = isinstance(shape.node(shape.tools), ToolsNode)
-        self._reads = [
-            "messages",
-            "stop_reason",
-            TURN,
-            *(key for shortcut in shortcuts for key in shortcut.reads),
-        ]
-        function: Any = function_of(branch.path)
-        self._ours = function if function in (route_agent, route_guard) else None
-        self.needs_no_state = self._ours is route_agent and len(self._reads) == 3
-
-    async def run(self, input: Any, config: RunnableConfig, io: Io) -> list[Hashable]:
-        # The agent's own update holds all that our router looks at: the reply and the turn.
-        is_enough = (
-            self.needs_no_state
-            and isinstance(input, dict)
-            and "messages" in input
-            and TURN in input
-        )
-        state = input if is_enough else read_state(config, self._reads, own_writes=True)
-        taken = (shortcut.choose(state) for shortcut in self._shortcuts)
-        chosen: Any = next((routes for routes in taken if routes is not None), None)
-        if chosen is None:
-            chosen = self._ours(state) if self._ours else await io.invoke(self._path, input, config)
-        routes = chosen if isinstance(chosen, list | tuple) else [chosen]
-        return [step for route in routes for step in self._follow(route, state)]
-
-    def _follow(self, route: Any, state: Any) -> list[Any]:
-        is_send = isinstance(route, Send)
-        end = route.node if is_send else self._ends[route]
-        is_named = not self._ends  # with no destinations declared, a route is a node's name
-        if self._tools is None or end not in (self._tools, self._ends[self._tools]):
-            return [end if is_named and not is_send else route]
-        if Turn.of(state).blocked:
-            return [self._ends["guard"] if is_named else "guard"]
-        if is_send:
-            return [route]
-        calls = open_calls(state["messages"]) if end == self._tools and self._fans_out else []
-        sends = [Send(end, [{**call, "type": "tool_call"}]) for call in calls]
-        return sends or [end if is_named else route]

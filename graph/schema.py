@@ -11,7 +11,7 @@ from langgraph.managed.base import is_managed_value
 from typing_extensions import TypedDict, is_typeddict
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.upstream import delta_channel
+from glassloop.base.upstream.graphs import delta_channel
 from glassloop.nodes.asking import MODEL_INPUT
 from glassloop.nodes.history import SNAPSHOT_EVERY, apply_writes
 from glassloop.nodes.state import TURN, AgentState, has_attributes

@@ -8,8 +8,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.io import ASYNC, SYNC, run_now
-from glassloop.base.upstream import CompiledBase, full_config, is_nested
+from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
+from glassloop.base.upstream.tasks import full_config, is_nested
 from glassloop.graph.run_saver import RunSaver
 from glassloop.graph.storage.locks import HELD, ThreadLock, lock_thread, locks_around
 

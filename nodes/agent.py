@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from glassloop.base import marks
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node
+from glassloop.base.upstream.nodes import Node
 from glassloop.models.caller import ModelCaller, ToolCalling
 from glassloop.nodes.asking import MODEL_INPUT, Asker, ModelLike
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits

@@ -10,7 +10,8 @@ from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node, ask_person
+from glassloop.base.upstream.nodes import Node
+from glassloop.base.upstream.tasks import ask_person
 from glassloop.nodes.pairing import not_run, open_calls
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools import ToolsNode

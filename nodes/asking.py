@@ -113,7 +113,7 @@ class Asker:
     async def _ask(self, question: Question, io: Io) -> Reply:
         request = Request(
             question.model,
-            sendable([*question.system, *question.messages]),
+            [*question.system, *sendable(question.messages)],
             question.tools,
             question.settings,
             question.nudge,

@@ -10,7 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node, ask_person, is_control_flow
+from glassloop.base.upstream.nodes import Node
+from glassloop.base.upstream.tasks import ask_person, is_control_flow
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.limits import LimitReached
 from glassloop.nodes.notices import WHY, stop_notice

@@ -22,6 +22,10 @@ from glassloop.nodes.history import as_messages
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
 
 
+class _Paired(list[BaseMessage]):
+    """A thread that this step has checked already."""
+
+
 def error_result(call: Mapping[str, Any], text: str, **metadata: Any) -> ToolMessage:
     return ToolMessage(
         text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
@@ -109,7 +113,7 @@ def repair(
     if not all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
         messages = as_messages(list(messages))
     if is_paired(messages):
-        return messages, []
+        return _Paired(messages), []
     thread = mend(messages, stand_in)
     if thread[: len(messages)] == messages:
         return thread, thread[len(messages) :]
@@ -118,7 +122,7 @@ def repair(
 
 def sendable(messages: list[BaseMessage]) -> list[BaseMessage]:
     """The messages in a form that every provider takes: mended, and stray results as text."""
-    if is_paired(messages):
+    if isinstance(messages, _Paired) or is_paired(messages):
         return messages
     sent: list[BaseMessage] = []
     expected: set[str | None] = set()

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
-from glassloop.base.upstream import as_runnable
+from glassloop.base.upstream.nodes import as_runnable
 
 PromptLike = str | BaseMessage | Sequence[Any] | Callable[[Any], Any] | Runnable[Any, Any]
 

@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
 
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node, is_async_only, is_sync_only
+from glassloop.base.upstream.nodes import Node, is_async_only, is_sync_only
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import open_calls
@@ -28,7 +28,8 @@ def replaced_agent(agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> A
 
     async def think(state: Mapping[str, Any], config: RunnableConfig, io: Io, _: Any) -> Reply:
         started = time.perf_counter()
-        output: Any = await io.invoke(node, view(state, schema), config)
+        given = view({**state, "messages": list(state["messages"])}, schema)
+        output: Any = await io.invoke(node, given, config)
         commands: list[Command[Any]] = []
         if isinstance(output, Command) and output.graph is None and isinstance(output.update, dict):
             commands = [replace(output, update=None)]

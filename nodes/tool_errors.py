@@ -8,7 +8,8 @@ from langchain_core.tools import ToolException
 
 from glassloop.base import marks
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream import InvalidArguments, handled_types, is_control_flow
+from glassloop.base.upstream.tasks import is_control_flow
+from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
 from glassloop.nodes.pairing import error_result
 from glassloop.nodes.timeouts import ToolTimeout
 from glassloop.tools.schemas import pydantic_faults

@@ -16,11 +16,11 @@ from langgraph.types import Command
 
 from glassloop.base import marks
 from glassloop.base.io import Io, Step, run_now, wrapped
-from glassloop.base.upstream import (
+from glassloop.base.upstream.tasks import read_state
+from glassloop.base.upstream.tool_node import (
     InvalidArguments,
     ToolNodeBase,
     has_async_body,
-    read_state,
     tool_node_settings,
 )
 from glassloop.base.workers import in_thread

@@ -9,7 +9,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.pregel import Pregel
 from langgraph.pregel._utils import get_function_nonlocals
 
-from glassloop.base.upstream import function_of
+from glassloop.base.upstream.nodes import function_of
 
 Compiled = Pregel[Any, Any, Any, Any]
 

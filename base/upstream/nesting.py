@@ -24,7 +24,7 @@ from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
 from langgraph.types import Command
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.upstream import read_state
+from glassloop.base.upstream.tasks import read_state
 
 Compiled = Pregel[Any, Any, Any, Any]
 

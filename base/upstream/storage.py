@@ -32,7 +32,8 @@ from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_fro
 from langgraph.types import Command, Send
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.upstream import _TRIGGER, CompiledBase, is_nested
+from glassloop.base.upstream.graphs import CompiledBase
+from glassloop.base.upstream.tasks import TRIGGER, is_nested
 
 Saver = BaseCheckpointSaver[Any]
 Write = tuple[str, Any]
@@ -149,8 +150,8 @@ def due_nodes(checkpoint: Checkpoint) -> set[str]:
     """The nodes that an edge, a `Send` or an input has made due."""
     values = checkpoint["channel_values"]
     due = {send.node for send in values.get(TASKS, ())} | ({START} & values.keys())
-    triggers = (key for key, item in values.items() if item is None and key.startswith(_TRIGGER))
-    return due | {trigger.removeprefix(_TRIGGER) for trigger in triggers}
+    triggers = (key for key, item in values.items() if item is None and key.startswith(TRIGGER))
+    return due | {trigger.removeprefix(TRIGGER) for trigger in triggers}
 
 
 def nesting(namespace: str) -> list[tuple[str, str]]:
@@ -191,8 +192,8 @@ def rerouted(saved: CheckpointTuple, nodes: Collection[str], to: str) -> Checkpo
     """Another graph's checkpoint, in which each route to a node that we lack leads to `to`."""
 
     def renamed(channel: str) -> str:
-        is_lost = channel.startswith(_TRIGGER) and channel.removeprefix(_TRIGGER) not in nodes
-        return _TRIGGER + to if is_lost else channel
+        is_lost = channel.startswith(TRIGGER) and channel.removeprefix(TRIGGER) not in nodes
+        return TRIGGER + to if is_lost else channel
 
     checkpoint = saved.checkpoint.copy()
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]

@@ -10,10 +10,11 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START
 
 from glassloop.base.io import Io
-from glassloop.base.upstream import Node, twin_node
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
+from glassloop.base.upstream.nodes import Node, twin_node
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.protect import ROUTER, Shortcut
+from glassloop.graph.protect import ROUTER
+from glassloop.graph.route import Shortcut
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.asking import Ask, Question
 from glassloop.nodes.history import apply_writes

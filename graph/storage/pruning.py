@@ -7,8 +7,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import SYNC, run_now
-from glassloop.base.upstream import delta_channel
 from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.graphs import delta_channel
 from glassloop.graph.storage.checkpointer import Checkpointer
 from glassloop.graph.storage.errors import StorageError
 from glassloop.graph.storage.history import Checked

@@ -145,7 +145,9 @@ def test_a_reply_that_reuses_an_id_follows_the_earlier_one(run):
 
 
 @pytest.mark.parametrize(
-    "output", [Command(update={}), Command(), ToolMessage("mine", tool_call_id="another")], ids=["update", "bare", "other id"]
+    "output",
+    [Command(update={}), Command(), ToolMessage("mine", tool_call_id="another")],
+    ids=["update", "bare", "other id"],
 )
 def test_a_tool_that_returns_no_proper_result_leaves_a_valid_thread(run, output):
     def odd():

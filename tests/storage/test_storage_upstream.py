@@ -14,8 +14,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 
 from glassloop.base.io import SYNC, run_now
-from glassloop.base.upstream import CompiledBase
 from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.graphs import CompiledBase
 
 
 class State(TypedDict):
