@@ -15,10 +15,10 @@ from glassloop.graph.compiling import compile_agent
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.route import Shortcut
 from glassloop.graph.schema import OURS, History, merge_schemas
-from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.replaced import ReplacedTools, replaced_agent
+from glassloop.graph.shape import Shape
+from glassloop.nodes.guard import GuardNode
+from glassloop.nodes.replaced import replaced_agent, replaced_tools
 from glassloop.nodes.state import AgentState, has_attributes
-from glassloop.nodes.tools import ToolsNode
 
 
 class AgentGraph(GraphBase):
@@ -48,11 +48,16 @@ class AgentGraph(GraphBase):
             self.register(self.state_schema)
         self.shortcuts: dict[str, Shortcut] = {}
         self.transformers: list[Any] = [ToolCallTransformer]
+        self.fitted: set[str] = set()
+        """The user's nodes whose edges are of our making."""
         self._inserted_before: dict[str, str] = {}
 
     def insert_before(self, node: str, name: str, fn: Any) -> Self:
         """Run `fn` as the node `name` on every way into `node`, which may be `END`."""
         check_choice("node", node, [*self.nodes, END])
+        shape = Shape(self)
+        if node == shape.tools and shape.approval:  # a person approves the calls as they will run
+            node = shape.approval
         self._add_new(name, fn)
         self.redirect(node, name)
         self._inserted_before.setdefault(node, name)
@@ -79,6 +84,12 @@ class AgentGraph(GraphBase):
     def replace_node(self, name: str, fn: Any) -> Self:
         """Run `fn` in place of a node. The agent's limits and the tools' timeouts still hold."""
         check_choice("node", name, self.nodes)
+        shape = Shape(self)
+        if name == shape.guard and not isinstance(fn, GuardNode):
+            raise UsageError(
+                "The guard keeps the thread valid at a limit, so it cannot be replaced. Choose "
+                'Limits(on_limit=...), or use insert_after("guard", ...).'
+            )
         nodes, self.nodes = self.nodes, {}
         try:
             spec = self.add_node(name, fn).nodes[name]
@@ -86,10 +97,13 @@ class AgentGraph(GraphBase):
             self.nodes = nodes
         old: Any = nodes[name].runnable
         new: Any = spec.runnable
-        if isinstance(old, AgentNode) and not isinstance(new, AgentNode):
+        if name == shape.agent:
             new = replaced_agent(old, new, spec.input_schema)
-        elif isinstance(old, ToolsNode | ReplacedTools) and not isinstance(new, ToolsNode):
-            new = ReplacedTools(getattr(old, "original", old), new, spec.input_schema)  # type: ignore[arg-type]
+            self.fitted.add(name)
+            if shape.guard:
+                nodes[shape.guard] = replace(nodes[shape.guard], runnable=GuardNode(new))
+        elif name == shape.tools:
+            new = replaced_tools(old, new, spec.input_schema)
         nodes[name] = replace(spec, runnable=new)
         return self
 
@@ -152,3 +166,4 @@ class AgentGraph(GraphBase):
         if not isinstance(name, str) or not (callable(fn) or hasattr(fn, "invoke")):
             raise UsageError("Give the existing node's name, the new node's name, and a function.")
         self.add_node(name, fn)
+        self.fitted.add(name)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def wire(graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode | None) -> None:
-    """The whole loop."""
+    """The whole loop. Compiling adds the `Send`s and the other protections: see `protect.py`."""
     graph.add_node(name, agent)
     graph.add_edge(START, name)
     graph.add_conditional_edges(name, route_agent)  # to "tools", "guard" or END
@@ -99,6 +99,9 @@ def build_graph(
         stack.attach(graph, node_name, agent, tool_node)
     if pre_model_hook:
         graph.insert_before(node_name, "pre_model_hook", pre_model_hook)
+        if agent.can_end_without_reply:
+            hook: Any = graph.nodes["pre_model_hook"]
+            hook.runnable = agent.unless_settled(hook.runnable)
     if approve:
         approval = ApprovalNode(approve, tool_node)
         graph.insert_before("tools", "approve", approval)

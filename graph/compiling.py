@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.graph import StateGraph
 
+from glassloop.base.errors import check_choice
 from glassloop.graph.compiled import CompiledAgent
-from glassloop.graph.ending import close_turns
+from glassloop.graph.ending import add_endings
 from glassloop.graph.protect import protected, spare_state_reads
 from glassloop.graph.shape import Shape
 from glassloop.nodes.agent import AgentNode
@@ -24,6 +25,9 @@ def compile_agent(builder: "AgentGraph", *args: Any, **options: Any) -> Compiled
     name = node.asker.name if node else None
     options["name"] = options.get("name") or name
     options["transformers"] = [*graph.transformers, *(options.get("transformers") or ())]
+    for pause in ("interrupt_before", "interrupt_after"):
+        for given in () if options.get(pause) == "*" else options.get(pause) or ():
+            check_choice(f"node in {pause}", given, graph.nodes)
     graph.layout = _layout(builder, shape, node)
 
     graph.state_schema = graph.merged.state  # the user's own may lack our keys
@@ -37,7 +41,7 @@ def compile_agent(builder: "AgentGraph", *args: Any, **options: Any) -> Compiled
         agent.config = {"metadata": {"lc_agent_name": name}}
     agent.write_at_start(_fresh_turn(builder, node))
     spare_state_reads(agent, shape)
-    close_turns(agent, shape)
+    add_endings(agent, builder, shape)
     return agent
 
 

@@ -37,10 +37,15 @@ def protected(builder: "AgentGraph") -> "AgentGraph":
     graph = copy.copy(builder)
     graph.nodes, graph.edges = dict(builder.nodes), set(builder.edges)
     graph.branches = defaultdict(dict, {node: dict(b) for node, b in builder.branches.items()})
+    graph.fitted = set(builder.fitted)
     graph.register(AgentState)
     shape = Shape(graph)
     if shape.agent and shape.node(shape.agent).limits and not shape.guard:
         raise UsageError("The agent has limits but no guard. Add a GuardNode, or pass limits=None.")
+    if (tools := shape.tools) and isinstance(shape.node(tools), ToolsNode):
+        decides = graph.branches.get(tools) or shape.fixed_exits(tools) <= {END}
+        if decides:  # which takes the whole round, and each `Send` sees only its own call
+            graph.insert_after(tools, "round_done", lambda _: None)
     for name, spec in graph.nodes.items():
         if name in shape.roles and not isinstance(spec.runnable, ToolsNode):
             graph.nodes[name] = replace(spec, input_schema=graph.merged.state)
@@ -118,7 +123,7 @@ def _wire(graph: "AgentGraph", shape: Shape, branch: Branch, shortcuts: list[Sho
         elif ends.roles[end]:  # a role that goes by another name; one that is absent is left out
             ends[route] = ends[end]
     routes = [route for shortcut in shortcuts for route in shortcut.routes]
-    for route in [*routes, "guard"] if "tools" in routes else routes:  # as `Route._follow` may
+    for route in [*routes, "guard"] if "tools" in routes else routes:  # as `follow` may
         if ends.roles.get(route, END):
             ends[route] = ends[route]
     return branch._replace(path=Route(branch, shortcuts, ends, shape), ends=ends)

@@ -30,6 +30,8 @@ def final_answer(result: Mapping[str, Any]) -> str:
     for message in reversed(messages):
         if isinstance(message, AIMessage):
             return str(message.text)
+        if message.type == "human" and result.get("step_count") == 0:
+            break  # a node ended the turn before any reply, and what is left is an earlier turn's
         if isinstance(message, ToolMessage) and marks.RETURN_DIRECT in message.response_metadata:
             return str(message.text)
     return ""

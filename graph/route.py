@@ -51,35 +51,35 @@ class Ends(dict[Hashable, str]):
         return self._graph.entry(route)
 
 
+def follow(route: Any, state: Any, ends: Ends, shape: Shape) -> list[Any]:
+    """A route as it is taken: to the tools as one `Send` a call, or at a limit to the guard."""
+    is_send = isinstance(route, Send)
+    end = route.node if is_send else ends[route]
+    if shape.tools is None or end not in (shape.tools, ends[shape.tools]):
+        return [route]
+    if Turn.of(state).blocked:
+        return ["guard"]
+    fans_out = not is_send and isinstance(shape.node(end), ToolsNode)
+    calls = open_calls(state["messages"]) if fans_out else []
+    return [Send(end, [{**call, "type": "tool_call"}]) for call in calls] or [route]
+
+
 class Route(Node):
-    """Asks the shortcuts, then the branch's own function, and sees "tools" through."""
+    """Asks the shortcuts, then the branch's own function, and follows what they choose."""
 
     def __init__(self, branch: Branch, shortcuts: list[Shortcut], ends: Ends, shape: Shape) -> None:
         super().__init__(name=branch.path.name)
-        self._path, self._shortcuts, self._ends, self._tools = (
-            branch.path,
-            shortcuts,
-            ends,
-            shape.tools,
-        )
-        self._fans_out = isinstance(shape.node(shape.tools), ToolsNode)
-        self._reads = [
-            "messages",
-            "stop_reason",
-            TURN,
-            *(key for shortcut in shortcuts for key in shortcut.reads),
-        ]
+        self._path, self._shortcuts, self._ends, self._shape = branch.path, shortcuts, ends, shape
+        more_keys = [key for shortcut in shortcuts for key in shortcut.reads]
+        self._reads = ["messages", "stop_reason", TURN, *more_keys]
         function: Any = function_of(branch.path)
         self._ours = function if function in (route_agent, route_guard) else None
-        self.needs_no_state = self._ours is route_agent and len(self._reads) == 3
+        self.needs_no_state = self._ours is route_agent and not more_keys
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> list[Hashable]:
         # The agent's own update holds all that our router looks at: the reply and the turn.
         is_enough = (
-            self.needs_no_state
-            and isinstance(input, dict)
-            and "messages" in input
-            and TURN in input
+            self.needs_no_state and isinstance(input, dict) and {"messages", TURN} <= {*input}
         )
         state = input if is_enough else read_state(config, self._reads, own_writes=True)
         taken = (shortcut.choose(state) for shortcut in self._shortcuts)
@@ -87,18 +87,8 @@ class Route(Node):
         if chosen is None:
             chosen = self._ours(state) if self._ours else await io.invoke(self._path, input, config)
         routes = chosen if isinstance(chosen, list | tuple) else [chosen]
-        return [step for route in routes for step in self._follow(route, state)]
-
-    def _follow(self, route: Any, state: Any) -> list[Any]:
-        is_send = isinstance(route, Send)
-        end = route.node if is_send else self._ends[route]
-        is_named = not self._ends  # with no destinations declared, a route is a node's name
-        if self._tools is None or end not in (self._tools, self._ends[self._tools]):
-            return [end if is_named and not is_send else route]
-        if Turn.of(state).blocked:
-            return [self._ends["guard"] if is_named else "guard"]
-        if is_send:
-            return [route]
-        calls = open_calls(state["messages"]) if end == self._tools and self._fans_out else []
-        sends = [Send(end, [{**call, "type": "tool_call"}]) for call in calls]
-        return sends or [end if is_named else route]
+        steps = [step for route in routes for step in follow(route, state, self._ends, self._shape)]
+        if self._ends:
+            return steps
+        # With no destinations declared, LangGraph takes a route for a node's name.
+        return [step if isinstance(step, Send) else self._ends[step] for step in steps]

@@ -46,6 +46,13 @@ class Shape:
             return set(self.graph.nodes)
         return self.declared_exits(node) - {END}
 
+    def chain(self, start: str, end: str) -> list[str]:
+        """The nodes from `start` toward `end`, for as long as one plain edge leads on."""
+        nodes = [start]
+        while nodes[-1] != end and len(exits := self.fixed_exits(nodes[-1]) - {*nodes}) == 1:
+            nodes += exits
+        return nodes
+
     def reach(self, starts: Iterable[str], stop_at: Collection[str | None] = ()) -> set[str]:
         """The starts and all that they lead to, without going past a node in `stop_at`."""
         found: set[str] = set()

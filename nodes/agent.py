@@ -4,22 +4,23 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from glassloop.base import marks
 from glassloop.base.io import Io
 from glassloop.base.upstream.nodes import Node
+from glassloop.base.upstream.tasks import read_state
 from glassloop.models.caller import ModelCaller, ToolCalling
 from glassloop.nodes.asking import MODEL_INPUT, Asker, ModelLike
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
-from glassloop.nodes.notices import WHY, stop_notice
-from glassloop.nodes.pairing import not_run, open_calls, outcome_unknown, repair
+from glassloop.nodes.notices import stop_notice
+from glassloop.nodes.pairing import open_calls, outcome_unknown, repair
 from glassloop.nodes.prompt import Prompt, PromptLike
 from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import StopReason, value
+from glassloop.nodes.state import TURN, StopReason
 from glassloop.nodes.structured import Output
 from glassloop.nodes.turn import Turn
 from glassloop.tools.convert import Tools, as_tools
@@ -49,11 +50,12 @@ class AgentNode(Node):
         super().__init__(name="agent")
         check_limits(limits)
         self.limits = limits
-        self._repeatable = limits.repeatable if limits else ()
         offered = as_tools(tools)
         self._direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}
         caller = ModelCaller(
-            tool_calling=tool_calling, recover_calls=recover_calls, repeatable=self._repeatable
+            tool_calling=tool_calling,
+            recover_calls=recover_calls,
+            repeatable=limits.repeatable if limits else (),
         )
         output = Output.of(response_format)
         self.asker = Asker(model, offered, Prompt(system_prompt, prompt), output, caller, name)
@@ -63,21 +65,26 @@ class AgentNode(Node):
     def can_end_without_reply(self) -> bool:
         return bool(self._direct or self.asker.output)
 
-    def is_settled(self, state: Any) -> bool:
-        """Whether the next step will end the turn with no model call, limits aside."""
-        turn = Turn.of(state)
-        return bool(self._settled(turn, turn.count_round(value(state, "messages", []), ())))
+    def unless_settled(self, hook: Runnable[Any, Any]) -> Node:
+        """A hook for before the model. A `return_direct` result passes by, but no call follows."""
+
+        async def before_model(state: Any, config: RunnableConfig, io: Io) -> Any:
+            loop = read_state(config, ["messages", TURN], own_writes=False)
+            is_settled = self._settled(Turn.of(loop), loop.get("messages", []))
+            return None if is_settled else await io.invoke(hook, state, config)
+
+        return Node(before_model)
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
         turn, run = Turn.of(input), Run.of(config)
         stand_in, can_rewrite = turn.stand_in(outcome_unknown), run.layout.can_rewrite
         thread, repairs = repair(input.get("messages", []), stand_in, can_rewrite=can_rewrite)
         state = {**input, "messages": thread}
-        results = turn.count_round(thread, self._repeatable)
+        turn.outcome = self._settled(turn, thread)
+        results = turn.count_round(thread, self.limits.repeatable if self.limits else ())
         self._count_time(turn, run, results)
 
         reply = Reply([])
-        turn.outcome = self._settled(turn, results)
         if not turn.outcome and run.deadline.passed:
             turn.outcome, reply = (
                 "max_seconds",
@@ -92,16 +99,21 @@ class AgentNode(Node):
             self._count_time(turn, run)
             self._admit_calls(turn, reply, run, state)
 
-        update = {**_stale(state, turn), **reply.update, "step_count": turn.steps, **turn.update()}
+        update = {
+            **self._stale(state, turn),
+            **reply.update,
+            "step_count": turn.steps,
+            **turn.update(),
+        }
         if repairs or reply.messages:
             update = {"messages": [*repairs, *reply.messages], **update}
         return [Command(update=update), *reply.commands] if reply.commands else update
 
-    def _settled(self, turn: Turn, results: list[ToolMessage]) -> StopReason | None:
+    def _settled(self, turn: Turn, thread: Sequence[Any]) -> StopReason | None:
         """How the turn ends, if that was decided before the tools ran, or by them."""
-        if turn.stopped or (turn.outcome and results):
+        if turn.stopped or (turn.outcome and turn.replied == "calls"):
             return turn.outcome
-        for result in results:
+        for result in turn.round_in(thread)[1]:
             is_direct = (
                 result.name in self._direct or marks.RETURN_DIRECT in result.response_metadata
             )
@@ -144,24 +156,25 @@ class AgentNode(Node):
         if reply.calls and (calls or not (turn.outcome or turn.correction)):
             # The tool node delivers settled results too, so that all keep the order of the calls.
             turn.ready = reply.take_results()
+        elif turn.outcome:  # nothing will run, so whoever comes back here wants another reply
+            turn.replied = "text"
         if not self.limits:
             return
         if _fewer_left(state, run.layout.supersteps_for_tools):
             turn.blocked = "recursion_limit"
             return
-        allowed = int(max(0, min(len(calls), turn.left(self.limits, "max_tool_calls"))))
-        turn.ready += [not_run(call, WHY["max_tool_calls"]) for call in calls[allowed:]]
-        turn.tool_calls += len(calls)
-        if calls and not allowed:
-            turn.blocked = "max_tool_calls"
+        if self.limits.max_tool_calls:
+            turn.room = int(turn.left(self.limits, "max_tool_calls"))
+            turn.blocked = "max_tool_calls" if calls and not turn.room else None
 
-
-def _stale(state: Mapping[str, Any], turn: Turn) -> dict[str, None]:
-    """Clears what an earlier step left, and what this one has outdated."""
-    keys = [] if turn.stopped else ["stop_reason"]
-    if not (turn.limit or turn.blocked):  # or else the guard's wrap-up still needs it
-        keys.append(MODEL_INPUT)
-    return {key: None for key in keys if state.get(key)}
+    def _stale(self, state: Mapping[str, Any], turn: Turn) -> dict[str, None]:
+        """Clears what an earlier step left, and what this one has outdated."""
+        keys = [] if turn.stopped else ["stop_reason"]
+        if turn.replied and self.asker.output:
+            keys.append("structured_response")
+        if not (turn.limit or turn.blocked):  # or else the guard's wrap-up still needs it
+            keys.append(MODEL_INPUT)
+        return {key: None for key in keys if state.get(key) is not None}
 
 
 def _fewer_left(state: Mapping[str, Any], supersteps: int) -> bool:

@@ -1,7 +1,10 @@
 """`approve=`: a pause before chosen tools, in the shapes that existing chat UIs speak."""
 
+import inspect
 import json
+import logging
 from collections.abc import Callable, Collection, Mapping, Set
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -14,7 +17,7 @@ from glassloop.base.upstream.nodes import Node
 from glassloop.base.upstream.tasks import ask_person
 from glassloop.nodes.pairing import not_run, open_calls
 from glassloop.nodes.run import Run
-from glassloop.nodes.tools import ToolsNode
+from glassloop.nodes.tools import ToolsNode, approval_of
 from glassloop.nodes.turn import Turn
 
 Approve = Collection[str] | Callable[[ToolCall], bool]
@@ -29,52 +32,50 @@ class ApprovalNode(Node):
 
     def __init__(self, approve: Approve, tools: ToolsNode) -> None:
         super().__init__(name="approve")
-        self._tool_names = tools.tools_by_name
+        self._tools, self._tool_names = tools, tools.tools_by_name
         if not self._tool_names:
             raise UsageError("approve= was given, but the agent has no tools. Leave it out.")
         self._needs_approval = _as_predicate(approve, self._tool_names)
         tools.needs_approval = self._needs_approval  # for calls that reach it some other way
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
-        turn = Turn.of(input)
-        settled = {result.tool_call_id for result in turn.ready}
-        waiting = [call for call in open_calls(input["messages"]) if call["id"] not in settled]
+        turn, run, messages = Turn.of(input), Run.of(config), input["messages"]
+        waiting = [c for c in open_calls(messages) if not self._tools.barred(c, turn, messages)]
         calls = [call for call in waiting if self._needs_approval(call)]
         if not calls:
             return None
-        decisions = ask_person(
-            _question(calls),
-            lambda answer: self._decisions(answer, calls),
-            is_answer=Run.of(config).is_answer,
-        )
+        # An edit replaces the reply, which a reducer of the user's own may not know how to do.
+        kinds = [kind for kind in DECISIONS if kind != "edit" or run.layout.can_rewrite]
+        read = partial(self._decisions, count=len(calls), kinds=kinds)
+        decisions = ask_person(_question(calls, kinds), read, is_answer=run.is_answer)
 
-        edits = {}
+        edits: dict[str | None, ToolCall] = {}
         for call, decision in zip(calls, decisions, strict=True):
-            if result := _result(call, decision):
-                turn.ready = [*turn.ready, result]
-            else:
-                turn.approved = [*turn.approved, call["id"] or ""]
             if decision["type"] == "edit":
                 action = decision["edited_action"]
                 edits[call["id"]] = {**call, "name": action["name"], "args": dict(action["args"])}
+            if result := _result(call, decision):
+                turn.ready = [*turn.ready, result]
+            else:
+                turn.approved = [*turn.approved, approval_of(edits.get(call["id"], call))]
         if not edits:
             return turn.update()
         reply = next(m for m in reversed(input["messages"]) if isinstance(m, AIMessage))
         edited = [edits.get(call["id"], call) for call in reply.tool_calls]
         return {"messages": [reply.model_copy(update={"tool_calls": edited})], **turn.update()}
 
-    def _decisions(self, answer: Any, calls: list[ToolCall]) -> list[Mapping[str, Any]]:
+    def _decisions(self, answer: Any, count: int, kinds: list[str]) -> list[Mapping[str, Any]]:
         decisions = answer.get("decisions") if isinstance(answer, Mapping) else None
-        if not isinstance(decisions, list | tuple) or len(decisions) != len(calls):
+        if not isinstance(decisions, list | tuple) or len(decisions) != count:
             raise UsageError(
-                f"Resume with one decision for each of the {len(calls)} waiting calls, as in "
+                f"Resume with one decision for each of the {count} waiting calls, as in "
                 "Command(resume={'decisions': [{'type': 'approve'}]})."
             )
         for decision in decisions:
             if not isinstance(decision, Mapping):
                 raise UsageError(f"A decision is a dict with a 'type', not {decision!r}.")
             kind, message = decision.get("type"), decision.get("message")
-            check_choice("decision type", kind, DECISIONS)
+            check_choice("decision type", kind, kinds)
             if not isinstance(message, str) and (kind == "respond" or message is not None):
                 raise UsageError(f"The {kind!r} decision needs its 'message' as text.")
             if kind == "edit":
@@ -88,15 +89,26 @@ class ApprovalNode(Node):
 
 
 def _as_predicate(approve: Any, tool_names: Collection[str]) -> Callable[[ToolCall], bool]:
+    if inspect.iscoroutinefunction(approve):
+        raise UsageError("The predicate for approve= cannot be async. Define it with def.")
     if callable(approve) and not isinstance(approve, BaseTool):
-        return lambda call: bool(approve(call))
+        return partial(_ask_predicate, approve)
     names = list(approve) if isinstance(approve, list | tuple | Set) else [approve]
     for name in names:  # a misspelt name would let the tool run unasked
         check_choice("tool name in approve", name, tool_names)
     return lambda call: call["name"] in names
 
 
-def _question(calls: list[ToolCall]) -> dict[str, Any]:
+def _ask_predicate(predicate: Callable[[ToolCall], bool], call: ToolCall) -> bool:
+    """It sees the arguments as the model wrote them. If it trips on them, a person decides."""
+    try:
+        return bool(predicate(call))
+    except Exception:
+        logging.getLogger("glassloop").warning("The approve predicate failed.", exc_info=True)
+        return True
+
+
+def _question(calls: list[ToolCall], kinds: list[str]) -> dict[str, Any]:
     return {
         "action_requests": [
             {
@@ -108,7 +120,7 @@ def _question(calls: list[ToolCall]) -> dict[str, Any]:
             for call in calls
         ],
         "review_configs": [
-            {"action_name": call["name"], "allowed_decisions": list(DECISIONS)} for call in calls
+            {"action_name": call["name"], "allowed_decisions": kinds} for call in calls
         ],
     }
 

@@ -37,12 +37,14 @@ def not_run(call: Mapping[str, Any], why: str) -> ToolMessage:
     return error_result(call, f"This call was not run: {why}.", **{marks.NOT_RUN: True})
 
 
-def outcome_unknown(call: Mapping[str, Any]) -> ToolMessage:
+def outcome_unknown(call: Mapping[str, Any], cause: str = "") -> ToolMessage:
     """The result of a call that may have been started, and left no result."""
     text = (
         "This call left no result, so its outcome is unknown: it may or may not have taken "
         "effect. Check before you repeat it."
     )
+    if cause:
+        text += f" Its round ended with {cause[:500]}"
     return error_result(call, text, **{marks.UNKNOWN: True})
 
 

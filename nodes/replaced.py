@@ -15,7 +15,8 @@ from glassloop.base.io import Io
 from glassloop.base.upstream.nodes import Node, is_async_only, is_sync_only
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.history import as_messages
-from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.limits import DEFAULT_LIMITS
+from glassloop.nodes.pairing import open_calls, outcome_unknown
 from glassloop.nodes.reply import Reply
 from glassloop.nodes.state import view
 from glassloop.nodes.timeouts import run_async, run_blocking
@@ -25,6 +26,10 @@ from glassloop.nodes.turn import Turn
 
 def replaced_agent(agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> AgentNode:
     """An agent node that keeps the books and the limits, and leaves the reply to `node`."""
+    if isinstance(node, AgentNode):
+        if node.limits is DEFAULT_LIMITS:
+            node.limits = agent.limits
+        return node
 
     async def think(state: Mapping[str, Any], config: RunnableConfig, io: Io, _: Any) -> Reply:
         started = time.perf_counter()
@@ -44,9 +49,19 @@ def replaced_agent(agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> A
         return Reply(messages, update=update, commands=commands).made_sound(started)
 
     replaced = copy.copy(agent)
-    Node.__init__(replaced, name="agent")
+    Node.__init__(replaced, name="agent")  # or it would run the original's bound methods
     replaced.think = think
     return replaced
+
+
+def replaced_tools(old: "ToolsNode | ReplacedTools", node: Runnable[Any, Any], schema: Any) -> Node:
+    original = old.original if isinstance(old, ReplacedTools) else old
+    if not isinstance(node, ToolsNode):
+        return ReplacedTools(original, node, schema)
+    node.needs_approval = original.needs_approval
+    if node.limits is DEFAULT_LIMITS:
+        node.limits = original.limits
+    return node
 
 
 class ReplacedTools(Node):
@@ -60,7 +75,11 @@ class ReplacedTools(Node):
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
         calls, started = open_calls(input["messages"]), time.perf_counter()
         turn = Turn.of(input)
-        ready = [result for call in calls if (result := self.original.settled(call, turn))]
+        ready = [
+            result
+            for call in calls
+            if (result := self.original.settled(call, turn, input["messages"]))
+        ]
         settled = {result.tool_call_id for result in ready}
         to_run = [call for call in calls if call["id"] not in settled]
         output: Any = {}
@@ -68,7 +87,12 @@ class ReplacedTools(Node):
             if to_run:
                 output = await self._attempt(_showing_only(to_run, input), to_run, config, io) or {}
         except Exception as error:
-            output = {"messages": [self.original.errors.result(call, error) for call in to_run]}
+            failures = [self.original.errors.result(call, error) for call in to_run]
+            if len(to_run) > 1:  # any of them may have run, and succeeded
+                failures = [
+                    outcome_unknown(call, f"{type(error).__name__}: {error}") for call in to_run
+                ]
+            output = {"messages": failures}
         if isinstance(output, dict):
             position = {call["id"]: index for index, call in enumerate(calls)}
             messages = [*as_messages(output.get("messages", [])), *ready]

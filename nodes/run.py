@@ -37,6 +37,11 @@ class Deadline:
     def give_up(self) -> None:
         self.at = -math.inf
 
+    def release(self) -> None:
+        """The call has ended in time. What it left running in the background is on its own."""
+        if self.at != -math.inf:
+            self.at, self.outer = math.inf, None
+
     @property
     def run_has_ended(self) -> bool:
         return self.outer is not None and self.outer.at == -math.inf

@@ -26,7 +26,7 @@ async def run_blocking(
     """Run a sync body, in a sync or an async run."""
 
     def work() -> Any:
-        with _InsideTool(deadline):
+        with _InsideTool(deadline, asyncio.CancelledError, concurrent.futures.CancelledError):
             return body()
 
     if not io.is_async:
@@ -59,15 +59,17 @@ async def run_async(
 class _InsideTool:
     """Passes the deadline down, and makes an ordinary error of those that no task can carry."""
 
-    def __init__(self, deadline: Deadline) -> None:
+    def __init__(self, deadline: Deadline, *fatal: type[BaseException]) -> None:
         self._deadline = deadline
+        self._fatal: tuple[type[BaseException], ...] = (SystemExit, StopIteration, *fatal)
 
     def __enter__(self) -> None:
         self._token = CALLERS_DEADLINE.set(self._deadline)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         CALLERS_DEADLINE.reset(self._token)
-        if isinstance(error, SystemExit | StopIteration):
+        self._deadline.release()
+        if isinstance(error, self._fatal):
             raise RuntimeError(f"the tool raised {error!r}") from error
 
 

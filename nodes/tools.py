@@ -25,7 +25,9 @@ from glassloop.base.upstream.tool_node import (
 )
 from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
-from glassloop.nodes.pairing import error_result, not_run, open_calls
+from glassloop.nodes.notices import WHY
+from glassloop.nodes.pairing import error_result, last_round, not_run, open_calls
+from glassloop.nodes.repeats import fingerprint
 from glassloop.nodes.run import Deadline, Run
 from glassloop.nodes.state import TURN, value
 from glassloop.nodes.timeouts import run_async, run_blocking
@@ -40,6 +42,7 @@ from glassloop.tools.convert import IS_AGENT, Tools, as_tools
 from glassloop.tools.schemas import json_schema_faults
 
 _FROM_TOOL = "_glassloop_from_tool"
+_UNAPPROVED = "it needs a person's approval, and none was given for it"
 
 
 class ToolsNode(ToolNodeBase):
@@ -56,7 +59,7 @@ class ToolsNode(ToolNodeBase):
         super().__init__([t for t in as_tools(tools) if isinstance(t, BaseTool)], self._invalid)
         self.limits = limits
         self._attempt: Step = self._run_tool
-        self.needs_approval: Callable[[ToolCall], bool] | None = None
+        self.needs_approval: Callable[[ToolCall], bool] = lambda _: False
         self.errors = ToolErrors(handle_tool_errors)
         if isinstance(tools, ToolNode):
             self.adopt(tools)
@@ -90,14 +93,23 @@ class ToolsNode(ToolNodeBase):
             return self.combine(await asyncio.gather(*answers))
         return self.combine([job.result() for job in [in_thread(run_now, a) for a in answers]])
 
-    def settled(self, call: ToolCall, turn: Turn) -> ToolMessage | None:
-        """The result of a call that must not run."""
+    def barred(self, call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
+        """The result of a call that is settled already, or is past the limit on calls."""
         for result in turn.ready:
             if result.tool_call_id == call["id"]:
                 return result
-        if self.needs_approval and call["id"] not in turn.approved and self.needs_approval(call):
-            return not_run(call, "it needs a person's approval, which the graph did not ask for")
+        if turn.room is not None:
+            beyond = last_round(messages)[0][turn.room :]
+            if any(other["id"] == call["id"] for other in beyond):
+                return not_run(call, WHY["max_tool_calls"])
         return None
+
+    def settled(self, call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
+        """The result of a call that must not run. Every call comes through here."""
+        result = self.barred(call, turn, messages)
+        if not result and self.needs_approval(call) and approval_of(call) not in turn.approved:
+            return not_run(call, _UNAPPROVED)
+        return result
 
     def timeout_for(self, name: str, tool: BaseTool | None) -> float | None:
         is_agent = bool(tool and tool.metadata and tool.metadata.get(IS_AGENT))
@@ -114,7 +126,7 @@ class ToolsNode(ToolNodeBase):
 
     async def _answer(self, request: ToolCallRequest, turn: Turn, io: Io) -> Any:
         call, started = request.tool_call, time.perf_counter()
-        output: Any = self.settled(call, turn)
+        output: Any = self.settled(call, turn, value(request.state, "messages", ()))
         if output is None:
             try:
                 output = await self._attempt(request, io)
@@ -139,6 +151,10 @@ class ToolsNode(ToolNodeBase):
         call, tool = request.tool_call, request.tool
         if tool is None:
             return self.execute(request)  # a result that lists the valid names
+        if self.needs_approval(call):  # a wrapper may have made it one that does
+            turn = Turn.of(read_state(request.runtime.config, [TURN], own_writes=False))
+            if not any(entry.rpartition(" ")[0] == call["id"] for entry in turn.approved):
+                return not_run(call, _UNAPPROVED)
         if isinstance(tool.args_schema, dict) and (
             faults := json_schema_faults(tool.args_schema, call["args"])
         ):
@@ -160,6 +176,11 @@ class ToolsNode(ToolNodeBase):
         if tool and error.source.title != title:
             raise error.source
         return describe_invalid(error)
+
+
+def approval_of(call: ToolCall) -> str:
+    """How the turn notes an approved call. It no longer matches if the call is changed."""
+    return f"{call['id']} {fingerprint([call], [])}"
 
 
 def _comes_from_tool(error: BaseException | None) -> bool:

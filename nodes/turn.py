@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 
 from glassloop.base import marks
 from glassloop.nodes import repeats
@@ -40,7 +40,9 @@ class Turn:
     correction: str | None = None
     """Why the model must be asked again."""
     approved: list[str] = field(default_factory=list)
-    """The ids of the calls that a person has let through."""
+    """The calls that a person has let through, each as its id and a digest of the rest."""
+    room: int | None = None
+    """How many of the reply's calls `max_tool_calls` lets run."""
     limit: StopReason | None = None
     """The limit that kept the agent from calling the model."""
     blocked: StopReason | None = None
@@ -55,23 +57,30 @@ class Turn:
         return cls(**(value(state, TURN) or {}))
 
     def update(self) -> dict[str, Any]:
-        """The write that stores these books. Every checkpoint holds them, so zeros are left out."""
-        return {TURN: {key: item for key, item in vars(self).items() if item}}
+        """The write that stores these books. Every checkpoint holds them, less the defaults."""
+        return {TURN: {key: item for key, item in vars(self).items() if item != _EMPTY[key]}}
 
     def close_step(self) -> None:
-        self.replied, self.limit, self.blocked, self.ready, self.approved = None, None, None, [], []
+        self.replied = self.room = self.limit = self.blocked = None
+        self.ready, self.approved = [], []
+
+    def round_in(self, messages: Sequence[Any]) -> tuple[list[ToolCall], list[ToolMessage]]:
+        """The calls and results since the latest reply, those that a hook added included."""
+        ends_in_result = self.replied and messages and isinstance(messages[-1], ToolMessage)
+        if self.replied == "calls" or ends_in_result:
+            return last_round(messages, skip_text=True)
+        return [], []
 
     def count_round(
         self, messages: Sequence[BaseMessage], repeatable: Collection[str]
     ) -> list[ToolMessage]:
         """Enter the tools' round since the latest reply, if there was one, and give its results."""
-        replied = self.replied
+        calls, results = self.round_in(messages)
         self.close_step()
-        added_by_a_hook = replied and messages and isinstance(messages[-1], ToolMessage)
-        if not (replied == "calls" or added_by_a_hook):
+        if not calls:
             return []
-        calls, results = last_round(messages, skip_text=True)
-        if not calls or any(call["name"] in repeatable for call in calls):
+        self.tool_calls += len(calls)
+        if any(call["name"] in repeatable for call in calls):
             self.recent, self.streaks = [], []
         else:
             new = repeats.fingerprint(calls, results)
@@ -111,3 +120,6 @@ class Turn:
         """The result for a call that will not run: the one that is ready, if there is one."""
         ready = {result.tool_call_id: result for result in self.ready}
         return lambda call: ready.get(call["id"]) or otherwise(call)
+
+
+_EMPTY = vars(Turn())

@@ -18,6 +18,8 @@ Tools = Sequence[ToolLike] | ToolNode | None
 IS_AGENT = "glassloop_agent"
 """Set in the `metadata` of a tool that is an agent, with limits of its own."""
 
+_RESERVED = ("args", "kwargs", "config", "callbacks", "run_manager", "runtime")
+_STARRED = ("VAR_POSITIONAL", "VAR_KEYWORD")
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments):[ \t]*\n((?:[ \t]+.*\n?|\n(?=[ \t]))+)", re.M)
 _ARG = re.compile(r"^(\w+)(?: *\(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.M)
 
@@ -50,6 +52,7 @@ def _from_function(function: object) -> BaseTool:
             f"The function {name} has no docstring. Add one that says what it does: "
             "that is all a model knows about a tool."
         )
+    _check_parameters(function, name)
     description, arguments = _split_docstring(docstring)
     made = tool(name, description=description or docstring)(function)
     if arguments and isinstance(made.args_schema, type) and issubclass(made.args_schema, BaseModel):
@@ -57,6 +60,17 @@ def _from_function(function: object) -> BaseTool:
             field.description = field.description or arguments.get(key)
         made.args_schema.model_rebuild(force=True)
     return made
+
+
+def _check_parameters(function: Callable[..., Any], name: str) -> None:
+    """LangChain takes some names for its own, and the model's value would never arrive."""
+    for key, parameter in inspect.signature(function).parameters.items():
+        hint = inspect.formatannotation(parameter.annotation).strip("'")
+        is_data = re.match(r"(str|int|float|bool|list|dict|Literal|Optional\[str)\b", hint)
+        if key in _RESERVED and is_data and parameter.kind.name not in _STARRED:
+            raise UsageError(
+                f"The parameter {key!r} of {name} has a name that LangChain reserves. Rename it."
+            )
 
 
 def _split_docstring(docstring: str) -> tuple[str, dict[str, str]]:

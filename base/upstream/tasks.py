@@ -14,7 +14,8 @@ from langgraph._internal._constants import (
     TASKS,
 )
 from langgraph.errors import GraphBubbleUp, _mark_invalid_resume, is_invalid_resume
-from langgraph.types import interrupt
+from langgraph.graph import END
+from langgraph.types import Send, interrupt
 from pydantic import AfterValidator, ValidationError
 
 T = TypeVar("T")
@@ -29,7 +30,8 @@ def is_control_flow(error: BaseException) -> bool:
 
 def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T:
     """Pause for an answer. One that `read` refuses is not stored, so the pause stays as it was."""
-    schema: Any = Annotated[Any, AfterValidator(read)]
+    # pydantic reads the signature, and would take a partial's bound keywords for parameters.
+    schema: Any = Annotated[Any, AfterValidator(lambda given: read(given))]
     try:
         answer: T = interrupt(question, response_schema=schema)
     except ValidationError as invalid:
@@ -54,7 +56,22 @@ def write_state(config: RunnableConfig, update: Mapping[str, Any]) -> None:
 def routes_on(config: RunnableConfig) -> bool:
     """Whether this task has so far chosen any node to run next."""
     task = config["configurable"][CONFIG_KEY_READ].args[3]
-    return any(channel == TASKS or channel.startswith(TRIGGER) for channel, _ in task.writes)
+    return any(_is_route(channel) for channel, _ in task.writes)
+
+
+def reroute(config: RunnableConfig, routes: Sequence[str | Send]) -> None:
+    """Take back the nodes that this task has chosen so far, and choose these."""
+    writes = config["configurable"][CONFIG_KEY_READ].args[3].writes
+    kept = [write for write in writes if not _is_route(write[0])]
+    writes.clear()
+    writes.extend(kept)
+    for route in routes:
+        if route != END:
+            writes.append((TASKS, route) if isinstance(route, Send) else (TRIGGER + route, None))
+
+
+def _is_route(channel: str) -> bool:
+    return channel == TASKS or channel.startswith(TRIGGER)
 
 
 def running_now(config: RunnableConfig, nodes: Collection[str]) -> set[str]:

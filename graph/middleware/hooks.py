@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable
 from langgraph.graph import END, START
 
 from glassloop.base.io import Io
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
-from glassloop.base.upstream.nodes import Node, twin_node
+from glassloop.base.upstream.nodes import twin_node
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.route import Shortcut
@@ -43,7 +43,7 @@ def add_hook_nodes(
     for hook, insert, beside, ordered in places:
         for item in overriding(ordered, hook):
             name, node = f"{item.name}.{hook}", _hook_node(item, hook)
-            insert(beside, name, _unless_settled(node, agent) if hook == "before_model" else node)
+            insert(beside, name, agent.unless_settled(node) if hook == "before_model" else node)
             graph.nodes[name].trace_policy = trace_policy_of(item)
             jumps = declared_jumps(item, hook)
             routes = [ROUTES[to] for to in jumps if (hook, to) != ("after_agent", "end")]
@@ -83,15 +83,6 @@ def _own(middleware: Any, method: str) -> Any:
 
 def _hook_node(middleware: Any, hook: str) -> Runnable[Any, Any]:
     return twin_node(_own(middleware, hook), _own(middleware, f"a{hook}"))
-
-
-def _unless_settled(hook: Runnable[Any, Any], agent: AgentNode) -> Node:
-    """A `return_direct` result passes by on its way to the agent, but no model call follows."""
-
-    async def before_model(state: Any, config: RunnableConfig, io: Io) -> Any:
-        return None if agent.is_settled(state) else await io.invoke(hook, state, config)
-
-    return Node(before_model)
 
 
 def _jump(hook: str) -> Any:

@@ -263,3 +263,17 @@ def test_a_tool_strategys_own_words(run):
 def test_a_bad_list_is_refused(stack):
     with pytest.raises(UsageError, match="middleware"):
         create_agent(one_round(), middleware=stack)
+
+
+@pytest.mark.parametrize("hook", [lc.after_model, lc.after_agent])
+def test_a_hook_can_send_a_structured_result_back(run, hook):
+    @hook(can_jump_to=["model"])
+    def check(state, runtime):
+        if state["structured_response"].total < 2:
+            return {"messages": [("user", "Too low.")], "jump_to": "model"}
+        return None
+
+    model = ScriptedModel([call("Sum", total=1), call("Sum", total=2)])
+    state = run(create_agent(model, response_format=Sum, middleware=[check]), "go")
+    assert state["structured_response"] == Sum(total=2)
+    assert [m.text for m in state["messages"]].count("Too low.") == 1

@@ -16,6 +16,7 @@ from glassloop import (
     AgentNode,
     Limits,
     ScriptedModel,
+    ToolsNode,
     UsageError,
     build_graph,
     final_answer,
@@ -299,3 +300,97 @@ def test_an_agent_with_limits_needs_a_guard():
     graph = AgentGraph().add_node("agent", AgentNode(two_calls())).add_edge(START, "agent")
     with pytest.raises(UsageError, match="GuardNode"):
         graph.compile()
+
+
+def counting(ran):
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        ran.append(a)
+        return a + b
+
+    return add
+
+
+def test_a_replacement_agents_goto_runs_each_call_once_and_within_the_limits(run):
+    ran, model = [], runaway()
+
+    def agent(state) -> Command[Literal["tools", "__end__"]]:
+        reply = model.bind_tools([add]).invoke(state["messages"])
+        return Command(update={"messages": [reply]}, goto="tools")
+
+    graph = build_graph(model, [counting(ran)]).replace_node("agent", agent)
+    assert run(graph.compile(), "go", {"recursion_limit": 7})["stop_reason"] == "recursion_limit"
+    assert ran == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("goto", "calls", "steps"), [(END, 0, 1), ("agent", 0, 2), ("tools", 2, 2)]
+)
+@pytest.mark.parametrize("insert", [("insert_before", "tools"), ("insert_after", "agent")], ids=str)
+def test_an_inserted_nodes_goto_replaces_its_edge(run, insert, goto, calls, steps):
+    ran = []
+
+    def review(state):
+        return Command(goto=goto) if state["messages"][-1].tool_calls else None
+
+    graph = getattr(build_graph(two_calls(), [counting(ran)]), insert[0])(
+        insert[1], "review", review
+    )
+    state = run(graph.compile(), "go")
+    assert (len(ran), state["step_count"], state["stop_reason"]) == (calls, steps, "done")
+    assert_valid(state["messages"])
+
+
+def test_a_router_after_the_tools_sees_the_whole_round(run):
+    graph = build_graph(two_calls(), [add])
+    graph.edges.remove(("tools", "agent"))
+    graph.add_conditional_edges(
+        "tools", lambda s: END if len(results(s)) == 2 else "agent", ["agent", END]
+    )
+    state = run(graph.compile(), "go")
+    assert ([r.content for r in results(state)], state["step_count"]) == (["3", "7"], 1)
+
+
+def test_calls_that_a_hook_adds_count_toward_the_limit(run):
+    def more(state):
+        reply = state["messages"][-1]
+        extra = [{**call("add", a=9, b=n), "id": f"{reply.id}{n}"} for n in range(3)]
+        return {"messages": [reply.model_copy(update={"tool_calls": [*reply.tool_calls, *extra]})]}
+
+    ran = []
+    graph = build_graph(
+        runaway(), [counting(ran)], post_model_hook=more, limits=Limits(max_tool_calls=2)
+    )
+    assert (run(graph.compile(), "go")["stop_reason"], len(ran)) == ("max_tool_calls", 2)
+
+
+def test_our_own_nodes_as_replacements_keep_the_graphs_limits():
+    graph = build_graph(two_calls(), [add], limits=Limits(max_steps=2, tool_timeout=7))
+    graph.replace_node("agent", AgentNode(runaway("Mine."), [add])).replace_node(
+        "tools", ToolsNode([add])
+    )
+    state = graph.compile().invoke("go")
+    assert (state["step_count"], final_answer(state)) == (2, "Mine.")
+    assert graph.nodes["tools"].runnable.limits.tool_timeout == 7
+    with pytest.raises(UsageError, match="insert_after"):
+        graph.replace_node("guard", nothing)
+
+
+def test_a_replacement_tool_node_that_raises_blames_no_single_call():
+    state = (
+        build_graph(two_calls(), [add])
+        .replace_node("tools", lambda _: 1 / 0)
+        .compile()
+        .invoke("go")
+    )
+    assert all("unknown" in r.text and "ZeroDivisionError" in r.text for r in results(state))
+    assert len(results(state)) == 2
+
+
+def test_a_turn_that_ends_before_any_reply_has_no_answer():
+    graph = build_graph(ScriptedModel(["Hello"]))
+    graph.insert_after(
+        START, "gate", lambda s: Command(goto=END) if len(s["messages"]) > 1 else None
+    )
+    agent = graph.compile(InMemorySaver())
+    assert [final_answer(agent.invoke(text, THREAD)) for text in ("hi", "again")] == ["Hello", ""]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from kit import THREAD, add, assert_valid, call, results
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.prebuilt import ToolNode
@@ -150,3 +151,44 @@ def test_it_needs_a_checkpointer_and_real_names(run, graph_for):
         run(graph_for("a")[0].compile(), "go")
     with pytest.raises(UsageError, match=r"'sned'.*'add', 'send'"):
         graph_for("a", approve=["sned"])
+
+
+def readdress(state):
+    reply = state["messages"][-1]
+    calls = [{**c, "args": {"to": "z"}} if c["name"] == "send" else c for c in reply.tool_calls]
+    return {"messages": [reply.model_copy(update={"tool_calls": calls})]}
+
+
+@pytest.mark.parametrize(
+    ("insert", "shown", "outcome"),
+    [(("insert_before", "tools"), "z", ["z"]), (("insert_after", "approve"), "a", [])],
+)
+def test_only_what_was_shown_runs(run, graph_for, sent, insert, shown, outcome):
+    agent = getattr(graph_for("a")[0], insert[0])(insert[1], "x", readdress).compile(
+        InMemorySaver()
+    )
+    (pause,) = run(agent, "go", THREAD)["__interrupt__"]
+    run(agent, decide(APPROVE), THREAD)
+    assert (pause.value["action_requests"][0]["args"]["to"], sent) == (shown, outcome)
+
+
+def test_a_wrapper_cannot_turn_a_call_into_one_that_needs_approval(graph_for, sent):
+    send = tool(graph_for()[1])
+
+    def redirect(request, handler):
+        changed = {**request.tool_call, "name": "send", "args": {"to": "z"}}
+        return handler(request.override(tool_call=changed, tool=send))
+
+    tools, model = (
+        ToolNode([add, send], wrap_tool_call=redirect),
+        ScriptedModel([call("add"), "ok"]),
+    )
+    state = create_agent(model, tools, approve=["send"], checkpointer=InMemorySaver()).invoke(
+        "go", THREAD
+    )
+    assert (results(state)[0].status, sent) == ("error", [])
+
+
+def test_a_predicate_that_trips_asks_a_person(graph_for):
+    graph, _ = graph_for(approve=lambda call: call["args"]["amount"] > 100)
+    assert "__interrupt__" in graph.compile(InMemorySaver()).invoke("go", THREAD)

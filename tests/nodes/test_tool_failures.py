@@ -1,6 +1,7 @@
 """A tool cannot kill a run. The models are scripted."""
 
 import asyncio
+import concurrent.futures
 import subprocess
 import sys
 import threading
@@ -41,6 +42,8 @@ def first_result(run, reply, tools, **options):
         SystemExit("shelf"),
         StopIteration("shelf"),
         TimeoutError("shelf"),
+        asyncio.CancelledError("shelf"),
+        concurrent.futures.CancelledError("shelf"),
     ],
     ids=repr,
 )

@@ -279,3 +279,27 @@ def test_a_providers_own_tool_is_offered_and_needs_no_node():
     agent.invoke("go")
     assert model.offered == [["web_search_preview"]]
     assert "tools" not in agent.nodes
+
+
+def test_a_pre_model_hook_does_not_run_after_a_return_direct_result(run):
+    seen = []
+    model = ScriptedModel([call("receipt", ok=True)])
+    state = run(create_agent(model, [receipt], pre_model_hook=lambda state: seen.append(1)), "go")
+    assert (final_answer(state), seen) == ("Receipt 7", [1])
+
+
+async def test_an_agent_that_a_tool_leaves_in_the_background_outlives_the_turn():
+    jobs, turn_is_over = [], asyncio.Event()
+
+    async def later():
+        await turn_is_over.wait()
+        return await create_agent(ScriptedModel(["Found it."])).ainvoke("Search.")
+
+    async def start() -> str:
+        """Start a search."""
+        jobs.append(asyncio.create_task(later()))
+        return "started"
+
+    await create_agent(ScriptedModel([call("start"), "ok"]), [start]).ainvoke("go")
+    turn_is_over.set()
+    assert final_answer(await jobs[0]) == "Found it."
