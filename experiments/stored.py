@@ -16,6 +16,7 @@ from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_n
 from glassloop.experiments.settings import Setting, Values, settings
 from glassloop.experiments.trial import FINISHED
 from glassloop.graph.storage import open_checkpointer
+from glassloop.graph.storage.errors import StorageError
 from glassloop.graph.storage.reading import StoredTurn, read_turns, thread_ids
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10, 25)]
@@ -109,7 +110,7 @@ def sweep_stored(
         for thread in thread_ids(checkpointer):
             try:
                 found += _judge(thread, read_turns(checkpointer, thread), limits)
-            except UsageError:
+            except (UsageError, StorageError):
                 rows.unreadable += 1
     if not found:
         raise UsageError(
