@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from glassloop.base.errors import UsageError
 from glassloop.cli import options
 
 
@@ -23,16 +24,29 @@ def command(
     ] = None,
 ) -> None:
     """Talk to an agent. Ctrl-C ends the turn; Ctrl-D or /exit ends the chat."""
+    from rich.console import Console
+
     from glassloop import Limits, build_graph, open_checkpointer
     from glassloop.cli.conversation import Conversation
+    from glassloop.cli.diversion import diverted
     from glassloop.cli.toolset import gather_tools
+    from glassloop.graph.storage.reading import awaiting_approval
 
-    graph = build_graph(
-        model,
-        gather_tools(tools, tool, mcp),
-        system_prompt=system,
-        limits=Limits(max_steps=max_steps, on_limit="ask"),
-        approve=approve or (),
-    )
+    thread = thread or uuid.uuid4().hex[:8]
+    with diverted(Console()):
+        toolset = gather_tools(tools, tool, mcp)
     with open_checkpointer(db or options.DEFAULT_DB) as saver:
-        Conversation(graph.compile(saver), thread or uuid.uuid4().hex[:8]).hold()
+        waiting = awaiting_approval(saver, thread)
+        if absent := set(waiting) - {known.name for known in toolset}:
+            raise UsageError(
+                f"Thread {thread!r} waits for your approval of {min(absent)}, a tool that this "
+                "chat lacks. Give the --tools, --tool or --mcp that it had before."
+            )
+        graph = build_graph(
+            model,
+            toolset,
+            system_prompt=system,
+            limits=Limits(max_steps=max_steps, on_limit="ask"),
+            approve=[*(approve or ()), *waiting],
+        )
+        Conversation(graph.compile(saver), thread).hold()

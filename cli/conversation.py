@@ -1,6 +1,7 @@
 """The loop of `glassloop chat`: read a line, stream the turn, ask about its pauses."""
 
 import asyncio
+import re
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from prompt_toolkit.history import InMemoryHistory
 from rich.console import Console
 
 from glassloop.base.text import one_line, printable
+from glassloop.cli.diversion import diverted
 from glassloop.cli.live import show, watch
 from glassloop.cli.pauses import answer_pause
 from glassloop.cli.status import describe
@@ -19,6 +21,8 @@ from glassloop.graph.results import final_answer, trace_entries
 
 RECAP = 6
 """Messages of an earlier conversation that are shown when it is taken up again."""
+
+COMMANDS = "The commands are /resume, which finishes a turn that was cut short, and /exit."
 
 
 class Conversation:
@@ -40,10 +44,20 @@ class Conversation:
                 elif stored.next:
                     show(self._console, "note", "The last turn is unfinished. /resume finishes it.")
                 while (line := self._next_line()) not in ("/exit", "/quit"):
-                    self._turn(None if line == "/resume" else line)
+                    self._take(line)
             except EOFError:
                 pass
         show(self._console, "thread", f"Go on later with --thread {one_line(self._thread)}")
+
+    def _take(self, line: str) -> None:
+        if not re.fullmatch(r"/(\w*|\?)", line):
+            self._turn(line)
+        elif line != "/resume":
+            show(self._console, "note", COMMANDS)
+        elif (stored := self._agent.get_state(self._config)).tasks:
+            self._turn(None, stored.interrupts)
+        else:
+            show(self._console, "note", "There is no unfinished turn to resume.")
 
     def _recap(self, messages: list[Any]) -> None:
         how = "Ctrl-C ends a turn, Ctrl-D the chat."
@@ -72,8 +86,9 @@ class Conversation:
                         p.id: answer_pause(p.value, self._ask, self._console) for p in pauses
                     }
                     input = Command(resume=answers)
-                turn = watch(self._agent, input, self._config, self._console, self._write)
-                result = self._runner.run(turn)
+                with diverted(self._console):
+                    turn = watch(self._agent, input, self._config, self._console, self._write)
+                    result = self._runner.run(turn)
                 if not (pauses := result.get("__interrupt__")):
                     break
             if result.get("stop_reason") == "return_direct":
@@ -92,7 +107,7 @@ class Conversation:
         if text is None:
             text = "\n" if self._streamed and not self._streamed.endswith("\n") else ""
         self._streamed = text
-        print(printable(text), end="", flush=True)
+        print(printable(text), end="", file=self._console.file, flush=True)
 
     def _ask(self, prompt: str, history: InMemoryHistory | None = None) -> str:
         if sys.stdin.isatty() and sys.stdout.isatty():

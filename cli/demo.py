@@ -45,6 +45,7 @@ def command(
 
     from glassloop import Limits, create_agent, final_answer
     from glassloop.cli.live import show, watch
+    from glassloop.diagrams.picture import counted
     from glassloop.models.resolve import resolve_model
     from glassloop.tools.bookshop import TOOLS
 
@@ -64,7 +65,7 @@ def command(
     show(console, "user", question)
     result = asyncio.run(watch(agent, question, {}, console))
     show(console, "answer", printable(final_answer(result)))
-    show(console, "end", f"{result['stop_reason']}, after {result['step_count']} steps")
+    show(console, "end", f"{result['stop_reason']}, after {counted(result['step_count'], 'step')}")
     raise typer.Exit(Status.of(result["stop_reason"]))
 
 

@@ -1,8 +1,9 @@
 """`glassloop draw`: a picture of a graph, and of a run through it."""
 
+import os
 import sys
 import warnings
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,10 @@ def command(
     mcp: options.McpConfig = None,
 ) -> None:
     """Draw any LangGraph graph, with no network and no model call."""
+    from rich.console import Console
+
     from glassloop import draw, open_checkpointer
+    from glassloop.cli.diversion import diverted
     from glassloop.cli.toolset import gather_tools
     from glassloop.diagrams.export import choose_format
     from glassloop.diagrams.stand_ins import built, default_agent
@@ -53,8 +57,11 @@ def command(
 
     if choose_format(out, format) == "png" and not out and sys.stdout.isatty():
         raise UsageError("A PNG cannot be shown in a terminal. Write it with -o FILE.png.")
+    inputs = [graph and graph.rpartition(":")[0], *(tools or ()), mcp, db or options.DEFAULT_DB]
+    if out and any(_is_same_file(out.expanduser(), given) for given in inputs if given):
+        raise UsageError(f"{out} is an input, and would be overwritten. Give --out another name.")
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # what the user's file prints
+        stack.enter_context(diverted(Console(stderr=True)))  # what the user's file prints
         toolset = gather_tools(tools, tool, mcp)
         if graph:
             if (subject := built(load_object(graph), toolset)) is None:
@@ -83,3 +90,8 @@ def command(
         print(f"Wrote {one_line(drawn)}", file=sys.stderr)
     else:
         sys.stdout.buffer.write(drawn if isinstance(drawn, bytes) else drawn.encode())
+
+
+def _is_same_file(out: Path, given: str | Path) -> bool:
+    given = os.path.expanduser(given)
+    return os.path.exists(out) and os.path.exists(given) and out.samefile(given)

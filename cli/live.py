@@ -6,6 +6,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 from glassloop.base import marks
@@ -36,7 +38,13 @@ async def watch(
     state: dict[str, Any] = {}
     interrupts: list[Any] = []
     modes = ["values", "updates", *(["messages"] if on_text else [])]
-    spinner = console.status("", spinner_style="dim")
+    spinner = Live(
+        Spinner("dots", style="dim"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,  # Rich would pass a tool's escape sequences on
+        redirect_stderr=False,
+    )
     spinner.start()
     try:
         async for mode, chunk in agent.astream(input, config, stream_mode=modes):

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from glassloop.base.errors import UsageError
+
 DEFAULT_MODEL = "qwen3:4b"
 DEFAULT_DB = "glassloop.db"
 
@@ -41,4 +43,14 @@ Db = Annotated[
         help="Where threads are stored: a SQLite file or a postgresql:// address.",
     ),
 ]
-MaxSteps = Annotated[int, Option("--max-steps", help="Model calls in one turn.")]
+
+
+def _at_least_one(steps: int) -> int:
+    if steps < 1:
+        raise UsageError(f"--max-steps is {steps}. Give a whole number of at least 1.")
+    return steps
+
+
+MaxSteps = Annotated[
+    int, Option("--max-steps", callback=_at_least_one, help="Model calls in one turn.")
+]

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from glassloop.base.text import one_line, printable
 from glassloop.cli.live import show
+from glassloop.diagrams.picture import counted
 
 Ask = Callable[[str], str]
 
@@ -17,7 +18,8 @@ def answer_pause(pause: Any, ask: Ask, console: Console) -> Any:
     if isinstance(pause, dict) and "action_requests" in pause:
         return {"decisions": [_decide(call, ask, console) for call in pause["action_requests"]]}
     if isinstance(pause, dict) and {"limit", "step_count"} <= pause.keys():
-        show(console, "limit", one_line(f"{pause['limit']}, after {pause['step_count']} steps"))
+        steps = counted(pause["step_count"], "step")
+        show(console, "limit", one_line(f"{pause['limit']}, after {steps}"))
         return _grant(ask)
     show(console, "asks", printable(str(pause)))
     return ask("reply> ")

@@ -1,8 +1,7 @@
 """`glassloop run`: one question, one answer."""
 
-import sys
 import uuid
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -36,6 +35,7 @@ def command(
     from rich.console import Console
 
     from glassloop import Limits, create_agent, final_answer, open_checkpointer
+    from glassloop.cli.diversion import diverted
     from glassloop.cli.live import show, watch
     from glassloop.cli.toolset import gather_tools
 
@@ -45,7 +45,7 @@ def command(
     if db and not thread:
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
-    with redirect_stdout(sys.stderr):  # what a tool prints is no part of the answer
+    with diverted(console):
         toolset = gather_tools(tools, tool, mcp)
         with open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver:
             agent = create_agent(

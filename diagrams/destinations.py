@@ -58,6 +58,20 @@ def makes_sends(router: Any) -> bool:
     return any(_is_call(node, "Send") for node in _Source(router).walk())
 
 
+def may_choose_nothing(router: Any) -> bool:
+    """Whether a router returns a list that can be empty."""
+    returned = _Source(router).returned()
+    return any(
+        isinstance(one, ast.ListComp) or (isinstance(one, ast.List) and not one.elts)
+        for one in returned
+    )
+
+
+def may_only_update(function: Any) -> bool:
+    """Whether a node can return a plain update, or nothing, in place of a `Command`."""
+    return any(isinstance(one, ast.Dict | ast.Constant) for one in _Source(function).returned())
+
+
 class _Source:
     def __init__(self, function: Any) -> None:
         self.tree: ast.AST | None = None
@@ -72,6 +86,10 @@ class _Source:
             yield (node := waiting.pop())
             if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
                 waiting += list(ast.iter_child_nodes(node))[::-1]
+
+    def returned(self) -> list[ast.expr]:
+        body = getattr(self.tree, "body", [])
+        return [expression for expression, _ in _cases(body, _OTHERWISE)]
 
     def names(self, expressions: list[ast.expr]) -> Names:
         try:

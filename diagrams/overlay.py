@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeGuard, cast
 
@@ -46,14 +46,18 @@ def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
 
 def _stops(turn: StoredTurn) -> dict[str, Note]:
     """Where the turn stopped, and why in a few words."""
-    found = {}
+    found: dict[str, Note] = {}
     for visit in turn.visits:
-        if visit.status == "failed":
+        if visit.status == "failed" and visit.was_cancelled:
+            found.setdefault(visit.node, Note("cancelled here", "pause"))
+        elif visit.status == "failed":
             found[visit.node] = Note(f"crashed here: {plain(visit.error, WIDTH)}", "bad")
         elif visit.status == "paused":
             found[visit.node] = Note("paused here", "pause")
-        elif visit.status == "pending":
+        elif visit.status == "waiting":
             found.setdefault(visit.node, Note("stopped before this ran", "pause"))
+        elif visit.status == "pending":
+            found.setdefault(visit.node, Note("did not finish", "pause"))
     if turn.stop_reason and turn.visits and not found:
         tone: Tone = "bad" if turn.stop_reason in WHY else "run"
         found[turn.visits[-1].node] = Note(f"stopped here: {turn.stop_reason}", tone)
@@ -105,10 +109,9 @@ def _note_failures(picture: Picture, visits: list[Visit], own: list[BaseMessage]
     """Name each tool that failed, with its last error, on the node that ran it."""
     failed = {message.tool_call_id for message in own if has_failed(message)}
     errors: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for visit in visits:
-        for result in filter(has_failed, visit.messages):
-            if result.tool_call_id in failed and not picture.node(visit.node).inside:
-                errors[visit.node][result.name or "a tool"].append(result.text)
+    for name, result in _failures(visits):
+        if result.tool_call_id in failed and name != START and not picture.node(name).inside:
+            errors[name][result.name or "a tool"].append(result.text)
     for name, by_tool in errors.items():
         node = picture.node(name)
         for tool, texts in list(by_tool.items())[:MAX_FAILURES]:
@@ -117,6 +120,18 @@ def _note_failures(picture: Picture, visits: list[Visit], own: list[BaseMessage]
                 node.note(line, "bad")
         if len(by_tool) > MAX_FAILURES:
             node.note(f"and {len(by_tool) - MAX_FAILURES} more failed", "bad")
+
+
+def _failures(visits: list[Visit]) -> Iterator[tuple[str, ToolMessage]]:
+    """Each failed result with the node that wrote it first. A subgraph writes its input again."""
+    seen: set[tuple[str, str | None]] = set()
+    for visit in visits:
+        for result in filter(has_failed, visit.messages):
+            call = result.tool_call_id
+            # A result may get its id only after it is written, but a repeat always has one.
+            if not (result.id and seen & {(call, result.id), (call, None)}):
+                seen.add((call, result.id))
+                yield visit.node, result
 
 
 def has_run(message: BaseMessage) -> TypeGuard[ToolMessage]:

@@ -68,6 +68,8 @@ def _ours(
         words["tools"] = _CALLS
     if name == ROUTER == branch.path.name:
         words = {"agent": "invalid output", **words, END: "answer"}
+    if (branch.ends or {}).get("tools") == END:  # there are no tools, so no calls go this way
+        words["tools"] = ""
     if picture.of_kind("guard"):
         words["guard"] = _LIMIT
     return words

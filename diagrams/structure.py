@@ -12,7 +12,14 @@ from langgraph.pregel import Pregel
 from glassloop.base.errors import UsageError
 from glassloop.base.upstream.drawing import Compiled, body_of, subgraph_of, unwrapped
 from glassloop.base.upstream.graphs import Branch
-from glassloop.diagrams.destinations import Names, commanded_by, makes_sends, returned_by
+from glassloop.diagrams.destinations import (
+    Names,
+    commanded_by,
+    makes_sends,
+    may_choose_nothing,
+    may_only_update,
+    returned_by,
+)
 from glassloop.diagrams.picture import WIDTH, Node, Picture, plain
 from glassloop.diagrams.reasons import reasons, router_of
 from glassloop.graph.agent_graph import AgentGraph
@@ -148,11 +155,20 @@ def _add_branch(picture: Picture, builder: Any, source: str, name: str, branch: 
                 if (end := branch.ends[key]) not in routes.values():
                     routes[key] = end
     words = reasons(picture, builder, source, name, branch._replace(ends=routes))
+    is_optional = makes_sends(router) and may_choose_nothing(router)
     for route, target in routes.items():
         if len(set(routes.values())) > 1:
             picture.connect(source, target, words[route])
         else:
-            picture.connect(source, target).reasons += ["one run per Send"] * makes_sends(router)
+            edge = picture.connect(source, target, "" if is_optional else None)
+            edge.reasons += ["one run per Send"] * makes_sends(router)
+    if is_optional and END not in routes.values() and not _has_plain_edge(builder, source):
+        picture.connect(source, END, "nothing to send")
+
+
+def _has_plain_edge(builder: Any, source: str) -> bool:
+    joined = (start for starts, _ in builder.waiting_edges for start in starts)
+    return source in {*joined, *(start for start, _ in builder.edges)}
 
 
 def _add_commands(picture: Picture, builder: Any, source: str, subgraph: Compiled | None) -> None:
@@ -164,6 +180,10 @@ def _add_commands(picture: Picture, builder: Any, source: str, subgraph: Compile
         picture.connect(source, target, "goto")
     if None in found:
         _add_guesses(picture, builder, source)
+        return
+    has_edges = builder.branches.get(source) or _has_plain_edge(builder, source)
+    if any(found) and not has_edges and may_only_update(body_of(builder.nodes[source].runnable)):
+        picture.connect(source, END, "no goto")
 
 
 def _add_guesses(picture: Picture, builder: Any, source: str) -> None:

@@ -1,10 +1,12 @@
 """A stored turn as a timeline: decisions, results, errors, tokens and time."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langgraph.graph import END, START
 
 from glassloop.base import marks
@@ -13,7 +15,11 @@ from glassloop.diagrams.picture import Node, counted, duration, plain
 from glassloop.graph.results import trace_entries
 from glassloop.graph.storage.reading import StoredTurn, Visit
 
-_UNFINISHED = {"paused": "waits for a person", "pending": "was next, and has not run"}
+_UNFINISHED = {
+    "paused": ("paused", "waits for a person"),
+    "waiting": ("pending", "was next, and has not run"),
+    "pending": ("pending", "did not finish, and may have started"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,22 +36,37 @@ class Entry:
 
 def timeline(turn: StoredTurn) -> list[Entry]:
     writers: dict[Hashable, Visit] = {}
+    replies: dict[str | None, list[tuple[Visit, BaseMessage]]] = defaultdict(list)
     for visit in turn.visits:
         for message in visit.messages:
             writers.setdefault(message.id or (message.type, message.text), visit)
+            if message.id and _calls(message):  # which a later node may edit
+                replies[message.id].append((visit, message))
     entries: list[Entry] = []
     heard = set()
     for message, when in zip(turn.messages, turn.stored_at, strict=True):
         writer = writers.get(message.id) or writers.get((message.type, message.text))
         heard.add(id(writer))
         node = plain(writer.node, 40) if writer and writer.node != START else ""
-        cost = _cost(message, writer)
-        for kind, text in trace_entries(message):
-            entries.append(Entry(_since(turn, when), node, kind, text, cost))
+        cost, at = _cost(message, writer), _since(turn, when)
+        if writer and when == writer.started:  # no checkpoint followed, to tell the time
+            at += writer.seconds or 0
+        versions = replies[message.id]
+        is_edited = len(versions) > 1 and _calls(versions[0][1]) != _calls(message)
+        for kind, text in trace_entries(versions[0][1] if is_edited else message):
+            entries.append(Entry(at, node, kind, text, cost))
             cost = ""
+        for (_, old), (editor, new) in pairwise(versions):
+            entries += _edits(turn, editor, old, new)
     for visit in turn.visits:
         entries += _of_visit(turn, visit, is_heard=id(visit) in heard)
-    return sorted(entries, key=lambda entry: entry.at)
+    entries.sort(key=lambda entry: round(entry.at, 6))
+    end = max([_since(turn, turn.ended), *(entry.at for entry in entries)])
+    for visit in turn.visits:
+        if visit.status in _UNFINISHED:
+            kind, text = _UNFINISHED[visit.status]
+            entries.append(Entry(end, plain(visit.node, 40), kind, _about(turn, visit, text)))
+    return entries
 
 
 def summary(turn: StoredTurn) -> str:
@@ -64,16 +85,37 @@ def summary(turn: StoredTurn) -> str:
 
 
 def _of_visit(turn: StoredTurn, visit: Visit, *, is_heard: bool) -> Iterator[Entry]:
-    """What no message says: an exception, a pause, or where a silent node went."""
+    """What no message says: an exception, or where a silent node went."""
     at, node = _since(turn, visit.started), plain(visit.node, 40)
-    if visit.error:
+    if visit.was_cancelled:
+        yield Entry(at, node, "stop", _about(turn, visit, "was cancelled"))
+    elif visit.error:
         yield Entry(at, node, "crash", plain(visit.error))
-    if visit.status in _UNFINISHED:
-        yield Entry(_since(turn, turn.ended), node, visit.status, _UNFINISHED[visit.status])
-    elif visit.status == "finished" and not is_heard and visit.node != START:
+    if visit.status == "finished" and not is_heard and visit.node != START:
         targets = ", ".join(Node(name).title for name in dict.fromkeys(visit.went_to or [END]))
         cost = "" if visit.seconds is None else duration(visit.seconds)
         yield Entry(at + (visit.seconds or 0), node, "route", plain(f"to {targets}"), cost)
+
+
+def _about(turn: StoredTurn, visit: Visit, text: str) -> str:
+    """The text, after the calls that the visit was to make."""
+    calls = {call["id"]: call for message in turn.messages for call in _calls(message)}
+    return " ".join([*(_shown(calls[id]) for id in visit.call_ids if id in calls), text])
+
+
+def _edits(turn: StoredTurn, visit: Visit, old: BaseMessage, new: BaseMessage) -> Iterator[Entry]:
+    for call in _calls(new):
+        if call not in _calls(old):
+            at = _since(turn, visit.started) + (visit.seconds or 0)
+            yield Entry(at, plain(visit.node, 40), "edit", _shown(call))
+
+
+def _calls(message: BaseMessage) -> list[ToolCall]:
+    return message.tool_calls if isinstance(message, AIMessage) else []
+
+
+def _shown(call: ToolCall) -> str:
+    return "".join(text for _, text in trace_entries(AIMessage("", tool_calls=[call])))
 
 
 def _cost(message: BaseMessage, writer: Visit | None) -> str:

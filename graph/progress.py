@@ -57,7 +57,7 @@ async def never_started(
     saved: CheckpointTuple, calls_are_new: bool, shape: Shape, saver: Saver, io: Io
 ) -> bool:
     """Whether that is certain. New calls are those that only the pending writes hold."""
-    if upstream.has_flag(saved, RESUMED):
+    if was_left(saved):
         return False
     due = upstream.due_nodes(saved.checkpoint)
     if _note(saved) == PAUSED:
@@ -73,7 +73,12 @@ async def never_started(
 
 
 def is_paused(saved: CheckpointTuple) -> bool:
-    return _note(saved) == PAUSED and not upstream.has_flag(saved, RESUMED)
+    return _note(saved) == PAUSED and not was_left(saved)
+
+
+def was_left(saved: CheckpointTuple) -> bool:
+    """Whether a run has gone on from a checkpoint at which the thread had waited."""
+    return upstream.has_flag(saved, RESUMED)
 
 
 def _note(saved: CheckpointTuple) -> Any:

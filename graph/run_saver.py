@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
@@ -14,6 +15,12 @@ from glassloop.graph.healing import healed
 from glassloop.graph.progress import Pace
 from glassloop.graph.shape import Shape
 from glassloop.graph.storage.history import Checked, with_empty_start
+
+_ANSWERED = (
+    "The pause at this checkpoint was already answered. To decide anew, call invoke(None, config) "
+    "with this checkpoint, which asks again on a new branch. Then send the answer with the "
+    "thread_id alone, and no checkpoint_id."
+)
 
 
 @dataclass
@@ -46,8 +53,12 @@ class RunSaver(Checked):
         if not is_first:
             return saved
         self._at.namespace = config["configurable"].get("checkpoint_ns", "")
+        if isinstance(self._input, Command):
+            await self._check_command(config, saved, io)
         if not saved:
             return None
+        if root := upstream.resumed_root(self._config):
+            await self._check_root(root, io)
         due = upstream.due_nodes(saved.checkpoint)
         if not (due or saved.pending_writes):
             return saved
@@ -70,6 +81,30 @@ class RunSaver(Checked):
         ran, at.due = at.due, upstream.due_nodes(checkpoint)
         note = self._pace.note(metadata.get("source"), ran, at.due)
         return config, checkpoint, {**metadata, **note}, new_versions
+
+    async def _check_command(
+        self, config: RunnableConfig, saved: CheckpointTuple | None, io: Io
+    ) -> None:
+        """Refuse an answer that would not be obeyed, before anything is stored."""
+        if self._input.resume is None:
+            if self._input.update is None and not self._input.goto:
+                raise UsageError(
+                    "The Command is empty, and None is no answer to a pause. Give resume= another "
+                    "value, or pass None as the input to go on without an answer."
+                )
+        elif not saved:
+            raise UsageError(
+                f"Thread {config['configurable']['thread_id']!r} has no pause to resume: nothing "
+                "is stored there. Check the thread_id and the checkpointer."
+            )
+        elif upstream.was_answered(saved) and await self._is_past(config, saved, io):
+            raise UsageError(_ANSWERED)
+
+    async def _check_root(self, root: RunnableConfig, io: Io) -> None:
+        """A plain parent would take this agent's old outcome for that of the new answer."""
+        saved = await super().load(root, io)
+        if saved and upstream.got_past_pause(saved) and await self._is_past(root, saved, io):
+            raise UsageError(_ANSWERED)
 
     def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Another agent may have begun the turn, and its nodes have other names."""

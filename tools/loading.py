@@ -65,7 +65,7 @@ def _run_file(path: Path) -> tuple[ModuleType, str]:
     try:
         exec(compile(source, module.__file__, "exec"), vars(module))
     except SyntaxError as error:
-        where = f"{error.filename or path}, line {error.lineno}"
+        where = f"{error.filename or path}" + (f", line {error.lineno}" if error.lineno else "")
         raise UsageError(f"{where}: {error.msg}. Fix the file and try again.") from error
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)

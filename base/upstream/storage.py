@@ -12,15 +12,18 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
     CONFIG_KEY_REPLAY_STATE,
     CONFIG_KEY_RESUMING,
+    ERROR,
     INTERRUPT,
     NO_WRITES,
     NS_END,
     NS_SEP,
     NULL_TASK_ID,
+    RESUME,
     TASKS,
 )
 from langgraph.channels.base import BaseChannel
@@ -123,6 +126,16 @@ def is_replayed(config: RunnableConfig) -> bool:
     return bool(config["configurable"].get(CONFIG_KEY_REPLAY_STATE))
 
 
+def resumed_root(config: RunnableConfig) -> RunnableConfig | None:
+    """The root graph's checkpoint, if this run is nested in one that is being resumed."""
+    given = config["configurable"]
+    root = given.get(CONFIG_KEY_CHECKPOINT_MAP, {}).get("")
+    if not (root and is_nested(config) and given.get(CONFIG_KEY_RESUMING)):
+        return None
+    where = {"thread_id": given["thread_id"], "checkpoint_ns": "", "checkpoint_id": root}
+    return {"configurable": where}
+
+
 def durability_of(config: RunnableConfig, given: str | None) -> str:
     return given or str(config["configurable"].get(CONFIG_KEY_DURABILITY, "sync"))
 
@@ -162,6 +175,22 @@ def nesting(namespace: str) -> list[tuple[str, str]]:
 
 def is_interrupted(saved: CheckpointTuple) -> bool:
     return any(channel == INTERRUPT for _, channel, _ in saved.pending_writes or ())
+
+
+def was_answered(saved: CheckpointTuple) -> bool:
+    """Whether a pause here has had an answer, which LangGraph would prefer to any new one."""
+    channels = (channel for _, channel, _ in saved.pending_writes or ())
+    return RESUME in channels or got_past_pause(saved)
+
+
+def got_past_pause(saved: CheckpointTuple) -> bool:
+    """Whether a task that paused here has since finished."""
+    writes = saved.pending_writes or ()
+    paused = {task_id for task_id, channel, _ in writes if channel == INTERRUPT}
+    results = (
+        task_id for task_id, channel, _ in writes if channel not in (INTERRUPT, RESUME, ERROR)
+    )
+    return not paused.isdisjoint(results)
 
 
 def unapplied_writes(saved: CheckpointTuple, keys: Collection[str]) -> list[list[Write]]:

@@ -39,6 +39,8 @@ class Task:
     node: str
     id: str
     writes: list[tuple[str, Any]]
+    sent: Any = None
+    """Its input, if a `Send` made it."""
 
     def written(self, channel: str) -> list[Any]:
         return [item for name, item in self.writes if name == channel]
@@ -50,6 +52,18 @@ class Task:
     @property
     def paused(self) -> bool:
         return bool(self.written(INTERRUPT))
+
+    @property
+    def questions(self) -> list[Any]:
+        """What it paused to ask."""
+        return [pause.value for pauses in self.written(INTERRUPT) for pause in pauses]
+
+    @property
+    def call_ids(self) -> list[str]:
+        """The tool calls that were sent to it, by our agent or a prebuilt one."""
+        sent = [self.sent.get("tool_call")] if isinstance(self.sent, dict) else self.sent
+        calls = sent if isinstance(sent, list) else []
+        return [call["id"] for call in calls if isinstance(call, dict) and "id" in call]
 
     @property
     def error(self) -> str | None:
@@ -102,7 +116,7 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         if is_due:
             yield from with_handler(found)
     for index, send in enumerate(values.get(TASKS, ())):
-        yield from with_handler(task(send.node, PUSH, str(index)))
+        yield from with_handler(replace(task(send.node, PUSH, str(index)), sent=send.arg))
 
 
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:

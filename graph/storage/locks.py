@@ -188,7 +188,7 @@ class ThreadLock:
         return ThreadBusy(
             f"Thread {self._thread_id!r} is still in use by another run after {self._timeout:g} "
             "seconds. Try again, or raise lock_timeout. A stream keeps its thread until it is "
-            "read to the end or closed."
+            "read to the end or closed, so run or update the thread after your loop, not in it."
         )
 
 

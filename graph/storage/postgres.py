@@ -18,6 +18,7 @@ from psycopg_pool import ConnectionPool
 from glassloop.graph.storage.checkpointer import Checkpointer
 from glassloop.graph.storage.postgres_locks import AdvisoryLocks
 from glassloop.graph.storage.postgres_server import Server
+from glassloop.graph.storage.serializer import serializer
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
             reconnect_timeout=0.5,
             open=True,
         )
-        PostgresSaver.__init__(self, self._pool)
+        PostgresSaver.__init__(self, self._pool, serde=serializer())
         self.lock = nullcontext()  # type: ignore[assignment]  # it would idle all connections but one
         self._workers = ThreadPoolExecutor(POOL_SIZE, thread_name_prefix="glassloop-postgres")
         self._finalizer = weakref.finalize(self, _close, self._pool, self.locks)

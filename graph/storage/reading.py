@@ -17,6 +17,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Task
+from glassloop.graph import progress
 from glassloop.graph.storage.checkpointer import Checkpointer
 from glassloop.graph.storage.history import history_lost
 from glassloop.nodes.history import apply_writes, as_messages
@@ -37,12 +38,19 @@ class Visit:
     started: datetime
     seconds: float | None
     """A tool call's own time, or else its superstep's. Never a wait for a person; may be None."""
-    status: Literal["finished", "paused", "failed", "pending"]
-    """Pending: it was next when the run stopped, at an interrupt point or in a hard crash."""
+    status: Literal["finished", "paused", "failed", "waiting", "pending"]
+    """Waiting: an interrupt point holds it back. Pending: it left no result, and may have begun."""
     went_to: list[str]
     messages: list[BaseMessage]
     error: str | None = None
     """What it raised. A finished visit was run again, or handed over to an error handler."""
+    call_ids: list[str] = field(default_factory=list)
+    """The tool calls that a `Send` gave it."""
+
+    @property
+    def was_cancelled(self) -> bool:
+        """By Ctrl-C, or by whoever had started the run."""
+        return (self.error or "").startswith(("CancelledError(", "KeyboardInterrupt("))
 
 
 @dataclass
@@ -109,6 +117,16 @@ def read_turns(checkpointer: Saver, thread_id: str, namespace: str = "") -> list
     return turns
 
 
+def awaiting_approval(checkpointer: Saver, thread_id: str) -> list[str]:
+    """The tools whose calls the thread's `approve=` pause asks about, if it has one."""
+    saved = checkpointer.get_tuple({"configurable": {"thread_id": str(thread_id)}})
+    tasks = stored_tasks.tasks_of(saved, None) if saved else ()
+    asking = (task for task in tasks if task.node == "approve" and not task.finished)
+    questions = (one for task in asking for one in task.questions if isinstance(one, dict))
+    calls = (call for question in questions for call in question.get("action_requests", ()))
+    return list(dict.fromkeys(call["name"] for call in calls))
+
+
 def _branch(
     checkpointer: Saver, thread_id: str, namespace: str, *, to_whole_copy: bool = False
 ) -> list[CheckpointTuple]:
@@ -171,7 +189,7 @@ def _visits(own: list[CheckpointTuple]) -> list[Visit]:
         found = [_visit(task, saved, result) for task in stored_tasks.tasks_of(saved, result)]
         visits += [visit for visit in found if visit.status == "finished"]
         left = [visit for visit in found if visit.status != "finished"]
-        is_edit = saved.metadata.get("source") == "update"
+        is_edit = saved.metadata.get("source") == "update" and not progress.was_left(saved)
         if not (is_edit and unfinished and left and all(v.status == "pending" for v in left)):
             unfinished = left
     return visits + unfinished
@@ -186,9 +204,10 @@ def _visit(task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -
         seconds = (_time(result) - _time(saved)).total_seconds()
     status: Any = "finished"
     if not (result or task.finished):
-        status = "failed" if task.error else "paused" if task.paused else "pending"
-    started = _time(saved)
-    return Visit(task.node, task.id, started, seconds, status, task.went_to, messages, task.error)
+        silent = "waiting" if progress.is_paused(saved) else "pending"
+        status = "failed" if task.error else "paused" if task.paused else silent
+    outcome = status, task.went_to, messages, task.error
+    return Visit(task.node, task.id, _time(saved), seconds, *outcome, task.call_ids)
 
 
 def _add_messages(

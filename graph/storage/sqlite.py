@@ -18,6 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from glassloop.graph.storage.checkpointer import Checkpointer
 from glassloop.graph.storage.errors import StorageError
 from glassloop.graph.storage.file_locks import locks_beside
+from glassloop.graph.storage.serializer import serializer
 
 MEMORY = ":memory:"
 
@@ -46,7 +47,7 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         self._where = where
         self._is_read_only = False
         with self._explained():
-            SqliteSaver.__init__(self, self._connect(create))
+            SqliteSaver.__init__(self, self._connect(create), serde=serializer())
         self._workers = ThreadPoolExecutor(1, thread_name_prefix="glassloop-sqlite")
         self.locks = None if where == MEMORY else locks_beside(where)
         try:

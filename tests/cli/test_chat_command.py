@@ -50,6 +50,26 @@ def test_approvals_outlive_the_chat_and_a_limit_asks_for_more(ollama):
     assert len(server.chats) == 3
 
 
+def test_a_waiting_approval_is_asked_again_without_the_option(ollama):
+    ollama(calls(ADD), "As you wish.")
+    chat("Add", options=("--approve", "calculator"))
+    lacking = glassloop("chat", "--thread", "t", input="Hello")
+    assert (lacking.returncode, "approval of calculator" in lacking.stderr) == (1, True)
+    shown = chat("n", "no need", "", "n", options=("--max-steps", "1"))
+    assert "rejected it (no need)" in shown
+    assert "max_steps, after 1 step\n" in shown
+
+
+def test_commands_never_go_to_the_model_and_a_tools_output_is_made_safe(ollama, tmp_path):
+    (tmp_path / "noisy.py").write_text('def noisy():\n    "Print."\n    print("a \\x1b[2J")\n')
+    server = ollama(calls(("noisy", {})), "A file.")
+    lines = "/resume", "/help", "/exti", "/etc/hosts", "/resume"
+    shown = chat(*lines, options=("--tools", "noisy.py"))
+    assert shown.count("no unfinished turn") == shown.count("The commands are /resume") == 2
+    assert [m["content"] for m in server.chats[0]["messages"]] == ["/etc/hosts"]
+    assert "a \ufffd[2J\n" in shown
+
+
 def test_an_error_ends_the_turn_and_not_the_chat(ollama):
     ollama(Reply(status=400, error="bad request"), "Hello.")
     shown = chat("Hi", "/resume", "/exit", "never read")

@@ -86,3 +86,9 @@ graph.add_conditional_edges(START, lambda state: "b" if state else END)
     assert glassloop("draw", "saved.py:graph").stdout.startswith(
         "START\n  ..> b  [if state]\n  ..> END  [otherwise]\na\n"
     )
+
+
+def test_an_input_is_not_overwritten(tmp_path):
+    done = glassloop("draw", "graphs.py:build", "-o", tmp_path / "graphs.py", "--format", "txt")
+    assert (done.returncode, "would be overwritten" in done.stderr) == (1, True)
+    assert (tmp_path / "graphs.py").read_text() == GRAPHS

@@ -11,12 +11,19 @@ from fake_ollama import FakeOllama, calls
 from kit import glassloop
 
 TOOLS = '''
-import sys, threading
+import subprocess, sys, threading
 
 def add(a: int, b: int) -> int:
     """Add two numbers."""
     print("adding")
     return a + b
+
+def noisy() -> str:
+    """Print in every way."""
+    print("out \\x1b[31m")
+    print("err \\x1b]0;title\\x07", file=sys.stderr)
+    subprocess.run(["echo", "child \\x1b[2J"])
+    return "quiet"
 
 def hang() -> str:
     """Hang."""
@@ -51,6 +58,14 @@ def test_the_answer_goes_to_stdout_and_the_trace_to_stderr(ollama):
     assert not os.path.exists("glassloop.db")
 
 
+def test_what_a_tool_or_its_child_prints_is_made_safe_and_stays_out_of_the_json(ollama):
+    ollama(calls(("noisy", {})), "Done.")
+    done = glassloop("run", "Go", "--tools", "tools.py", "--json")
+    assert json.loads(done.stdout)["answer"] == "Done."
+    printed = {"out \ufffd[31m", "err \ufffd]0;title\ufffd", "child \ufffd[2J"}
+    assert printed <= set(done.stderr.splitlines())
+
+
 def test_a_limit_has_its_own_status_and_a_thread_goes_on(ollama):
     ollama(calls(("add", {"a": 1, "b": 2})), "So far 3.", "Hello again.")
     thread = ("--thread", "t", "--db", "t.db", "--json")
@@ -69,7 +84,7 @@ def test_a_limit_has_its_own_status_and_a_thread_goes_on(ollama):
     [
         (["hi"], "ollama serve"),
         (["hi", "--tools", "nowhere.py"], "nowhere.py does not exist"),
-        (["hi", "--max-steps", "0"], "at least 1"),
+        (["hi", "--max-steps", "0"], "--max-steps is 0. Give a whole number of at least 1.\n"),
         ([], "no question"),
     ],
 )

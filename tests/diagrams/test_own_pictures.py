@@ -9,7 +9,13 @@ from glassloop import draw
 
 
 def timeless(text):
-    return re.sub(r"[\d.]+ m?s\b", "TIME", text)
+    """The text without each node's measured time, which is all that differs from run to run."""
+    return re.sub(r"(\d (?:run|call)s?, )(?:\d+ ms|[\d,]+\.\d s)\b", r"\1TIME", text)
+
+
+def test_only_measured_times_are_ignored():
+    drawn = "(4 runs, 340 ms) (1 call, 1.2 s) (waits 60 s) [×3]"
+    assert timeless(drawn) == "(4 runs, TIME) (1 call, TIME) (waits 60 s) [×3]"
 
 
 @pytest.mark.parametrize(("group", "endings"), [(subjects, TEXT_FORMS), (examples, ["txt"])])

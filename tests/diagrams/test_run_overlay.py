@@ -186,3 +186,18 @@ def test_a_path_that_the_messages_do_not_show_is_not_guessed():
     for subject, run in [(agent, result), (chain("a"), result), (agent, "text")]:
         with pytest.raises(UsageError, match="pass thread="):
             draw(subject, run=run)
+
+
+def test_a_failure_counts_once_however_often_a_subgraph_gets_it_back():
+    replies = [call("broken"), "One.", call("broken"), "Two.", "Three."]
+    graph = graph_of().add_node("helper", create_agent(ScriptedModel(replies), [broken]))
+    graph.add_edge(START, "helper").add_conditional_edges(
+        "helper", lambda state: "helper" if state["messages"][-1].text == "One." else END
+    )
+    parent = graph.compile(InMemorySaver())
+    parent.invoke({"messages": ["Go."]}, THREAD)
+    for depth in (0, None):
+        assert re.findall("broken failed ×(.)", draw(parent, thread="t", depth=depth)) == ["2"]
+    parent.invoke({"messages": ["Again."]}, THREAD)
+    for depth in (0, None):
+        assert "failed" not in draw(parent, thread="t", depth=depth)

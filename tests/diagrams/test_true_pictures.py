@@ -271,3 +271,25 @@ def test_the_functional_api():
 def test_bad_arguments(graph, options, words):
     with pytest.raises(UsageError, match=words):
         draw(graph, **options)
+
+
+def test_an_agent_with_no_tools_ends_by_its_answer():
+    assert edges(create_agent(ScriptedModel([])))["agent", "END"] == "answer"
+
+
+def test_a_router_may_send_nothing_and_a_node_may_give_no_command():
+    def maybe(state):
+        if state["messages"]:
+            return Command(goto="b")
+        return {}
+
+    graph = graph_of("b").add_node("a", maybe)
+    graph.add_conditional_edges(START, lambda state: [Send("a", m) for m in state], ["a"])
+    assert edges(graph) == {
+        ("START", "a"): "one run per Send",
+        ("START", "END"): "nothing to send",
+        ("a", "b"): "goto",
+        ("a", "END"): "no goto",
+        ("b", "END"): "",
+    }
+    assert "..> a" in draw(graph)

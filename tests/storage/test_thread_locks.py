@@ -242,3 +242,11 @@ def test_locks_leave_one_empty_file(tmp_path):
         adder(saver).batch(["hi"] * 5, [on(f"../{n}") for n in range(5)])
     assert sorted(os.listdir(tmp_path)) == ["threads.db", "threads.db-lock"]
     assert (tmp_path / "threads.db-lock").stat().st_size == 0
+
+
+def test_an_update_inside_the_loop_of_a_stream_is_told_where_it_belongs():
+    agent = adder(InMemorySaver())
+    for _ in agent.stream("first", THREAD):
+        with pytest.raises(ThreadBusy, match="after your loop"):
+            agent.update_state(HASTY, says("refused"))
+    assert texts(agent.get_state(THREAD).values, "human") == ["first"]

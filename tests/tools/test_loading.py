@@ -75,3 +75,11 @@ def test_an_object_by_name(tmp_path):
         load_object(f"{tmp_path}/mine.py:graph")
     with pytest.raises(UsageError, match=r"file\.py:name"):
         load_object("mine.py")
+
+
+def test_an_error_with_no_line_names_none(tmp_path):
+    (path := tmp_path / "nul.py").write_bytes(
+        b"# A long comment, so that this is text.\n" * 50 + b"x\0 = 1\n"
+    )
+    with pytest.raises(UsageError, match=r"nul\.py: .*null bytes"):
+        load_tools(path)

@@ -1,0 +1,48 @@
+"""LangGraph's msgpack form, with a say in how each value at any depth is packed.
+
+tests/storage/test_odd_values.py fails when one of these names changes.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import ormsgpack
+from langgraph.checkpoint.serde import jsonplus
+
+INT = ("builtins", "int")
+"""The constructor that a large integer is stored with."""
+
+# LangGraph warns of each constructor that it does not list, as one of the user's own.
+jsonplus._warned_unregistered_types.add(INT)
+
+
+def packer(stand_in: Callable[[Any], Any]) -> Callable[[Any], bytes]:
+    """A function that packs as LangGraph does, and integers of any size too.
+
+    `stand_in` gets an object that cannot be packed. It returns another in its place, or raises.
+    """
+
+    def pack(value: Any) -> bytes:
+        options = jsonplus._option | ormsgpack.OPT_PASSTHROUGH_BIG_INT
+        return ormsgpack.packb(value, default=extension, option=options)
+
+    def extension(value: Any) -> Any:
+        try:
+            return _integer(value) if type(value) is int else theirs(value)
+        except TypeError:
+            return theirs(stand_in(value))
+
+    # Their function packs an object's fields by a global name. This copy of it comes back to us.
+    theirs = FunctionType(
+        jsonplus._msgpack_default.__code__, {**vars(jsonplus), "_msgpack_enc": pack}
+    )
+    return pack
+
+
+def _integer(number: int) -> ormsgpack.Ext:
+    try:
+        code, call = jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb((*INT, str(number)))
+    except ValueError:  # more digits than Python converts in base 10
+        code, call = jsonplus.EXT_CONSTRUCTOR_POS_ARGS, ormsgpack.packb((*INT, (hex(number), 16)))
+    return ormsgpack.Ext(code, call)

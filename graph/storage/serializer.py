@@ -1,0 +1,38 @@
+"""How our checkpointers store values, so that none from a model or a tool ends a run."""
+
+import logging
+import reprlib
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from glassloop.base.upstream.packing import INT, packer
+
+logger = logging.getLogger("glassloop")
+
+
+def serializer() -> JsonPlusSerializer:
+    return _Serializer().with_msgpack_allowlist([INT])
+
+
+class _Serializer(JsonPlusSerializer):
+    """LangGraph's own, with a second try for what that refuses. Its savers can load both."""
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        try:
+            return super().dumps_typed(obj)
+        except TypeError:
+            return "msgpack", _pack(obj)
+
+
+def _with_artifact_as_text(value: Any) -> ToolMessage:
+    """The tool has run, so its result must be kept even if its artifact cannot be."""
+    if not isinstance(value, ToolMessage) or value.artifact is None:
+        raise TypeError(f"A {type(value).__name__} cannot be stored.")
+    text = reprlib.repr(value.artifact)
+    logger.warning("The artifact of %s cannot be stored, and is kept as text: %s", value.name, text)
+    return value.model_copy(update={"artifact": text})
+
+
+_pack = packer(_with_artifact_as_text)
