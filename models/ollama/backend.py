@@ -59,7 +59,8 @@ class OllamaBackend:
         ask = step.natively
         if self._json_mode(facts):
             made = [] if step.must_call else calls_made(messages)
-            ask = partial(step.in_json, Repeats(line.tools, made, self._repeatable))
+            out = None if step.must_call or facts.is_tiny else way_out(line.tools)
+            ask = partial(step.in_json, Repeats(line.tools, made, self._repeatable), out)
         elif step.names:
             messages = prompts.with_repeats_noted(messages, self._repeatable)
 
@@ -142,18 +143,18 @@ class _Step:
         options = {**self.options, "tools": self.schemas}
         return await self.line.ask(self.model, prompts.with_note(messages, self.note), options)
 
-    async def in_json(self, repeats: Repeats, messages: list[BaseMessage]) -> AIMessage:
+    async def in_json(
+        self, repeats: Repeats, out: str | None, messages: list[BaseMessage]
+    ) -> AIMessage:
         if not self.names:
             return await self._answer(messages)
         tools = self.line.tools
         options = {key: value for key, value in self.options.items() if key != "response_format"}
-        options["format"] = calls_schema(tools, self.names, must_call=self.must_call)
+        names = [*self.names, out] if out else self.names
+        options["format"] = calls_schema(tools, names, must_call=self.must_call)
         note = None if "response_format" in self.options else self.note  # That is for the answer.
         functions = [tools.function(name) for name in self.names]
-        calling = prompts.for_calling(
-            messages, functions, None if self.must_call else way_out(tools)
-        )
-        dialogue = prompts.with_note(calling, note)
+        dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
         reply = await self.line.send(self.model, dialogue, options, repeats.new_in_list)
         if reply.tool_calls or marks.STOP_REASON in reply.response_metadata:
             return reply

@@ -38,7 +38,7 @@ def way_out(tools: Toolbox) -> str:
 def calls_schema(tools: Toolbox, names: Iterable[str], *, must_call: bool) -> dict[str, Any]:
     """The JSON schema of a list of calls."""
     choices = []
-    for name in names if must_call else [*names, way_out(tools)]:
+    for name in names:
         arguments = {"type": "object", "properties": {}, **_enforceable(tools.schema(name))}
         properties = {"name": {"const": name}, "arguments": arguments}
         choices.append({"type": "object", "properties": properties, "required": list(properties)})

@@ -74,7 +74,7 @@ def for_calling(
 ) -> list[BaseMessage]:
     """The thread as a dialogue in which the model lists calls and is told their results.
 
-    `way_out` names the made-up tool that means "no more calls", unless a call is required.
+    `way_out` names the made-up tool that means "no more calls", if one is on offer.
     """
     lines, examples, closing = list(map(_signature, functions)), [], ""
     if way_out:

@@ -16,6 +16,7 @@ from glassloop.models.retries import describe, is_passing
 
 MAX_WINDOW = 16_384
 """The most context that is asked for unless the user asks for more. Memory grows with it."""
+TINY_PARAMETERS = 500_000_000
 
 _OVERFLOW = re.compile(r"context (length|size|window)|input length|too long", re.IGNORECASE)
 _UNPARSED_CALL = re.compile(
@@ -34,6 +35,8 @@ class Facts:
     has_vision: bool
     opens_thinking: bool
     """Its template ends the prompt with `<think>`, whether thinking is on or off."""
+    is_tiny: bool
+    """So small that it copies any example in its prompt, whatever the question is."""
     trained_window: int | None
     modelfile_window: int | None
 
@@ -47,6 +50,7 @@ class Facts:
             has_tools="tools" in abilities if abilities else ".Tools" in template,
             has_vision=not abilities or "vision" in abilities,
             opens_thinking=template.rfind("<think>") > template.rfind("</think>"),
+            is_tiny=0 < (info.get("general.parameter_count") or 0) < TINY_PARAMETERS,
             trained_window=max(lengths, default=None),
             modelfile_window=int(stated[1]) if stated else None,
         )

@@ -1,9 +1,9 @@
 """Shrinking what is sent until it fits the model's window. What is stored is never touched.
 
-The thread is replayed from its start. Each time that it outgrows the budget, half of the room
-is freed at once. The outcome depends on the thread alone, and a longer thread makes the same
-cuts at the same places, so the prompt keeps its prefix from round to round and Ollama's cache
-keeps working.
+The thread is replayed from its start. Each time that it outgrows the budget, a quarter to a
+half of the room is freed at once. The outcome depends on the thread alone, and a longer thread
+makes the same cuts at the same places, so the prompt keeps its prefix from round to round and
+Ollama's cache keeps working.
 """
 
 import json

@@ -176,3 +176,11 @@ def test_tools_are_described_with_their_types_and_notes(plain):
         '- shelve(steps: [{name: string, arguments: object}], side?: "left" | "right" | null): '
         "Shelve books.\n    steps: What to do.\n"
     ) in server.chats[0]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("parameters", "offered"), [(135e6, False), (1.7e9, True)])
+def test_a_tiny_model_is_not_offered_the_answer_tool(serve, parameters, offered):
+    server = serve("[]", "Hi.", shown={"model_info": {"general.parameter_count": parameters}})
+    create_agent("m", TOOLS, tool_calling="json").invoke("Go.")
+    assert ('"answer"' in json.dumps(server.chats[0]["format"])) is offered
+    assert (len(server.chats[0]["messages"]) > 2) is offered
