@@ -6,12 +6,15 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from queue import Empty, SimpleQueue
 
 from rich.console import Console
 
 from glassloop.base.text import printable
 
 _STDOUT, _STDERR = 1, 2
+_PROMPT_PAUSE = 0.5
+"""Seconds of silence after which a line that has no end is shown."""
 _LAST_WORDS = 2
 """Seconds to wait for the output's end, which a process that a tool left running holds open."""
 
@@ -51,12 +54,29 @@ def _redirected(descriptor: int, to: int) -> Iterator[None]:
         os.close(original)
 
 
-def _relay(source: int, console: Console) -> None:
+def _read(source: int, pieces: SimpleQueue[str | None]) -> None:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     with open(source, "rb", buffering=0) as pipe:
         while data := pipe.read(2**16):
-            # Each piece ends its line, or the spinner would draw over a prompt.
-            console.out(printable(decoder.decode(data)).removesuffix("\n"), highlight=False)
+            pieces.put(decoder.decode(data))
+    pieces.put(None)
+
+
+def _relay(source: int, console: Console) -> None:
+    """Print whole lines, since the spinner would draw over half of one. A prompt counts as one."""
+    pieces, rest = SimpleQueue[str | None](), ""
+    threading.Thread(target=_read, args=(source, pieces), daemon=True).start()
+    piece: str | None = ""
+    while piece is not None:
+        try:
+            piece = pieces.get(timeout=_PROMPT_PAUSE if rest else None)
+        except Empty:
+            piece = "\n"
+        lines, newline, rest = (rest + (piece or "")).rpartition("\n")
+        if newline:
+            console.out(printable(lines + newline), end="", highlight=False)
+    if rest:
+        console.out(printable(rest), highlight=False)
 
 
 def _flush() -> None:

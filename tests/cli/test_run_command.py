@@ -11,7 +11,7 @@ from fake_ollama import FakeOllama, calls
 from kit import glassloop
 
 TOOLS = '''
-import subprocess, sys, threading
+import os, subprocess, sys, threading
 
 def add(a: int, b: int) -> int:
     """Add two numbers."""
@@ -23,6 +23,8 @@ def noisy() -> str:
     print("out \\x1b[31m")
     print("err \\x1b]0;title\\x07", file=sys.stderr)
     subprocess.run(["echo", "child \\x1b[2J"])
+    os.write(1, b"in ")
+    os.write(1, b"pieces")
     return "quiet"
 
 def hang() -> str:
@@ -62,7 +64,7 @@ def test_what_a_tool_or_its_child_prints_is_made_safe_and_stays_out_of_the_json(
     ollama(calls(("noisy", {})), "Done.")
     done = glassloop("run", "Go", "--tools", "tools.py", "--json")
     assert json.loads(done.stdout)["answer"] == "Done."
-    printed = {"out \ufffd[31m", "err \ufffd]0;title\ufffd", "child \ufffd[2J"}
+    printed = {"out \ufffd[31m", "err \ufffd]0;title\ufffd", "child \ufffd[2J", "in pieces"}
     assert printed <= set(done.stderr.splitlines())
 
 

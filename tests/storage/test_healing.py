@@ -116,13 +116,12 @@ def test_a_crash_after_a_pause_is_not_taken_for_the_pause(saver, edit):
 
 
 def test_a_result_that_was_already_decided_is_delivered():
-    agent = adder(
-        InMemorySaver(), parallel=2, limits=Limits(max_tool_calls=1), interrupt_before=["tools"]
-    )
+    agent = adder(InMemorySaver(), parallel=2, approve=["add"], interrupt_before=["tools"])
     agent.invoke("first", THREAD)
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}, {"type": "reject"}]}), THREAD)
     first, second = texts(go_on(agent), "tool")
     assert "new message" in first
-    assert "new message" not in second
+    assert second == "This call was not run: a person rejected it."
 
 
 @pytest.mark.parametrize(
