@@ -26,7 +26,7 @@ from storage_kit import (
     until,
 )
 
-from glassloop import Limits, ScriptedModel, Threads, UsageError, create_agent
+from glassloop import ScriptedModel, Threads, UsageError, create_agent
 from glassloop.base.marks import NOT_RUN, UNKNOWN
 
 NEW = says("never mind")
