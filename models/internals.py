@@ -15,6 +15,7 @@ from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 
 from glassloop.base.io import Io
 from glassloop.models.request import Model
+from glassloop.models.text.strings import well_formed
 
 if TYPE_CHECKING:
     from langchain_ollama import ChatOllama
@@ -124,8 +125,9 @@ def _post(client: Any, path: str, body: Mapping[str, Any]) -> Any:
     # A kept connection belongs to one event loop, and breaks the next `asyncio.run`.
     headers = {"Connection": "close"}
     stream = body.get("stream", False)
+    # A file's name or an argument that is not UTF-8 has lone surrogates, which cannot be sent.
     return client._request(
-        dict, "POST", path, json=body, stream=stream, timeout=timeout, headers=headers
+        dict, "POST", path, json=well_formed(body), stream=stream, timeout=timeout, headers=headers
     )
 
 

@@ -1,7 +1,7 @@
 """Deciding, token by token, what is surely part of the answer."""
 
 from glassloop.models.text.dialects import MARKERS
-from glassloop.models.text.reader import LONE_CLOSER, THINKING, THOUGHTS
+from glassloop.models.text.reader import CALL_CLOSERS, LONE_CLOSER, THINKING, THOUGHTS
 from glassloop.models.text.unmarked import may_be_unmarked
 from glassloop.models.toolbox import Toolbox
 
@@ -15,7 +15,7 @@ class Gate:
         """`thinking` says that the reply may begin inside thinking, with no opening tag."""
         self._tools = tools
         self._structured = structured
-        self._signs = (*THINKING, LONE_CLOSER, *(MARKERS if tools.names else ()))
+        self._signs = (*THINKING, LONE_CLOSER, *((*MARKERS, *CALL_CLOSERS) if tools.names else ()))
         self._held = ""
         self._closer: str | None = None
         self._state = self._unopened if thinking else self._opening

@@ -1,23 +1,35 @@
-"""JSON and Python values inside a reply. Sloppy ones are repaired; cut-off ones never are."""
+"""JSON and Python values inside a reply. Sloppy ones are repaired; nothing is ever guessed."""
 
 import ast
 import json
 import re
 from typing import Any
 
+from glassloop.models.text.strings import STRING, unquoted, well_formed
+
 MAX_NESTING = 64
-MAX_REPAIR = 10_000
-"""The longest text that is repaired. Repair alone does not take linear time."""
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _TOKEN = re.compile(
-    r"""
-      (?P<string> "{3}(?:[^"\\]|\\.|"(?!""))*+"{3} | "(?:[^"\\]|\\.)*+"
-        | (?<!\w)(?: '{3}(?:[^'\\]|\\.|'(?!''))*+'{3} | '(?:[^'\\]|\\.)*+' ) )
-    | (?P<open> [{\[(] )
-    | (?P<close> [}\])] )
+    rf"""
+      (?P<string> {STRING} )
+    | (?P<open> [{{\[(] )
+    | (?P<close> [}}\])] )
     | (?P<tag> </(?:tool_calls?|function|function_call)> )
-    | (?P<gap> " | (?<!\w)' | :\s*+[,}] | \.\.\. )
+    | (?P<gap> " | (?<!\w)' | :\s*+[,}}] | \.\.\. )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_PIECE = re.compile(
+    rf"""
+      (?P<comment> (?://|\#)(?![ ]*+[\d(])[^\n]*+ | /\*.*?(?:\*/|\Z) )  # 7 // 2 is arithmetic
+    | (?: (?P<string> {STRING} )
+        | (?P<constant> (?:true|false|null|True|False|None|NaN|Infinity|undefined)(?![\w.-]) )
+        | (?P<words> [^\W\d][\w.-]*+ (?:[ ][\w.-]++(?!\s*+:))*+ )
+      ) (?P<colon> \s*+: )?
+    | (?P<padded> 0\d )                                                # the end of 1,000
+    | \.?\d[\w.]*+ (?:(?<=[eE])[+-]\d++)?
+    | \S
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -56,17 +68,21 @@ def value_at(text: str, start: int) -> tuple[Any, int]:
     """The object or list that opens at `start`, and where it ends."""
     source, end = bracketed(text, start)
     try:
-        return exact_value(source), end
-    except Unreadable:
-        return _repaired(source), end
+        return _json_value(source), end
+    except PARSE_ERRORS:
+        return literal(expression(_as_python(source))), end
 
 
 def exact_value(source: str) -> Any:
     """The value of a JSON text or a Python literal."""
     try:
-        return json.loads(source, strict=False)
+        return _json_value(source)
     except PARSE_ERRORS:
         return literal(expression(source))
+
+
+def _json_value(source: str) -> Any:
+    return well_formed(json.loads(source, strict=False))
 
 
 def expression(source: str) -> ast.expr:
@@ -80,7 +96,9 @@ def expression(source: str) -> ast.expr:
 def literal(node: ast.expr | None) -> Any:
     """The JSON value that a syntax tree spells out."""
     match node:
-        case ast.Constant(value=str() | int() | float() | None as value):
+        case ast.Constant(value=str() as text):
+            return well_formed(text)
+        case ast.Constant(value=int() | float() | None as value):
             return value
         case ast.Name(id=name) if name in _CONSTANTS:
             return _CONSTANTS[name]
@@ -97,12 +115,22 @@ def _key(node: ast.expr | None) -> str:
     return node.id if isinstance(node, ast.Name) else str(literal(node))
 
 
-def _repaired(source: str) -> Any:
-    import json_repair
+def _as_python(source: str) -> str:
+    """Sloppy JSON respelled piece by piece. Only comments are left out, so no value can change."""
+    pieces: list[str] = []
+    for piece in _PIECE.finditer(source):
+        if piece["comment"]:
+            continue
+        last = pieces[-1] if pieces else ","
+        if (piece["colon"] and last not in ("{", ",")) or (last, piece[0]) == ("}", "{"):
+            pieces.append(",")
+        pieces.append(_respelled(piece))
+    return " ".join(pieces)
 
-    if len(source) > MAX_REPAIR:
+
+def _respelled(piece: re.Match[str]) -> str:
+    text = unquoted(piece["string"]) if piece["string"] else piece["words"]
+    if piece["padded"] or (piece["string"] and text is None):
         raise Unreadable
-    try:
-        return json_repair.loads(source, skip_json_loads=True)
-    except PARSE_ERRORS as error:
-        raise Unreadable from error
+    # The parentheses keep Python from joining two strings in a row.
+    return piece[0] if text is None else f"({text!r}){':' if piece['colon'] else ''}"

@@ -17,6 +17,7 @@ _OTHER_KEYS = ("id", "type", "index", "thought")
 _ENVELOPE_KEYS = ("tool_calls", "function_call", "tool_call", "function")
 _NEXT_VALUE = re.compile(r"[\s,;]*+(?=\{|\[\s*+[{\]])")
 _NEXT_CALL = re.compile(rf"[\s,;]*+({NAME})(?=\()")
+_MORE_MEMBERS = re.compile(r"""\s*+,\s*+["']\w++["']\s*+:""")
 _LIST_START = re.compile(r"\s*+\[")
 _LIST_END = re.compile(r"[\s,]*+\]")
 
@@ -42,6 +43,8 @@ def json_calls(text: str, start: int, tools: Toolbox, *, marked: bool = True) ->
     while gap := _NEXT_VALUE.match(text, found.end):
         value, found.end = value_at(text, gap.end())
         found.calls += _calls_in(value, tools, marked)
+    if found.calls and _MORE_MEMBERS.match(text, found.end):  # It was closed too soon.
+        raise Unreadable
     return found if found.end > start else None
 
 
@@ -63,7 +66,7 @@ def arguments_for(name: str, given: Any, tools: Toolbox) -> dict[str, Any]:
     """Arguments given as an object, as an object's JSON text, or as one bare value."""
     sole = tools.sole_parameter(name)
     if isinstance(given, str) and given.lstrip().startswith("{"):
-        decoded, _ = value_at(given, given.index("{"))
+        decoded = _object_in(given, sole)
         if isinstance(decoded, dict) and (not sole or not decoded or sole in decoded):
             return decoded
     if isinstance(given, dict):
@@ -73,6 +76,17 @@ def arguments_for(name: str, given: Any, tools: Toolbox) -> dict[str, Any]:
     if sole is None:
         raise Unreadable
     return {sole: given}
+
+
+def _object_in(text: str, sole: str | None) -> Any:
+    """The object that a text opens with. None if it is only text in braces, for one parameter."""
+    source, _ = bracketed(text, text.index("{"))
+    try:
+        return value_at(source, 0)[0]
+    except Unreadable:
+        if not sole or sole in source:
+            raise
+        return None
 
 
 def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
@@ -92,7 +106,10 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
     if name.lower() == FINAL_ANSWER and given:
         return [Call(FINAL_ANSWER, {"answer": given[0]})]
     name = _bound_name(name, tools)
-    return [Call(name, arguments_for(name, given[0] if given else strays, tools))]
+    arguments = arguments_for(name, given[0] if given else strays, tools)
+    if (strays.keys() & tools.parameters(name).keys()) - arguments.keys():  # One would be lost.
+        raise Unreadable
+    return [Call(name, arguments)]
 
 
 def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
@@ -106,6 +123,11 @@ def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
     if len(arguments) < len(pairs):
         raise Unreadable
     return Call(name, arguments)
+
+
+def begins_name(text: str, tools: Toolbox) -> bool:
+    """Whether the text is a tool's name, or what is left of one that was cut off."""
+    return any(name.startswith(text) for name in tools.names)
 
 
 def _bound_name(name: str, tools: Toolbox) -> str:

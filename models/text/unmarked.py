@@ -3,7 +3,14 @@
 import re
 
 from glassloop.models.text.literals import Unreadable, bracketed
-from glassloop.models.text.shapes import FINAL_ANSWER, NAME, Found, json_calls, python_calls
+from glassloop.models.text.shapes import (
+    FINAL_ANSWER,
+    NAME,
+    Found,
+    begins_name,
+    json_calls,
+    python_calls,
+)
 from glassloop.models.toolbox import Toolbox
 
 JSON_FENCES = ("", "json")
@@ -17,7 +24,14 @@ _JSON_HEAD = re.compile(
 )
 _HEAD_LENGTH = 300
 _NEXT_OBJECT = re.compile(r"[\s,;]*+(?=\{)")
-_PYTHON_HEAD = re.compile(rf"\[?\s*+({NAME})\(\s*+\w++\s*+=")
+_PYTHON_HEAD = re.compile(rf"""\[?\s*+({NAME})\(\s*+(?:\w++\s*+=|["'\d\[{{-]|\w*+\Z)""")
+_CUT_HEADS = (
+    re.compile(rf"\[({NAME})\Z"),
+    re.compile(
+        rf"""\[?\s*+\{{\s*+["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["',\s]*+\w*+\Z"""
+    ),
+)
+"""Calls that end before their arguments begin."""
 
 
 def unmarked(text: str, tools: Toolbox) -> tuple[str, Found] | None:
@@ -25,6 +39,8 @@ def unmarked(text: str, tools: Toolbox) -> tuple[str, Found] | None:
     label, start = _opening(text)
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return None
+    if any((cut := head.match(text, start)) and begins_name(cut[1], tools) for head in _CUT_HEADS):
+        raise Unreadable
     try:
         name, found = "json", json_calls(text, start, tools, marked=False)
         if found is None and label not in JSON_FENCES:
@@ -73,4 +89,4 @@ def _is_failed_call(text: str, start: int, tools: Toolbox) -> bool:
             _, end = bracketed(text, following.end())
     except Unreadable:
         return True
-    return is_json and bool(_CLOSING.match(text, end))
+    return text[start] in "{[" and bool(_CLOSING.match(text, end))

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from fake_ollama import Reply, calls
-from langchain_core.messages import HumanMessage
+from fake_ollama import Reply, calls, listed
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_ollama import ChatOllama
 from model_kit import TOOLS
 
@@ -47,6 +47,23 @@ def test_a_bad_address_is_refused(monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", "127.0.0.1:port")
     with pytest.raises(UsageError, match="OLLAMA_HOST"):
         create_agent("m")
+
+
+@pytest.mark.parametrize("mode", ["native", "json"])
+def test_lone_surrogates_are_replaced_wherever_they_are_sent(serve, run, mode):
+    def files() -> str:
+        return "result \udce9"
+
+    files.__doc__ = "tool \udce9"
+    script = [calls(("files", {}))] if mode == "native" else [listed(("files", {})), "[]"]
+    server = serve(*script, "One file.")
+    earlier = AIMessage("", tool_calls=[{"name": "files", "args": {"a": "old \ud83d"}, "id": "1"}])
+    messages = [("user", "Hi."), earlier, ToolMessage("", tool_call_id="1"), "question \udce9"]
+    agent = create_agent("m", [files], system_prompt="system \udce9", tool_calling=mode)
+    result = run(agent, {"messages": messages})
+    sent = str(server.chats[1])
+    assert all(f"{word} \ufffd" in sent for word in ("system", "tool", "old", "question", "result"))
+    assert [m.content for m in result["messages"][-2:]] == ["result \udce9", "One file."]
 
 
 def test_a_model_string_sets_safe_defaults(serve, run):

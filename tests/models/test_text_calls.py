@@ -57,6 +57,20 @@ CALLS = [
     ('**Action:** `forecast`\n**Action Input:** "Turku"', TURKU),
     ("Action: plus\nAction Input: a=1, b=2", SUM),
     ("Action: ping\nAction Input: None", [("ping", {})]),
+    ('Thought: hm\nAction: forecast(town="Turku")', TURKU),
+    ("Thought: hm\nAction: forecast[Turku]\nObservation: sun", TURKU),
+    ('Action: `plus {"a": 1, "b": 2}`', SUM),
+    ('Action: plus()\nAction Input: {"a": 1, "b": 2}', SUM),
+    ('Action: forecast\nAction Input: "Turku"\n\nI will wait.', TURKU),
+    ("Action: plus\nAction Input: a=1, b=2\n\nI will wait.", SUM),
+    ("Action: forecast\nAction Input: ```\nA\n\nB\n```", [("forecast", {"town": "A\n\nB"})]),
+    (f"{TAGGED} and {TAGGED}", SUM * 2),
+    (f"{TAGGED}, {TAGGED} please wait", SUM * 2),
+    (f"{TAGGED} <think>or {TAGGED}", SUM),
+    ("<tool_call>{name: plus, // it adds\n arguments: {a: 1 /* one */ b: 2}}", SUM),
+    (f"<tool_call>[{PLUS} {PLUS}]", SUM * 2),
+    ("<tool_call>{“name”: “forecast”, “arguments”: {“town”: “Turku”}}", TURKU),
+    ('{"action": "forecast", "action_input": "{a + b}"}', [("forecast", {"town": "{a + b}"})]),
 ]
 ANSWERS = [
     f"Write `{TAGGED}` to add.",
@@ -89,6 +103,25 @@ ANSWERS = [
     "Action: call your bank.\nThen wait.",
     "Work it out.\nFinal Answer: 3",
     "  Spaces stay.\n",
+    f"For example: {TAGGED} is how a call looks.",
+    f"For example: {TAGGED}",
+    f"Syntax: {TAGGED}.",
+    f"A call ({TAGGED}) has two tags.",
+    f"{TAGGED} is how a call looks.",
+    f"Write {TAGGED} or {TAGGED}",
+    f"To add you would write:\n{TAGGED}\n{TAGGED}\nBut I will not.",
+    "It looks like this:\nAction: forecast\nAction Input: Turku",
+    f"Like this: ```xml\n{TAGGED}\n```",
+    "Tags:\n- <think>: opens the thinking\n- other",
+    "Two tags:\n1. <think> opens\n2. </think> closes\nThat's all.",
+    "Two tags:\n<think> opens\n</think> closes",
+    "| tag | use |\n| <think> | opens |\n| </think> | closes |",
+    "The opener: <think>\nThe rest follows.",
+    "Wrap it as <think>reasoning</think> first.",
+    "It ends its reasoning with </think>",
+    "A call ends with </tool_call>",
+    "Action: plus(1, 2) is the next step.",
+    "Action: none\nStatus: closed",
 ]
 BROKEN = [
     "<tool_call>",
@@ -110,6 +143,24 @@ BROKEN = [
     'Action: forecast\nAction Input: "Tur',
     "Action: forecast\nAction Input:",
     '{"action": "plus", "action_input": 3}',
+    "[TOOL_CALLS] forec",
+    "[TOOL_CALLS] forecast[AR",
+    '[forecast("Tur',
+    "[forec",
+    "forecast(to",
+    '{"name": "forec',
+    "[plus(a=1, b=17 * 23)]",
+    "</tool_call>",
+    "</function>\n</tool_call>\n",
+    "<tool_",
+    "[TOOL_CA",
+    f"{TAGGED}\n<tool_",
+    "Thought: hm\nAction: forec",
+    'Thought: hm\nAction: forecast(town="Tur',
+    'Action: forecast(town="Turku")\nAction Input: Oslo',
+    "Action: forecast\nAction Input: Turku\n\nI will wait for the result.",
+    '<tool_call>{"name": "forecast", "arguments": {"town": "Turku"}, "days": 3}',
+    '<tool_call>{"name": "forecast", "arguments": {"town": "Turku"}}, "days": 3}}',
 ]
 THOUGHT_OUT = [
     "<think>hm</think>\n\nThree.",
@@ -121,6 +172,29 @@ THOUGHT_OUT = [
     "Three.\n<think>hm",
     "Thought: hm\nFinal Answer: Three.",
     '<think>hm</think>{"action": "Final Answer", "action_input": "Three."}',
+    "Three. <think>hm</think>",
+    "hm. </think> Three.",
+    "Thought: hm\nAction: None\nAction Input: None\nFinal Answer: Three.",
+    "Thought: hm\nAction: N/A\n\nThree.",
+]
+SLOPPY_VALUES = [
+    ('"l1\nl2\n"', "l1\nl2\n"),
+    ('" \\d+\n"', " \\d+\n"),
+    ('"d = {"a": 1, "b": 2}"', 'd = {"a": 1, "b": 2}'),
+    ('"He said "yes", then left"', 'He said "yes", then left'),
+    ("'N'Djamena'", "N'Djamena"),
+    ("'it's fine, really'", "it's fine, really"),
+    (r'"a\/b \u00e9 \\n"', "a/b é \\n"),
+    (r'r"\bone\d"', r"\bone\d"),
+    (r'"C:\admin"', r"C:\admin"),
+    ('"http://a.example/#b"', "http://a.example/#b"),
+    ("New York", "New York"),
+    ("[True, null, -1.5e-3, (1, 2),]", [True, None, -0.0015, [1, 2]]),
+]
+UNCLEAR_VALUES = [
+    *("17 * 23", "2 + 3", "7*2", "10-3", "7 // 2\n", "1 000", "1,000", "[1,000]", "(1+2)*3"),
+    *('"a" + "b"', '"a"+x+"b"', '["a" "b"]', "[1 2]", "5 km", "len(x)", "undefined"),
+    *('"say "hi"', "'the dogs' bowl'", r'"C:\new\dir"'),
 ]
 
 
@@ -151,6 +225,50 @@ def test_thinking_is_kept_as_reasoning(text):
     reply = first_reply(text)
     assert (reply.content, reply.tool_calls) == ("Three.", [])
     assert reply.additional_kwargs["reasoning_content"].startswith("hm")
+
+
+def with_value(source):
+    return f'<tool_call>{{"name": "f", "arguments": {{"v": {source}, "w": 1,}}}}</tool_call>'
+
+
+@pytest.mark.parametrize(("source", "value"), SLOPPY_VALUES)
+def test_repair_keeps_a_value_as_it_was_written(source, value):
+    assert read(with_value(source), BOX).calls == [("f", {"v": value, "w": 1})]
+
+
+@pytest.mark.parametrize("source", UNCLEAR_VALUES)
+def test_a_value_that_would_have_to_be_guessed_is_not_repaired(source):
+    reading = read(with_value(source), BOX)
+    assert (reading.calls, reading.broken) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '<tool_call>{"name": "forecast", "arguments": {"town": "%s"}}',
+        "<tool_call>{'name': 'forecast', 'arguments': {town: '%s',}}",
+        '[forecast(town="%s")]',
+        "Action: forecast\nAction Input: '%s'",
+    ],
+)
+def test_escaped_surrogates_are_joined_or_replaced(form):
+    reply = first_reply(form % r"\ud83d\ude00 \ude00 \ud83d")
+    assert calls_of(reply) == [("forecast", {"town": "😀 \ufffd \ufffd"})]
+
+
+@pytest.mark.parametrize("said", ["Use ``` to fence code.", "Let me add:", "It looks like a sum:"])
+@pytest.mark.parametrize("gap", ["\n", " "])
+def test_a_call_that_is_announced_is_run(said, gap):
+    reply = first_reply(f"{said}{gap}{TAGGED} I will be back.")
+    assert (reply.content, calls_of(reply)) == (said, SUM)
+
+
+@pytest.mark.parametrize(
+    "text", ["Three.\n</tool_call>", "Action: None\nAction Input: None\nFinal Answer: Three."]
+)
+def test_markup_with_no_call_in_it_is_left_out_of_the_answer(text):
+    assert first_reply(text).content == "Three."
+    assert text_of(streamed(create_agent(ScriptedModel([text]), TOOLS))).strip() == "Three."
 
 
 @pytest.mark.parametrize("size", [1, 2, 7])
@@ -243,6 +361,9 @@ def as_openai(name, args):
 RENDERERS = {
     "hermes": lambda cs: "\n".join(f"<tool_call>\n{dumps(c)}\n</tool_call>" for c in objects(cs)),
     "hermes, as Python": lambda cs: "".join(f"<tool_call>{c}</tool_call>" for c in objects(cs)),
+    "hermes, sloppy": lambda cs: "".join(
+        f"<tool_call>{{name: {dumps(n)} arguments: {json.dumps(a)},}}" for n, a in cs
+    ),
     "qwen": lambda cs: "\n".join(as_xml(*call) for call in cs),
     "mistral": lambda cs: f"[TOOL_CALLS] {dumps(objects(cs))}",
     "mistral, newer": lambda cs: "".join(f"[TOOL_CALLS]{n}[ARGS]{dumps(a)}" for n, a in cs),

@@ -1,0 +1,77 @@
+"""Telling a tag that a reply talks about from one that it uses, by the text on either side."""
+
+import re
+
+_LOOK_BACK = 80
+_CLOSING_TAGS = r"(?:\s*+</\w++>)*+"
+
+_MID_SENTENCE = re.compile(r"(?<=[\w,] )(?!\n)")
+_MID_CLAUSE = re.compile(r"(?:[:;(*—–]|\S -) ?\Z")
+_LINE_START = re.compile(r"\n[ \t]*+\Z")
+_LIST_ITEM = re.compile(r"(?:\n[ \t]*+(?:[-*+•]|\d++[.)]|#++) |\|)[ *]*+\Z")
+_OPENING_TAG = re.compile(r"<\w++>")
+_SENTENCE_END = re.compile(r"[.!?。！？] ?\Z")
+_EXAMPLE = re.compile(
+    r"""\b(?: for[ ](?:example|instance) | e\.g\. | looks?[ ]like(?:[ ]this)?
+            | you[ ](?:would|could)[ ](?:write|send|use|type|say) ) [:,]?\s*+\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+_SENTENCE_GOES_ON = re.compile(rf"{_CLOSING_TAGS}(?:[,.]| ++\w)")
+_CLAUSE_ENDS = re.compile(rf"{_CLOSING_TAGS}\**+[.)]")
+_NEXT_WORD = re.compile(rf"{_CLOSING_TAGS}\**+,? ++(?!(?:(?:and|then) )++[<\[])(\w)(?![\w.]*+\()")
+_BETWEEN_CALLS = re.compile(rf"{_CLOSING_TAGS}[\s,]*+(?:(?:and|or) )?")
+_EXPLAINED = re.compile(r"[,:;)]| ++[(=|—–-] ?\w")
+
+
+def is_mid_sentence(text: str, start: int) -> bool:
+    return bool(_MID_SENTENCE.match(text, start))
+
+
+def is_quoted_call(text: str, start: int, end: int) -> bool:
+    """Whether a call is announced as an example, or is part of a sentence that goes on."""
+    if _follows(_EXAMPLE, text, start):
+        return True
+    if text[start] == "\n":  # A dialect of whole lines.
+        return False
+    return bool(
+        (is_mid_sentence(text, start) and _SENTENCE_GOES_ON.match(text, end))
+        or (_follows(_MID_CLAUSE, text, start) and _CLAUSE_ENDS.match(text, end))
+        or _lower_case_follows(text, end)
+    )
+
+
+def next_in_row(text: str, end: int) -> int:
+    """Where a call would begin that goes with the one that ends here."""
+    gap = _BETWEEN_CALLS.match(text, end)
+    return gap.end() if gap else end
+
+
+def is_named_tag(text: str, start: int, end: int) -> bool:
+    """Whether a tag for thinking stands as a word, in a sentence, a list or a table."""
+    if _follows(_LIST_ITEM, text, start):
+        return True
+    if is_mid_sentence(text, start):
+        return end == len(text) or bool(_SENTENCE_GOES_ON.match(text, end)) or text[end] in ":;)"
+    if text[start - 1] not in "\n (*":
+        return False
+    if "/" in text[start:end] and not _follows(_OPENING_TAG, text, start):
+        return text.startswith((",", ":", ")"), end)  # An answer may begin in lower case.
+    return bool(_EXPLAINED.match(text, end) or _lower_case_follows(text, end))
+
+
+def starts_line(text: str, start: int) -> bool:
+    return _follows(_LINE_START, text, start)
+
+
+def starts_sentence(text: str, start: int) -> bool:
+    return _follows(_SENTENCE_END, text, start)
+
+
+def _follows(pattern: re.Pattern[str], text: str, start: int) -> bool:
+    return bool(pattern.search(text, max(0, start - _LOOK_BACK), start))
+
+
+def _lower_case_follows(text: str, end: int) -> bool:
+    word = _NEXT_WORD.match(text, end)
+    return bool(word and word[1].islower())
