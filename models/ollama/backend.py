@@ -16,10 +16,11 @@ from glassloop.models.binding import without_tools
 from glassloop.models.internals import ollama_address, ollama_show, rewired
 from glassloop.models.line import Line
 from glassloop.models.ollama import prompts
+from glassloop.models.ollama.clipping import tokens
 from glassloop.models.ollama.content import sendable
 from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema, way_out
 from glassloop.models.ollama.server import Facts, Overflow, explained
-from glassloop.models.ollama.window import fit_window, tokens
+from glassloop.models.ollama.window import fit_window
 from glassloop.models.replies import marked
 from glassloop.models.request import ToolCalling
 from glassloop.models.retries import with_retries

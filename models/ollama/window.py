@@ -6,38 +6,23 @@ makes the same cuts at the same places, so the prompt keeps its prefix from roun
 Ollama's cache keeps working.
 """
 
-import json
-import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from glassloop.models.ollama.content import images_of, rewritten
+from glassloop.models.ollama.clipping import (
+    MIN_TOKENS,
+    call_tokens,
+    clipped,
+    clipped_reply,
+    message_tokens,
+)
+from glassloop.models.ollama.content import rewritten
 
 LEFT_OUT = "[This old result was left out to save space.]"
-MESSAGE_TOKENS = 8
-IMAGE_TOKENS = 768
-MIN_RESULT_TOKENS = 64
-
-_WORDY = (string.ascii_letters + " ").encode()
-_ASCII = bytes(range(128))
-
-
-def tokens(text: str) -> int:
-    """An estimate. Letters pack four to a token; digits, signs and other scripts pack worse."""
-    data = text.encode(errors="replace")
-    dense = data.translate(None, _WORDY)
-    foreign = len(dense.translate(None, _ASCII))
-    return (len(data) - len(dense)) // 4 + (len(dense) - foreign) + foreign // 3 + 1
-
-
-def message_tokens(message: BaseMessage) -> int:
-    calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    text = message.text + "".join(
-        call["name"] + json.dumps(call["args"], ensure_ascii=False, default=str) for call in calls
-    )
-    return tokens(text) + MESSAGE_TOKENS * (1 + len(calls)) + IMAGE_TOKENS * len(images_of(message))
+CALLS_LEFT_OUT = "[You made {} more calls, whose results do not fit. Make fewer calls at once.]"
 
 
 @dataclass(frozen=True)
@@ -59,13 +44,16 @@ def fit_window(messages: Sequence[BaseMessage], budget: int) -> Fitted:
 
 @dataclass(eq=False)
 class _Piece:
-    """A message and the results of its calls, which stay or go together."""
+    """A message and the results of its calls, or user's messages in a row: they go together."""
 
     messages: list[BaseMessage]
     turn: int
     size: int = 0
     clipped: int = 0
     blanked: int = 0
+    shortened: int = 0
+    """Messages other than results that were clipped."""
+    calls_left_out: int = 0
 
     @property
     def results(self) -> list[int]:
@@ -76,8 +64,10 @@ def _pieces(messages: Sequence[BaseMessage]) -> Iterator[_Piece]:
     pieces: list[_Piece] = []
     turn = 0
     for message in messages:
-        turn += isinstance(message, HumanMessage)
-        if not (pieces and isinstance(message, ToolMessage)):
+        is_user = isinstance(message, HumanMessage)
+        goes_on = is_user and pieces and isinstance(pieces[-1].messages[-1], HumanMessage)
+        if not (goes_on or (pieces and isinstance(message, ToolMessage))):
+            turn += is_user
             pieces.append(_Piece([], turn))
         pieces[-1].messages.append(message)
         pieces[-1].size += message_tokens(message)
@@ -97,7 +87,10 @@ class _Window:
             return
         old = [piece for piece in self.pieces[:-1] if not _is_pinned(piece, newest.turn)]
         pinned = self.size - newest.size - sum(piece.size for piece in old)
-        self._clip(newest, (self.budget - pinned) // 2)
+        if isinstance(newest.messages[-1], HumanMessage):
+            self._fit_question(newest, self.budget - pinned)
+        elif newest.results:
+            self._fit_round(newest, self.budget - pinned)
         if self.size <= self.budget:
             return
         room = self.budget - pinned - newest.size
@@ -107,14 +100,60 @@ class _Window:
         if self.size > self.budget - room // 4:
             self._drop(old, self.budget - room // 2, newest.turn)
 
+    def _fit_question(self, piece: _Piece, room: int) -> None:
+        """The last message stays whole. Those before it are clipped if they do not fit.
+
+        An error would be for good: one of them may be a question that was itself refused.
+        """
+        if piece.size <= room:
+            return
+        *earlier, last = piece.messages
+        kept, left = [last], (room - message_tokens(last)) * 3 // 4
+        for message in reversed(earlier):
+            if (size := message_tokens(message)) > max(left, MIN_TOKENS):
+                message = clipped(message, max(left, MIN_TOKENS))
+                piece.shortened += 1
+            kept.append(message)
+            if (left := left - size) < 0:
+                break
+        self._rewrite(piece, kept[::-1])
+
+    def _fit_round(self, piece: _Piece, room: int) -> None:
+        """Clip the results. If that cannot be enough, the reply too, and then its last calls go."""
+        reply = piece.messages[0]
+        most = max(room, self.budget // 4)  # A long question must not leave a round nothing.
+        if isinstance(reply, AIMessage) and _least_size(piece) > most:
+            if (shorter := clipped_reply(reply, most // 4)) != reply:
+                self._replace(piece, 0, shorter)
+                piece.shortened += 1
+            if _least_size(piece) > most:
+                self._leave_out_calls(piece, shorter, most * 3 // 4 - MIN_TOKENS)
+        self._clip(piece, room // 2)
+        if piece.calls_left_out:
+            last, note = piece.messages[-1], CALLS_LEFT_OUT.format(piece.calls_left_out)
+            self._replace(piece, -1, rewritten(last, f"{last.text}\n\n{note}"))
+
+    def _leave_out_calls(self, piece: _Piece, reply: AIMessage, allowance: int) -> None:
+        """Keep the first calls that fit with their results, and at least one."""
+        results = [each for each in piece.messages if isinstance(each, ToolMessage)]
+        sizes = {each.tool_call_id: min(message_tokens(each), MIN_TOKENS) for each in results}
+        costs = [call_tokens(call) + sizes.get(call["id"] or "", 0) for call in reply.tool_calls]
+        allowance -= message_tokens(reply) - sum(map(call_tokens, reply.tool_calls))
+        count = max(sum(total <= allowance for total in accumulate(costs)), 1)
+        kept, gone = reply.tool_calls[:count], reply.tool_calls[count:]
+        ids = {call["id"] for call in gone}
+        results = [each for each in results if each.tool_call_id not in ids]
+        self._rewrite(piece, [reply.model_copy(update={"tool_calls": kept}), *results])
+        piece.calls_left_out = len(gone)
+
     def _clip(self, piece: _Piece, allowance: int) -> None:
         """Share the allowance among the results. What a short one leaves goes to the others."""
         sizes = {at: message_tokens(piece.messages[at]) for at in piece.results}
         allowance -= piece.size - sum(sizes.values())
         for done, at in enumerate(sorted(sizes, key=sizes.__getitem__)):
-            share = max(allowance // (len(sizes) - done), MIN_RESULT_TOKENS)
+            share = max(allowance // (len(sizes) - done), MIN_TOKENS)
             if sizes[at] > share:
-                self._replace(piece, at, _clipped(piece.messages[at], share))
+                self._replace(piece, at, clipped(piece.messages[at], share))
                 piece.clipped += 1
             allowance -= min(sizes[at], share)
 
@@ -144,6 +183,17 @@ class _Window:
         piece.size += change
         self.size += change
 
+    def _rewrite(self, piece: _Piece, messages: list[BaseMessage]) -> None:
+        size = sum(map(message_tokens, messages))
+        self.size += size - piece.size
+        piece.messages, piece.size = messages, size
+
+
+def _least_size(piece: _Piece) -> int:
+    """A round's size with each result clipped as far as it can be."""
+    reply, *results = map(message_tokens, piece.messages)
+    return reply + sum(min(size, MIN_TOKENS) for size in results)
+
 
 def _is_pinned(piece: _Piece, this_turn: int) -> bool:
     first = piece.messages[0]
@@ -151,28 +201,14 @@ def _is_pinned(piece: _Piece, this_turn: int) -> bool:
     return is_question or isinstance(first, SystemMessage) or getattr(first, "role", "") == "system"
 
 
-def _clipped(result: BaseMessage, share: int) -> BaseMessage:
-    """The start and the end of a result, with a note to the model in between."""
-    text = str(result.text)
-    if IMAGE_TOKENS * len(images_of(result)) > share - MIN_RESULT_TOKENS:
-        result = result.model_copy(update={"content": ""})
-    keep = len(text)
-    while True:
-        note = (
-            f"\n[Result clipped: {len(text) - keep} characters left out. Ask for a smaller part.]\n"
-        )
-        tail = keep // 4
-        shorter = rewritten(result, text[: keep - tail] + note + text[len(text) - tail :])
-        if (size := message_tokens(shorter)) <= share or not keep:
-            return shorter
-        keep = int(keep * 0.95 * share / size)
-
-
 def _note(pieces: list[_Piece], dropped: int) -> str | None:
+    calls = sum(piece.calls_left_out for piece in pieces)
     counts = (
+        ("clipped {} long message", sum(piece.shortened for piece in pieces)),
         ("clipped {} long tool result", sum(piece.clipped for piece in pieces)),
         ("left out {} old tool result", sum(piece.blanked for piece in pieces)),
-        ("left out {} old message", dropped),
+        ("left out {} parallel call", calls),
+        ("left out {} old message", dropped - calls),
     )
     parts = [what.format(count) + "s" * (count > 1) for what, count in counts if count]
     return f"To fit the context window: {', '.join(parts)}." if parts else None
