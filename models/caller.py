@@ -10,16 +10,16 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from glassloop.base import marks
-from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.errors import GlassloopError, UsageError, check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.models.binding import bind, has_structured_output
 from glassloop.models.blocks import for_profile
 from glassloop.models.internals import is_ollama
 from glassloop.models.line import Habits, Line, as_reply
 from glassloop.models.memo import Memo
-from glassloop.models.replies import BadOutput
+from glassloop.models.replies import BadOutput, marked
 from glassloop.models.request import Model, Request, ToolCalling
-from glassloop.models.retries import with_retries
+from glassloop.models.retries import is_passing, logger, with_retries
 from glassloop.models.toolbox import Toolbox
 from glassloop.models.wrappers import chat_models, swap_models
 
@@ -57,7 +57,8 @@ class ModelCaller:
         usage: list[UsageMetadata] = []
         converse = partial(self._converse, request, usage)
         model = swap_models(request.model, lambda each: _StandIn(partial(converse, each)), config)
-        reply = as_reply(await with_retries(lambda: io.invoke(model, request.messages, config), io))
+        attempt = partial(io.invoke, model, request.messages, config)
+        reply = as_reply(await (with_retries(attempt, io) if request.patient else attempt()))
         if usage and [reply.usage_metadata] != usage:
             return reply.model_copy(
                 update={"usage_metadata": reduce(add_usage, usage[1:], usage[0])}
@@ -96,15 +97,21 @@ class ModelCaller:
         habits = self._habits.get([model], Habits)
         line = Line(request, io, config, tools, recoverable, habits, usage)
         ask = self._ollama.ask if is_ollama(model) else self._ask
-        note = request.nudge
+        note, empty = request.nudge, None
         for _ in range(1 + MAX_CORRECTIONS):
             try:
                 return await ask(line, model, messages, options, note)
             except BadOutput as error:
                 if request.wrap_up:
                     return AIMessage("")
-                problem = str(error)
+                problem, empty = str(error), error.empty
                 note = "\n\n".join(filter(None, [request.nudge, error.correction]))
+            except Exception as error:
+                # Some providers refuse the correction itself. The turn then keeps the reply it had.
+                if empty is None or isinstance(error, GlassloopError) or is_passing(error):
+                    raise
+                logger.warning("Asking again after an empty reply failed.", exc_info=True)
+                return marked(empty, marks.STOP_REASON, "bad_output")
         return AIMessage(
             f"The model gave no usable reply, even when asked again: the last was {problem}.",
             response_metadata={marks.STOP_REASON: "bad_output"},

@@ -23,13 +23,13 @@ _SILENT_BLOCKS = ("text", "reasoning", "thinking", "redacted_thinking")
 class BadOutput(Exception):
     """A reply that cannot be used. The model is told, and asked again."""
 
-    def __init__(self, what: str, correction: str) -> None:
+    def __init__(self, what: str, correction: str, empty: AIMessage | None = None) -> None:
         super().__init__(what)
-        self.correction = correction
+        self.correction, self.empty = correction, empty
 
 
-def empty_reply() -> BadOutput:
-    return BadOutput("an empty reply", "Your reply was empty. Answer the question now.")
+def empty_reply(reply: AIMessage) -> BadOutput:
+    return BadOutput("an empty reply", "Your reply was empty. Answer the question now.", reply)
 
 
 def broken_call() -> BadOutput:
@@ -63,11 +63,14 @@ def check_usable(reply: AIMessage, reading: Reading) -> None:
         return
     if reading.broken:
         raise broken_call()
-    blocks = [block for block in reply.content if isinstance(block, dict)]
+    if reply.text.strip():
+        return
+    # The standard blocks show a refusal that a provider reports only in the metadata.
+    blocks: list[Any] = [*(b for b in reply.content if isinstance(b, dict)), *reply.content_blocks]
     says_more = any(block.get("type") not in _SILENT_BLOCKS for block in blocks)
     extras = any(reply.additional_kwargs.get(key) for key in ("refusal", "audio", "parsed"))
-    if not (reply.text.strip() or says_more or extras):
-        raise empty_reply()
+    if not (says_more or extras):
+        raise empty_reply(reply)
 
 
 def tool_calls(calls: Iterable[Call], tools: Toolbox) -> list[ToolCall]:

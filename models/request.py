@@ -27,3 +27,5 @@ class Request:
     """An instruction for this call alone, sent after the messages and never stored."""
     wrap_up: bool = False
     """The turn is over: no tool is on offer, not even one that the user bound to the model."""
+    patient: bool = True
+    """Whether to wait out a busy server. False where the caller does that itself."""

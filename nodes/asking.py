@@ -43,6 +43,7 @@ class Question:
     config: RunnableConfig
     nudge: str | None = None
     wrap_up: bool = False
+    patient: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -118,6 +119,7 @@ class Asker:
             question.settings,
             question.nudge,
             question.wrap_up,
+            question.patient,
         )
         output, native = question.output, False
         if output:

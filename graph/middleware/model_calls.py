@@ -15,6 +15,7 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
 from glassloop.graph.middleware.strategies import as_output, as_strategy
+from glassloop.models.retries import with_retries
 from glassloop.nodes.asking import Ask, Question
 from glassloop.nodes.reply import Reply
 
@@ -40,7 +41,8 @@ class ModelCalls:
             step = _collecting(
                 wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call), commands
             )
-        response = await step(first, io)
+        # The wrappers see each failure. Only one that they let through is waited out.
+        response = await with_retries(lambda: step(first, io), io)
 
         reply = Reply(list(response.result), response.structured_response, commands=commands)
         if replies and reply.result is None and reply.calls == replies[-1].calls:
@@ -103,6 +105,7 @@ def _as_question(request: ModelRequest[Any], first: ModelRequest[Any], asked: Qu
         system=[*system, *asked.system[1 if first.system_message else 0 :]],
         messages=list(request.messages),
         settings=request.model_settings,
+        patient=False,
         config=get_config(),  # a wrapper may have changed it, say to keep tokens off the stream
     )
     if asked.wrap_up:  # whatever a middleware adds, this call has no tools

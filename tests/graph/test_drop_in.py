@@ -324,3 +324,8 @@ def test_the_core_imports_no_extra():
         "print([m for m in ('langchain', 'typer', 'psycopg', 'matplotlib') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_a_correction_that_the_provider_refuses_ends_as_bad_output(run):
+    state = run(create_agent(ScriptedModel(["", ValueError("roles must alternate")])), "hi")
+    assert (state["stop_reason"], state["messages"][-1].content) == ("bad_output", "")
