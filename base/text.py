@@ -15,3 +15,9 @@ def one_line(text: object, width: int = 200) -> str:
     """Printable text on one line, cut to the width."""
     line = printable(" ".join(str(text).split()))
     return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def well_formed(value: Any) -> Any:
+    """A JSON value with each pair of surrogates joined, and each lone one replaced by U+FFFD."""
+    text = json.dumps(value, ensure_ascii=False)
+    return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

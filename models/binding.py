@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableBinding
 
 from glassloop.base.errors import UsageError
-from glassloop.models.internals import is_instance
+from glassloop.base.upstream.models import is_instance
 from glassloop.models.request import Model, Request
 from glassloop.models.toolbox import tool_name
 

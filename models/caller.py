@@ -12,9 +12,9 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from glassloop.base import marks
 from glassloop.base.errors import GlassloopError, UsageError, check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream.models import is_ollama
 from glassloop.models.binding import bind, has_structured_output
 from glassloop.models.blocks import for_profile
-from glassloop.models.internals import is_ollama
 from glassloop.models.line import Habits, Line, as_reply
 from glassloop.models.memo import Memo
 from glassloop.models.replies import BadOutput, marked

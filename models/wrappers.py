@@ -7,7 +7,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
-from glassloop.models.internals import configured
+from glassloop.base.upstream.models import configured
 from glassloop.models.request import Model
 
 

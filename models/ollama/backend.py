@@ -12,8 +12,8 @@ from langchain_ollama import ChatOllama
 from glassloop.base import marks
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
+from glassloop.base.upstream.models import ollama_address, ollama_show, rewired
 from glassloop.models.binding import without_tools
-from glassloop.models.internals import ollama_address, ollama_show, rewired
 from glassloop.models.line import Line
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.clipping import tokens

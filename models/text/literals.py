@@ -5,7 +5,8 @@ import json
 import re
 from typing import Any
 
-from glassloop.models.text.strings import STRING, unquoted, well_formed
+from glassloop.base.text import well_formed
+from glassloop.models.text.strings import STRING, unquoted
 
 MAX_NESTING = 64
 

@@ -1,8 +1,6 @@
 """Quoted strings as models write them, and text that UTF-8 can carry."""
 
-import json
 import re
-from typing import Any
 
 STRING = r"""(?:
       (?:(?<!\w)r)? (?: "{3}(?:[^"\\]|\\.|"(?!""))*+"{3} | "(?:[^"\\]|\\.|"\w[^"\\\n:]*+")*+" )
@@ -41,9 +39,3 @@ def _meaning(escape: re.Match[str]) -> str:
     if escape["code"]:
         return chr(int(escape["code"][1:], 16))
     return escape["quote"] or _LETTERS.get(escape["letter"], escape[0])
-
-
-def well_formed(value: Any) -> Any:
-    """A JSON value with each pair of surrogates joined, and each lone one replaced by U+FFFD."""
-    text = json.dumps(value, ensure_ascii=False)
-    return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

@@ -1,4 +1,4 @@
-"""The private names that `models/internals.py` relies on. A failure here means: update it."""
+"""The private names that `base/upstream/models.py` relies on. A failure here means: update it."""
 
 import inspect
 
@@ -9,10 +9,10 @@ from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langchain_ollama import ChatOllama
 from langchain_ollama.chat_models import _get_tool_calls_from_response
 
-from glassloop.models import internals
+from glassloop.base.upstream import models as internals
 from glassloop.models.screen import Screen
 
-CHANGED = "A dependency changed a private name. Update models/internals.py."
+CHANGED = "A dependency changed a private name. Update base/upstream/models.py."
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tracers._streaming import _V2StreamingCallbackHandler
 
 from glassloop.base.io import Io
-from glassloop.models.request import Model
-from glassloop.models.text.strings import well_formed
+from glassloop.base.text import well_formed
 
 if TYPE_CHECKING:
     from langchain_ollama import ChatOllama
@@ -48,11 +47,11 @@ def is_ollama(model: object) -> TypeGuard["ChatOllama"]:
     return is_instance(model, "langchain_ollama.chat_models", "ChatOllama")
 
 
-def configured(model: Any, config: RunnableConfig) -> Model | None:
+def configured(model: Any, config: RunnableConfig) -> Runnable[Any, Any] | None:
     """The model that `init_chat_model(configurable_fields=...)` stands for in this run."""
     if not is_instance(model, "langchain.chat_models.base", "_ConfigurableModel"):
         return None
-    chosen: Model = model._model(config)
+    chosen: Runnable[Any, Any] = model._model(config)
     return chosen
 
 
