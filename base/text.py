@@ -1,6 +1,8 @@
 """Making text from users, models and tools safe to show."""
 
+import json
 import re
+from typing import Any
 
 # Control characters but for tab and newline, lone surrogates, and marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
