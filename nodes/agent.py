@@ -85,11 +85,9 @@ class AgentNode(Node):
         self._count_time(turn, run, results)
 
         reply = Reply([])
-        if not turn.outcome and run.deadline.passed:
-            turn.outcome, reply = (
-                "max_seconds",
-                Reply([stop_notice("max_seconds", self.asker.name)]),
-            )
+        if not turn.outcome and run.deadline.passed:  # whoever called this agent has moved on
+            turn.outcome = "max_seconds"
+            reply = Reply([stop_notice(turn.outcome, self.asker.name)])
         if not turn.outcome:
             turn.limit = self._limit_before_model(turn, run, state)
         if not (turn.outcome or turn.limit):

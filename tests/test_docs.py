@@ -1,11 +1,13 @@
-"""Every Python example of the README and the docs runs, a page at a time, in one namespace."""
+"""Every Python example of the README and the docs runs, a page at a time, in one namespace.
+
+Where an example names the default model, the real 135M model takes its place.
+"""
 
 import re
 import sys
 from pathlib import Path
 from types import ModuleType
 
-import ollama
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -17,20 +19,11 @@ PAGES = [
 ]
 
 
-@pytest.fixture
-def default_model(real_ollama):
-    """The 135M model under the name that the examples use, on the tests' private server."""
-    with ollama.Client() as client:
-        client.copy(real_ollama, "qwen3:4b")
-        yield
-        client.delete("qwen3:4b")
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, request, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     if any("qwen3:4b" in example for example in EXAMPLE.findall(text)):
-        request.getfixturevalue("default_model")
+        text = text.replace("qwen3:4b", request.getfixturevalue("real_ollama"))
     monkeypatch.chdir(tmp_path)
     module = ModuleType("doc_example")
     monkeypatch.setitem(sys.modules, module.__name__, module)
