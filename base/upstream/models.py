@@ -5,6 +5,7 @@ Importing this module does not import Ollama's packages.
 
 import json
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 READ_TIMEOUT = 600.0
 """Seconds of silence from Ollama. Loading a model and reading a long prompt on a CPU are slow."""
 CONNECT_TIMEOUT = 10.0
+TOKEN_REPEATS = 30
+"""Ollama stops a model that writes one token more often than this in a row. Later versions send
+an error, but 0.24 only ends the stream."""
 
 
 class WantsEvents(_V2StreamingCallbackHandler):
@@ -98,10 +102,10 @@ class _Wire:
         return _post(self.client, "/api/chat", body)
 
     def _parts(self, parts: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        part: dict[str, Any] = {}
+        tail = _Tail()
         for part in parts:
-            yield _shielded(part)
-        _check_done(part)
+            yield _shielded(tail.add(part))
+        tail.check()
 
 
 class _AsyncWire(_Wire):
@@ -109,10 +113,10 @@ class _AsyncWire(_Wire):
         return self._aparts(await self._send(params))
 
     async def _aparts(self, parts: AsyncIterator[dict[str, Any]]) -> AsyncIterator[dict[str, Any]]:
-        part: dict[str, Any] = {}
+        tail = _Tail()
         async for part in parts:
-            yield _shielded(part)
-        _check_done(part)
+            yield _shielded(tail.add(part))
+        tail.check()
 
 
 def _post(client: Any, path: str, body: Mapping[str, Any]) -> Any:
@@ -154,6 +158,24 @@ def _shielded(part: dict[str, Any]) -> dict[str, Any]:
     return part
 
 
-def _check_done(last: Mapping[str, Any]) -> None:
-    if not last.get("done"):
+class _Tail:
+    """The last parts of a stream, which tell how it ended."""
+
+    def __init__(self) -> None:
+        self._is_done = False
+        self._tokens: deque[str] = deque(maxlen=TOKEN_REPEATS)
+
+    def add(self, part: dict[str, Any]) -> dict[str, Any]:
+        message = part.get("message", {})
+        self._is_done = bool(part.get("done"))
+        self._tokens.append((message.get("content") or message.get("thinking") or "").strip())
+        return part
+
+    def check(self) -> None:
+        from ollama import ResponseError
+
+        if self._is_done:
+            return
+        if len(self._tokens) == TOKEN_REPEATS and len(set(self._tokens)) == 1:
+            raise ResponseError("token repeat limit reached")
         raise IncompleteStreamError("the reply broke off")

@@ -11,7 +11,7 @@ import httpx
 from ollama import ResponseError
 
 from glassloop.base.errors import ModelError
-from glassloop.models.replies import broken_call
+from glassloop.models.replies import BadOutput, broken_call
 from glassloop.models.retries import describe, is_passing
 
 MAX_WINDOW = 16_384
@@ -94,6 +94,8 @@ def _meaning(error: ResponseError, address: str, name: str) -> Exception:
     said = describe(Exception(error.error))
     if _UNPARSED_CALL.search(said) and error.status_code != 400:
         return broken_call()
+    if "token repeat limit" in said:
+        return BadOutput("one token, over and over", "Your reply got stuck. Send a short one.")
     if _OVERFLOW.search(said):
         return Overflow()
     if error.status_code == 404:

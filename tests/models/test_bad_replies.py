@@ -25,6 +25,9 @@ SUM = ("plus", {"a": 1, "b": 2})
         "<tool_call>[]</tool_call>",
         Reply(status=500, error=UNPARSED),
         Reply(error=UNPARSED),
+        Reply("It is " + "000" * 31, ending="early"),
+        Reply(thinking="hm " * 31, ending="early"),
+        Reply(error="prediction aborted, token repeat limit reached"),
     ],
 )
 def test_a_useless_reply_is_asked_again_twice_then_ends_the_turn(serve, run, bad):
