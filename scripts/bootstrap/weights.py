@@ -3,6 +3,8 @@
 import json
 import logging
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from pathlib import Path
 import ollama
 
 from bootstrap.cache import cache_dir
-from bootstrap.console import SetupError, reason, say
+from bootstrap.console import SetupError, last_line, reason, say
 from bootstrap.server import private_server
 
 FILES = (
@@ -50,7 +52,7 @@ def converted(weights: Weights) -> Iterator[Path]:
     try:
         _check_space(weights, download)
         _download(weights, download)
-        yield _convert(weights, download, store)
+        yield _with_own_tokenizer(_convert(weights, download, store), store / "model.gguf")
     except Exception:
         shutil.rmtree(work, ignore_errors=True)
         raise
@@ -97,3 +99,18 @@ def _convert(weights: Weights, download: Path, store: Path) -> Path:
     layers = json.loads(manifest.read_bytes())["layers"]
     digest: str = next(one["digest"] for one in layers if one["mediaType"].endswith(".model"))
     return store / "blobs" / digest.replace(":", "-")
+
+
+def _with_own_tokenizer(source: Path, target: Path) -> Path:
+    """Name SmolLM's rule for splitting text, which Ollama's converter does not recognise.
+
+    Its default splits punctuation from the space before it. The model was never trained on JSON
+    in such tokens, and puts stray characters into a call's arguments.
+    """
+    rewrite = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--pre-tokenizer", "smollm"]
+    result = subprocess.run([*rewrite, source, target], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SetupError(
+            f"Could not write {target} ({last_line(result.stderr)}). Check the disk's free space."
+        )
+    return target

@@ -56,6 +56,14 @@ def test_the_tiny_model_answers_and_stops(host: str) -> None:
     assert reply.done_reason == "stop"
 
 
+def test_text_is_split_into_the_tokens_that_the_model_was_trained_on(host: str) -> None:
+    """Hugging Face's tokenizer for the model makes 27 of this, and Ollama's default rule 31."""
+    text = '[{"name": "get_order", "arguments": {"order_id": "A-1001"}}]'
+    options = {**OPTIONS, "num_predict": 1}
+    reply = ollama.Client(host).generate(TINY.name, text, raw=True, options=options)
+    assert reply.prompt_eval_count == 27
+
+
 def test_known_weights_are_reused_and_the_tool_template_gives_native_tools(
     host: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
