@@ -11,6 +11,7 @@ import asyncio
 import gc
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -182,6 +183,8 @@ def main() -> None:
     for work in works:
         with tempfile.TemporaryDirectory() as folder:
             costs[work] = measure(work, Path(folder))
+        times = ", ".join(f"{name} {cost.cpu * 1e3:.1f}" for name, cost in costs[work].items())
+        print(f"{work}; CPU ms: {times}", file=sys.stderr)
     print("### CPU time", table(costs, "cpu", "ms", 1e3), sep="\n\n", end="\n\n")
     print("### Wall time", table(costs, "wall", "ms", 1e3), sep="\n\n", end="\n\n")
     print("### Bytes stored", table(costs, "stored", "MB", 1e-6), sep="\n\n", end="\n\n")
