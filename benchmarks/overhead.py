@@ -21,6 +21,7 @@ from pathlib import Path
 from overhead_subjects import SUBJECTS, Rounds, make_tools, saver_for
 
 CONFIG = {"configurable": {"thread_id": "t"}}
+PREBUILTS = ["create_agent", "hardened", "delta"]
 QUESTION = {"messages": "Fetch the pages."}
 
 
@@ -46,7 +47,7 @@ class Work:
 
     @property
     def runs(self) -> int:
-        return {1: 41, 10: 15, 50: 9, 100: 9}.get(self.rounds, 3) if self.turn == 1 else 9
+        return {1: 41, 10: 15, 50: 13, 100: 17}.get(self.rounds, 3) if self.turn == 1 else 9
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,7 @@ def measure(work: Work, folder: Path) -> dict[str, Cost]:
 
 def table(costs: dict[Work, dict[str, Cost]], kind: str, unit: str, scale: float) -> str:
     """Our figure, then ours as a share of each peer's."""
-    peers = [name for name in SUBJECTS if name != "glassloop"]
-    if kind == "stored":
-        peers.remove("while loop")
+    peers = PREBUILTS if kind == "stored" else [*SUBJECTS][1:]
     lines = [
         f"| work | glassloop, {unit} | {' | '.join(f'÷ {peer}' for peer in peers)} |",
         f"|---|{'--:|' * (len(peers) + 1)}",
@@ -148,10 +147,11 @@ def plot(costs: dict[Work, dict[str, Cost]], path: Path) -> None:
         ("CPU ms a round, SQLite", True, lambda cost, rounds: 1e3 * cost.cpu / rounds),
         ("MB stored, SQLite", True, lambda cost, _: cost.stored / 1e6),
     ]
+    names = ["glassloop", *PREBUILTS, "while loop"]
     colours = ["#0072b2", "#d55e00", "#cc79a7", "#009e73", "#777777"]
     for axes, (title, sqlite, height) in zip(figure.subplots(1, 3), panels, strict=True):
         works = [work for work in costs if work == Work(work.rounds, sqlite)]
-        for name, colour, marker in zip(SUBJECTS, colours, "os^Dx", strict=True):
+        for name, colour, marker in zip(names, colours, "os^Dx", strict=True):
             points = [
                 (w.rounds, height(costs[w][name], w.rounds)) for w in works if name in costs[w]
             ]

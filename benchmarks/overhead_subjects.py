@@ -1,8 +1,9 @@
-"""What overhead.py compares: five ways to run one scripted model over the same tools."""
+"""What overhead.py compares: six ways to run one scripted model over the same tools."""
 
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,6 +95,11 @@ class DeltaState(AgentState[Any]):
     messages: Annotated[list[Any], DeltaChannel(_messages_delta_reducer, snapshot_frequency=1000)]
 
 
+def _ours(model: BaseChatModel, tools: list[BaseTool], saver: Any, **limits: Any) -> Any:
+    raised = glassloop.Limits(max_steps=MAX_STEPS, **limits)
+    return glassloop.create_agent(model, tools, checkpointer=saver, limits=raised)
+
+
 def _hardened(model: BaseChatModel, tools: list[BaseTool], saver: Any) -> Any:
     limit = ModelCallLimitMiddleware(run_limit=MAX_STEPS)
     middleware = [limit, ToolRetryMiddleware(), ModelRetryMiddleware()]
@@ -101,15 +107,14 @@ def _hardened(model: BaseChatModel, tools: list[BaseTool], saver: Any) -> Any:
 
 
 SUBJECTS: dict[str, Callable[[Any, list[BaseTool], Any], Any]] = {
-    "glassloop": lambda model, tools, saver: glassloop.create_agent(
-        model, tools, checkpointer=saver, limits=glassloop.Limits(max_steps=MAX_STEPS)
-    ),
+    "glassloop": _ours,
     "create_agent": lambda model, tools, saver: prebuilt(model, tools, checkpointer=saver),
     "hardened": _hardened,
     "delta": lambda model, tools, saver: prebuilt(
         model, tools, checkpointer=saver, state_schema=DeltaState
     ),
     "while loop": WhileLoop,
+    "no timeout": partial(_ours, tool_timeout=None),
 }
 
 
@@ -118,7 +123,7 @@ async def saver_for(subject: str, path: Path | None, is_async: bool) -> AsyncIte
     """The SQLite saver that a user of the subject would take, with its tables made."""
     if path is None:
         yield None
-    elif subject == "glassloop":
+    elif subject in ("glassloop", "no timeout"):
         with glassloop.open_checkpointer(path) as saver:
             yield saver
     elif is_async:
