@@ -109,8 +109,8 @@ def measure(work: Work, folder: Path) -> dict[str, Cost]:
                 shutil.copy(folder / f"{name}.db", path)
             return asyncio.run(play(name, work, path if work.sqlite else None, 1, trace))
 
-    traced = {name: once(name, trace=True) for name in subjects}  # also warms each subject up
     runs = [{name: once(name) for name in subjects} for _ in range(work.runs)]
+    traced = {name: once(name, trace=True) for name in subjects}  # last, so no import counts
     return {
         name: replace(
             traced[name],
