@@ -8,6 +8,7 @@ from langchain_core.tools import ToolException
 
 from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.failures import failure_text
 from glassloop.base.upstream.tasks import is_control_flow
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
 from glassloop.nodes.pairing import error_result
@@ -55,11 +56,7 @@ class ToolErrors:
             return error_result(call, str(self._handling(error)))
         if isinstance(error, ToolException):  # written for the model
             return error_result(call, f"Error: {_clip(str(error))}")
-        return error_result(
-            call,
-            f"Error in {name}: {type(error).__name__}: {_clip(str(error))}\n"
-            "Try other arguments or another tool, or tell the user what went wrong.",
-        )
+        return error_result(call, failure_text(name, error, _clip(str(error))))
 
 
 def invalid_arguments(name: str, faults: str) -> str:

@@ -18,6 +18,7 @@ from glassloop.models.line import Line
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.clipping import tokens
 from glassloop.models.ollama.content import sendable
+from glassloop.models.ollama.examples import EXAMPLE_TOKENS
 from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema, way_out
 from glassloop.models.ollama.server import Facts, Overflow, explained
 from glassloop.models.ollama.window import fit_window
@@ -57,15 +58,16 @@ class OllamaBackend:
         step = _Step.prepare(line, model, options, window, note)
         line.habits.thinks_unopened |= facts.opens_thinking and model.reasoning is False
         messages = [sendable(message, facts.has_vision) for message in messages]
+        overhead = tokens(json.dumps(step.schemas, ensure_ascii=False)) if step.schemas else 0
         ask = step.natively
         if self._json_mode(facts):
             made = [] if step.must_call else calls_made(messages)
             out = None if step.must_call or facts.is_tiny else way_out(line.tools)
             ask = partial(step.in_json, Repeats(line.tools, made, self._repeatable), out)
+            overhead += EXAMPLE_TOKENS if out and step.names else 0
         elif step.names:
             messages = prompts.with_repeats_noted(messages, self._repeatable)
 
-        overhead = tokens(json.dumps(step.schemas, ensure_ascii=False)) if step.schemas else 0
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
         refused = None
         for share in SQUEEZES:

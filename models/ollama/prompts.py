@@ -1,7 +1,7 @@
 """How tools, calls and results are put into words for a small model."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -13,7 +13,10 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
+from glassloop.base import marks
+from glassloop.base.failures import gist
 from glassloop.models.ollama.content import images_of, rewritten
+from glassloop.models.ollama.examples import example_turns
 
 CALLING = """\
 You can call these tools:
@@ -25,13 +28,16 @@ WAY_OUT = (
     "- {way_out}(): Answer without a tool: for chat, general knowledge, or when the results "
     "are enough."
 )
-NEED_NO_TOOL = ("Hi there!", "Who painted the Mona Lisa?")
-"""Shown with the way out as their reply. Without examples, a small model never takes it."""
 RESULTS = "Tool results:\n{results}"
-CALL_AGAIN = "If something is still missing, call a tool for it. Otherwise call {way_out}."
+NEXT = "Next calls for: {question}"
+LONGEST_REMINDER = 300
+"""A longer question, in characters, is not repeated after each round."""
+CORRECT = "Try again as the error suggests, with a different call."
 ANSWER = "Using these results, answer directly: {question}"
 REPEAT = "[You made this call before and got the same result. Do not repeat it: use the result.]"
 SCHEMA = "Reply with JSON that follows this schema: {schema}"
+
+Result = tuple[ToolCall | None, ToolMessage]
 
 
 def _signature(function: Mapping[str, Any]) -> str:
@@ -76,22 +82,36 @@ def for_calling(
 
     `way_out` names the made-up tool that means "no more calls", if one is on offer.
     """
-    lines, examples, closing = list(map(_signature, functions)), [], ""
+    lines = list(map(_signature, functions))
+    system = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
+    thread = [message for message in messages if not isinstance(message, SystemMessage)]
     if way_out:
         lines.append(WAY_OUT.format(way_out=way_out))
-        taken = AIMessage(_json([{"name": way_out, "arguments": {}}]))
-        examples = [each for text in NEED_NO_TOOL for each in (HumanMessage(text), taken)]
-        closing = CALL_AGAIN.format(way_out=way_out)
-    system = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
+        has_results = bool(thread) and isinstance(thread[-1], ToolMessage)
+        thread = [*example_turns(_listed([(way_out, {})]), has_results=has_results), *thread]
     system.append(CALLING.format(tools="\n".join(lines)))
-    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join(system)), *examples]
-    for message, results in _with_results(messages):
+    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join(system))]
+    question = ""
+    for message, results in _with_results(thread):
         if isinstance(message, AIMessage) and results:
-            calls = [{"name": c["name"], "arguments": c["args"]} for c in message.tool_calls]
-            dialogue += [AIMessage(_json(calls)), _report(results, closing)]
-        elif not isinstance(message, SystemMessage):
+            calls = _listed((call["name"], call["args"]) for call in message.tool_calls)
+            dialogue += [calls, _report(results, _what_next(results, question) if way_out else "")]
+        else:
             dialogue.append(message)
+            question = message.text if isinstance(message, HumanMessage) else question
     return dialogue
+
+
+def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:
+    return AIMessage(_json([{"name": name, "arguments": arguments} for name, arguments in calls]))
+
+
+def _what_next(results: list[Result], question: str) -> str:
+    """A call that a person rejected, or that may have taken effect, is not one to try again."""
+    errors = [result.response_metadata for _, result in results if result.status == "error"]
+    if errors and not any(marks.NOT_RUN in error or marks.UNKNOWN in error for error in errors):
+        return CORRECT
+    return NEXT.format(question=question if 0 < len(question) <= LONGEST_REMINDER else "my request")
 
 
 def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -143,9 +163,6 @@ def schema_note(schema: Any) -> str:
     return SCHEMA.format(schema=_json(schema))
 
 
-Result = tuple[ToolCall | None, ToolMessage]
-
-
 def _with_results(messages: Sequence[BaseMessage]) -> list[tuple[BaseMessage, list[Result]]]:
     grouped: list[tuple[BaseMessage, list[Result]]] = []
     for message in messages:
@@ -162,10 +179,17 @@ def _with_results(messages: Sequence[BaseMessage]) -> list[tuple[BaseMessage, li
 def _report(
     results: list[Result], closing: str, question: BaseMessage | None = None
 ) -> BaseMessage:
-    lines = "\n".join(f"{_spelled(call, result)}: {result.text}" for call, result in results)
+    lines = "\n".join(f"{_spelled(call, result)}{_outcome(result)}" for call, result in results)
     sources = [*([question] if question else []), *(result for _, result in results)]
     images: list[Any] = [image for source in sources for image in images_of(source)]
     return rewritten(HumanMessage(images), f"{RESULTS.format(results=lines)}\n\n{closing}".strip())
+
+
+def _outcome(result: ToolMessage) -> str:
+    """A small model that is offered to tell the user about an error never tries anything else."""
+    if result.status == "error":
+        return f" failed: {gist(result.text)}"
+    return f": {result.text}"
 
 
 def _spelled(call: ToolCall | None, result: ToolMessage) -> str:

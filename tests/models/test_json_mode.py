@@ -184,3 +184,43 @@ def test_a_tiny_model_is_not_offered_the_answer_tool(serve, parameters, offered)
     create_agent("m", TOOLS, tool_calling="json").invoke("Go.")
     assert ('"answer"' in json.dumps(server.chats[0]["format"])) is offered
     assert (len(server.chats[0]["messages"]) > 2) is offered
+
+
+def test_the_example_of_a_chain_waits_for_the_turns_first_results(plain):
+    server = plain(listed(SUM), "[]", "Three.")
+    messages = create_agent("m", TOOLS).invoke("Go.")["messages"]
+    shown = ["find_artist" in json.dumps(chat["messages"]) for chat in server.chats]
+    assert shown == [False, True, False]
+    assert [message.text for message in messages] == ["Go.", "", "3", "Three."]
+
+
+@pytest.mark.parametrize(
+    ("question", "reminder"), [("Add them.", "Add them."), ("Add. " * 100, "my request")]
+)
+def test_results_are_followed_by_a_short_question(plain, question, reminder):
+    server = plain(listed(SUM), "[]", "Three.")
+    create_agent("m", TOOLS).invoke(question)
+    assert server.chats[1]["messages"][-1]["content"].endswith(f"Next calls for: {reminder}")
+
+
+@pytest.mark.parametrize(
+    ("error", "told"), [(ValueError("Too dark."), "Too dark."), (KeyError("x"), "KeyError: 'x'")]
+)
+def test_a_failure_is_told_bare_and_stored_whole(plain, error, told):
+    def look() -> str:
+        """Look around."""
+        raise error
+
+    server = plain(listed(("look", {})), "[]", "I cannot see.")
+    stored = create_agent("m", [look]).invoke("Go.")["messages"][2].text
+    assert stored.startswith(f"Error in look: {type(error).__name__}: ")
+    assert f"look() failed: {told}\n\nTry again" in server.chats[1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("mark", [marks.NOT_RUN, marks.UNKNOWN])
+def test_a_rejected_or_uncertain_call_is_not_one_to_try_again(plain, mark):
+    server = plain("[]", "Stopped.")
+    asked = AIMessage("", tool_calls=[{"name": "plus", "args": SUM[1], "id": "1"}])
+    result = ToolMessage("No.", tool_call_id="1", status="error", response_metadata={mark: True})
+    create_agent("m", TOOLS).invoke([HumanMessage("Go."), asked, result])
+    assert server.chats[0]["messages"][-1]["content"].endswith("No.\n\nNext calls for: Go.")
