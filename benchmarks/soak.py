@@ -20,7 +20,7 @@ from pathlib import Path
 from soak_subjects import Log, answer_to, ask, open_agent, warm_up
 
 from glassloop import Threads
-from glassloop.base import marks
+from glassloop.base.metadata_keys import NOT_RUN
 
 sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("scripts", "tests")]
 from local_postgres import private_postgres
@@ -107,7 +107,7 @@ def recover(subject, where, log, thread, resumes):
     again = set(log.names("started")[len(started) :])
     asked = [message.text for message in before if message.type == "human"]
     answered = [*log.names("answered"), *(asked if resumes else ["new"])]
-    not_run = {m.tool_call_id for m in after if marks.NOT_RUN in m.response_metadata}
+    not_run = {m.tool_call_id for m in after if NOT_RUN in m.response_metadata}
     return {
         "kills": 1,
         "kills during a call": int(bool(set(started) - finished)),

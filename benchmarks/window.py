@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_ollama import ChatOllama
 
 from glassloop import create_agent
-from glassloop.base import marks
+from glassloop.base.metadata_keys import SHRUNK
 
 WORDS = ("river", "stone", "window", "garden", "letter", "morning", "bridge", "candle")
 
@@ -57,7 +57,7 @@ def main() -> None:
 
     ends = range(1, arguments.rounds + 1)
     stepped = [measure(range(end)) for end in ends]
-    fitting = sum(marks.SHRUNK not in metadata for metadata in stepped)
+    fitting = sum(SHRUNK not in metadata for metadata in stepped)
     if fitting == arguments.rounds:
         parser.error("The thread never outgrew the window. Raise --rounds, or lower --window.")
     sliding = [measure(range(end - fitting, end)) for end in ends[fitting:]]

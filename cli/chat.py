@@ -27,13 +27,13 @@ def command(
     from rich.console import Console
 
     from glassloop import Limits, build_graph, open_checkpointer
+    from glassloop.cli.captured_output import captured
     from glassloop.cli.conversation import Conversation
-    from glassloop.cli.diversion import diverted
     from glassloop.cli.toolset import gather_tools
-    from glassloop.graph.storage.reading import awaiting_approval
+    from glassloop.threads.reading import awaiting_approval
 
     thread = thread or uuid.uuid4().hex[:8]
-    with diverted(Console()):
+    with captured(Console()):
         toolset = gather_tools(tools, tool, mcp)
     with open_checkpointer(db or options.DEFAULT_DB) as saver:
         waiting = awaiting_approval(saver, thread)

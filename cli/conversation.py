@@ -12,12 +12,12 @@ from prompt_toolkit.history import InMemoryHistory
 from rich.console import Console
 
 from glassloop.base.text import one_line, printable
-from glassloop.cli.diversion import diverted
+from glassloop.cli.captured_output import captured
 from glassloop.cli.live import show, watch
 from glassloop.cli.pauses import answer_pause
 from glassloop.cli.status import describe
-from glassloop.graph.compiled import CompiledAgent
-from glassloop.graph.results import final_answer, trace_entries
+from glassloop.graph.runner import CompiledAgent
+from glassloop.nodes.results import final_answer, trace_entries
 
 RECAP = 6
 """Messages of an earlier conversation that are shown when it is taken up again."""
@@ -86,7 +86,7 @@ class Conversation:
                         p.id: answer_pause(p.value, self._ask, self._console) for p in pauses
                     }
                     input = Command(resume=answers)
-                with diverted(self._console):
+                with captured(self._console):
                     turn = watch(self._agent, input, self._config, self._console, self._write)
                     result = self._runner.run(turn)
                 if not (pauses := result.get("__interrupt__")):

@@ -49,10 +49,10 @@ def command(
     from rich.console import Console
 
     from glassloop import draw, open_checkpointer
-    from glassloop.cli.diversion import diverted
+    from glassloop.cli.captured_output import captured
     from glassloop.cli.toolset import gather_tools
+    from glassloop.diagrams.default_graphs import built, default_agent
     from glassloop.diagrams.export import choose_format
-    from glassloop.diagrams.stand_ins import built, default_agent
     from glassloop.tools.loading import load_object
 
     if choose_format(out, format) == "png" and not out and sys.stdout.isatty():
@@ -61,7 +61,7 @@ def command(
     if out and any(_is_same_file(out.expanduser(), given) for given in inputs if given):
         raise UsageError(f"{out} is an input, and would be overwritten. Give --out another name.")
     with ExitStack() as stack:
-        stack.enter_context(diverted(Console(stderr=True)))  # what the user's file prints
+        stack.enter_context(captured(Console(stderr=True)))  # what the user's file prints
         toolset = gather_tools(tools, tool, mcp)
         if graph:
             if (subject := built(load_object(graph), toolset)) is None:

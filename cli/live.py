@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from glassloop.base import marks
-from glassloop.graph.compiled import CompiledAgent
-from glassloop.graph.results import trace_entries
+from glassloop.base.metadata_keys import DURATION
+from glassloop.graph.runner import CompiledAgent
+from glassloop.nodes.results import trace_entries
 
 _STYLES = {"call": "cyan", "result": "green", "error": "red", "stop": "yellow", "note": "yellow"}
 
@@ -73,7 +73,7 @@ def _show_update(console: Console, update: Any, state: dict[str, Any], text_is_s
     hidden = ("answer", "says") if text_is_shown else ("answer",)
     for message in _messages_in(list(update.values())):
         if message.id not in known:
-            seconds = message.response_metadata.get(marks.DURATION)
+            seconds = message.response_metadata.get(DURATION)
             for kind, text in trace_entries(message):
                 if kind not in hidden:
                     show(console, kind, text, seconds)

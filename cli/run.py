@@ -35,7 +35,7 @@ def command(
     from rich.console import Console
 
     from glassloop import Limits, create_agent, final_answer, open_checkpointer
-    from glassloop.cli.diversion import diverted
+    from glassloop.cli.captured_output import captured
     from glassloop.cli.live import show, watch
     from glassloop.cli.toolset import gather_tools
 
@@ -45,7 +45,7 @@ def command(
     if db and not thread:
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
-    with diverted(console):
+    with captured(console):
         toolset = gather_tools(tools, tool, mcp)
         with open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver:
             agent = create_agent(

@@ -29,7 +29,7 @@ def command(
     from glassloop import open_checkpointer
     from glassloop.diagrams.stored import choose_turn
     from glassloop.diagrams.timeline import summary, timeline
-    from glassloop.graph.storage.reading import read_turns
+    from glassloop.threads.reading import read_turns
 
     if every and turn is not None:
         raise UsageError("Give --turn or --all, not both.")

@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START
 
 from glassloop.base.errors import UsageError
+from glassloop.diagrams.default_graphs import picture_for
 from glassloop.diagrams.formats.dot import to_dot
 from glassloop.diagrams.formats.images import to_png, to_svg
 from glassloop.diagrams.formats.mermaid import to_mermaid
@@ -17,10 +18,9 @@ from glassloop.diagrams.formats.outline import to_outline
 from glassloop.diagrams.overlay import lay_over, outcome
 from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.retrace import retrace
-from glassloop.diagrams.stand_ins import picture_for
 from glassloop.diagrams.stored import choose_turn, lay_stored
 from glassloop.diagrams.structure import compiled, picture_of
-from glassloop.graph.storage.reading import Saver, StoredTurn, read_turns
+from glassloop.threads.reading import Saver, StoredTurn, read_turns
 
 FORMATS: dict[str, Callable[[Picture, bool], str | bytes]] = {
     "mmd": to_mermaid,

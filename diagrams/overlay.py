@@ -9,12 +9,12 @@ from typing import TypeGuard, cast
 from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.graph import END, START
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import DURATION, NOT_RUN, UNKNOWN
 from glassloop.diagrams.picture import WIDTH, Node, Note, Picture, Tone, counted, duration, plain
-from glassloop.graph.storage.reading import StoredTurn, Visit
 from glassloop.nodes.notices import WHY
 from glassloop.nodes.state import StopReason
+from glassloop.threads.reading import StoredTurn, Visit
 
 MAX_FAILURES = 5
 
@@ -136,8 +136,8 @@ def _failures(visits: list[Visit]) -> Iterator[tuple[str, ToolMessage]]:
 
 def has_run(message: BaseMessage) -> TypeGuard[ToolMessage]:
     """Whether this is a tool's result, and no stand-in for a call that left none."""
-    stands_in = {marks.NOT_RUN, marks.UNKNOWN} & message.response_metadata.keys()
-    was_timed = marks.DURATION in message.response_metadata and marks.NOT_RUN not in stands_in
+    stands_in = {NOT_RUN, UNKNOWN} & message.response_metadata.keys()
+    was_timed = DURATION in message.response_metadata and NOT_RUN not in stands_in
     return isinstance(message, ToolMessage) and (was_timed or not stands_in)
 
 

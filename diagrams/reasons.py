@@ -11,7 +11,7 @@ from glassloop.diagrams.destinations import conditions
 from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
-from glassloop.graph.routers import route_guard
+from glassloop.graph.routing import route_guard
 
 REPLY = "reply"
 _LIMIT = "limit reached"

@@ -14,12 +14,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.graph import END, START
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import DURATION, NOT_RUN, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
-from glassloop.graph.storage.reading import StoredTurn, Visit
 from glassloop.nodes.history import as_messages
+from glassloop.threads.reading import StoredTurn, Visit
 
 Stop = tuple[str, list[BaseMessage]]
 """A node that is known to have run, and what it wrote."""
@@ -84,7 +84,7 @@ def _stops(
             stops[-1][1].append(message)
         elif guards and _is_guards(message):
             last = stops[-1][1] if stops else []
-            if last and all(marks.NOT_RUN in m.response_metadata for m in last):
+            if last and all(NOT_RUN in m.response_metadata for m in last):
                 stops.pop()  # the guard answered these calls
             elif not stops or stops[-1][0] != model:
                 stops.append((model, []))  # it saw the limit, and called no model
@@ -97,7 +97,7 @@ def _stops(
 
 
 def _is_guards(message: BaseMessage) -> bool:
-    reason = message.response_metadata.get(marks.STOP_REASON)
+    reason = message.response_metadata.get(STOP_REASON)
     return reason not in (None, "bad_output", "truncated")
 
 
@@ -131,7 +131,7 @@ def _reach(starts: Iterable[str], edges: Mapping[str, list[str]], known: set[str
 
 
 def _seconds(messages: list[BaseMessage]) -> float | None:
-    times = (message.response_metadata.get(marks.DURATION) for message in messages)
+    times = (message.response_metadata.get(DURATION) for message in messages)
     return max((seconds for seconds in times if seconds is not None), default=None)
 
 

@@ -8,7 +8,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.upstream.stored_tasks import kept_namespace, task_namespace
 from glassloop.diagrams.overlay import lay_over
 from glassloop.diagrams.picture import Picture, counted
-from glassloop.graph.storage.reading import Saver, StoredTurn, read_turns
+from glassloop.threads.reading import Saver, StoredTurn, read_turns
 
 Runs = list[tuple[str, StoredTurn]]
 """Turns, each with the namespace that it is stored in."""

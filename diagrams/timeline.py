@@ -9,11 +9,11 @@ from itertools import pairwise
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langgraph.graph import END, START
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import DURATION
 from glassloop.diagrams.overlay import has_failed, has_run, outcome, seconds_in
 from glassloop.diagrams.picture import Node, counted, duration, plain
-from glassloop.graph.results import trace_entries
-from glassloop.graph.storage.reading import StoredTurn, Visit
+from glassloop.nodes.results import trace_entries
+from glassloop.threads.reading import StoredTurn, Visit
 
 _UNFINISHED = {
     "paused": ("paused", "waits for a person"),
@@ -119,7 +119,7 @@ def _shown(call: ToolCall) -> str:
 
 
 def _cost(message: BaseMessage, writer: Visit | None) -> str:
-    seconds = message.response_metadata.get(marks.DURATION)
+    seconds = message.response_metadata.get(DURATION)
     if seconds is None and writer and writer.node != START and len(writer.messages) == 1:
         seconds = writer.seconds
     parts = [] if seconds is None else [duration(seconds)]

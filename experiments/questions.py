@@ -9,16 +9,16 @@ from typing import Any
 
 from langgraph.errors import GraphRecursionError
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import NOTICE
 from glassloop.experiments import plots
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
 from glassloop.experiments.settings import Setting, Values, settings
 from glassloop.experiments.subjects import Build, built, name_of, ours, takes_max_steps
 from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, needs_async
-from glassloop.graph.results import final_answer
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.prompt import PromptLike
+from glassloop.nodes.results import final_answer
 from glassloop.tools.convert import Tools, as_tools
 from glassloop.tools.text_files import read_text
 
@@ -201,7 +201,7 @@ def _answer(trial: Trial) -> str:
     """The answer, unless it is a notice that the graph wrote in the model's place."""
     messages, replies = trial.state["messages"], trial.meter.replies
     if trial.stop_reason not in FINISHED:
-        if not messages or marks.NOTICE in messages[-1].response_metadata:
+        if not messages or NOTICE in messages[-1].response_metadata:
             return ""
         if not trial.hit_limit and replies and replies[-1].tool_calls:
             return ""

@@ -17,7 +17,7 @@ from glassloop.experiments.subjects import (
     takes_max_steps,
 )
 from glassloop.experiments.trial import Report, attempt, needs_async
-from glassloop.graph.results import final_answer
+from glassloop.nodes.results import final_answer
 
 DEFAULT_SETTINGS = [Setting(recursion_limit=limit) for limit in range(4, 13)]
 PATIENCE = 50

@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import DURATION
 from glassloop.experiments import plots
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
 from glassloop.experiments.settings import Setting, Values, settings
 from glassloop.experiments.trial import FINISHED
-from glassloop.graph.storage import open_checkpointer
-from glassloop.graph.storage.errors import StorageError
-from glassloop.graph.storage.reading import StoredTurn, read_turns, thread_ids
+from glassloop.threads.errors import StorageError
+from glassloop.threads.opening import open_checkpointer
+from glassloop.threads.reading import StoredTurn, read_turns, thread_ids
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10, 25)]
 
@@ -146,5 +146,5 @@ def _least_limits(turn: StoredTurn, ended: bool) -> tuple[int, int]:
     """
     if not ended:
         return turn.supersteps + 1, turn.step_count + 1
-    is_ours = any(m.type == "ai" and marks.DURATION in m.response_metadata for m in turn.messages)
+    is_ours = any(m.type == "ai" and DURATION in m.response_metadata for m in turn.messages)
     return turn.supersteps + 1 + is_ours, turn.step_count

@@ -10,10 +10,10 @@ from langgraph.prebuilt import ToolCallTransformer
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream.graphs import GraphBase
-from glassloop.graph.compiled import CompiledAgent
-from glassloop.graph.compiling import compile_agent
+from glassloop.graph.compile import compile_agent
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.route import Shortcut
+from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import OURS, History, merge_schemas
 from glassloop.graph.shape import Shape
 from glassloop.nodes.guard import GuardNode

@@ -8,14 +8,14 @@ from langgraph.prebuilt import ToolNode
 
 from glassloop.base.errors import UsageError
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.routers import route_agent, route_guard
+from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
 from glassloop.models.caller import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
-from glassloop.nodes.asking import ModelLike
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
+from glassloop.nodes.model_call import ModelLike
 from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tool_errors import ErrorHandling
 from glassloop.nodes.tools import ToolsNode
@@ -52,7 +52,8 @@ def build_graph(
     handle_tool_errors: ErrorHandling = True,
     approve: Approve = (),
     tool_calling: ToolCalling = "auto",
-    recover_calls: bool = True,
+    recover_calls: bool | None = None,
+    record: bool = False,
     history: History = "delta",
     node_name: str = "agent",
     middleware: Sequence[Any] = (),
@@ -79,6 +80,7 @@ def build_graph(
         response_format=_from_strategy(response_format),
         tool_calling=tool_calling,
         recover_calls=recover_calls,
+        record=record,
         name=name,
     )
     tool_node = ToolsNode(offered, limits=limits, handle_tool_errors=handle_tool_errors)

@@ -8,12 +8,12 @@ from langgraph.store.base import BaseStore
 from langgraph.types import All, Checkpointer
 
 from glassloop.graph.builder import build_graph
-from glassloop.graph.compiled import CompiledAgent
+from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import History
 from glassloop.models.caller import ToolCalling
 from glassloop.nodes.approval import Approve
-from glassloop.nodes.asking import ModelLike
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
+from glassloop.nodes.model_call import ModelLike
 from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tool_errors import ErrorHandling
 from glassloop.tools.convert import Tools
@@ -28,7 +28,8 @@ def create_agent(
     handle_tool_errors: ErrorHandling = True,
     approve: Approve = (),
     tool_calling: ToolCalling = "auto",
-    recover_calls: bool = True,
+    recover_calls: bool | None = None,
+    record: bool = False,
     history: History = "delta",
     node_name: str = "agent",
     middleware: Sequence[Any] = (),
@@ -60,7 +61,9 @@ def create_agent(
             what words: the forms that `ToolNode` takes.
         approve: The names of tools that wait for a person, or a predicate on the call.
         tool_calling: "native", "json" (constrained decoding), or "auto" to ask Ollama.
-        recover_calls: Whether calls that a model writes as text are run.
+        recover_calls: Whether calls that a model writes as text are run. By default
+            they are, except with a provider's own API.
+        record: Whether to store what each model call was sent.
         history: "delta" stores each message once; "full" stores all in every checkpoint.
         node_name: The name of the node that calls the model.
         middleware: LangChain `AgentMiddleware`. It needs the `langchain` extra.
@@ -83,6 +86,7 @@ def create_agent(
         approve=approve,
         tool_calling=tool_calling,
         recover_calls=recover_calls,
+        record=record,
         history=history,
         node_name=node_name,
         middleware=middleware,

@@ -18,7 +18,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream.graphs import Branch, CompiledBase
 from glassloop.base.upstream.nodes import Node
 from glassloop.graph.route import Ends, Route, Shortcut
-from glassloop.graph.routers import route_agent
+from glassloop.graph.routing import route_agent
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.state import AgentState

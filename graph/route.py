@@ -13,7 +13,7 @@ from glassloop.base.io import Io
 from glassloop.base.upstream.graphs import Branch
 from glassloop.base.upstream.nodes import Node, function_of
 from glassloop.base.upstream.tasks import read_state
-from glassloop.graph.routers import route_agent, route_guard
+from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.shape import Shape
 from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.state import TURN

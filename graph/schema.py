@@ -12,8 +12,8 @@ from typing_extensions import TypedDict, is_typeddict
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream.graphs import delta_channel
-from glassloop.nodes.asking import MODEL_INPUT
 from glassloop.nodes.history import SNAPSHOT_EVERY, apply_writes
+from glassloop.nodes.model_call import MODEL_INPUT
 from glassloop.nodes.state import TURN, AgentState, has_attributes
 
 History = Literal["delta", "full"]

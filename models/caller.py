@@ -9,14 +9,14 @@ from langchain_core.messages.ai import UsageMetadata, add_usage
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
-from glassloop.base import marks
 from glassloop.base.errors import GlassloopError, UsageError, check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.upstream.models import is_ollama
 from glassloop.models.binding import bind, has_structured_output
 from glassloop.models.blocks import for_profile
+from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.line import Habits, Line, as_reply
-from glassloop.models.memo import Memo
 from glassloop.models.replies import BadOutput, marked
 from glassloop.models.request import Model, Request, ToolCalling
 from glassloop.models.retries import is_passing, logger, with_retries
@@ -46,9 +46,9 @@ class ModelCaller:
         self._tool_calling = tool_calling
         self._recover_calls = recover_calls
         self._repeatable = frozenset(repeatable)
-        self._toolboxes: Memo[Toolbox] = Memo()
-        self._bindings: Memo[tuple[Model, dict[str, Any]]] = Memo()
-        self._habits: Memo[Habits] = Memo()
+        self._toolboxes: IdentityCache[Toolbox] = IdentityCache()
+        self._bindings: IdentityCache[tuple[Model, dict[str, Any]]] = IdentityCache()
+        self._habits: IdentityCache[Habits] = IdentityCache()
 
     async def reply(self, request: Request, io: Io, config: RunnableConfig) -> AIMessage:
         """One clean reply, whose usage is that of every call that it took."""
@@ -111,10 +111,10 @@ class ModelCaller:
                 if empty is None or isinstance(error, GlassloopError) or is_passing(error):
                     raise
                 logger.warning("Asking again after an empty reply failed.", exc_info=True)
-                return marked(empty, marks.STOP_REASON, "bad_output")
+                return marked(empty, STOP_REASON, "bad_output")
         return AIMessage(
             f"The model gave no usable reply, even when asked again: the last was {problem}.",
-            response_metadata={marks.STOP_REASON: "bad_output"},
+            response_metadata={STOP_REASON: "bad_output"},
         )
 
     async def _ask(

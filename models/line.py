@@ -13,7 +13,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.models.replies import check_usable, cleaned
 from glassloop.models.request import Model, Request
-from glassloop.models.screen import NewGate, screened
+from glassloop.models.stream_filter import NewGate, screened
 from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import read
 from glassloop.models.toolbox import Toolbox

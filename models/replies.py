@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.messages.tool import tool_call
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import RECOVERED, STOP_REASON
 from glassloop.models.text.reader import Reading
 from glassloop.models.text.shapes import Call
 from glassloop.models.toolbox import Toolbox
@@ -54,12 +54,12 @@ def cleaned(raw: AIMessage, reading: Reading, tools: Toolbox) -> AIMessage:
         return reply if unchanged else reply.model_copy(update={"tool_calls": calls})
     if reading.calls and not reading.broken:
         reply = reply.model_copy(update={"tool_calls": tool_calls(reading.calls, tools)})
-        return marked(reply, marks.RECOVERED, reading.dialect)
+        return marked(reply, RECOVERED, reading.dialect)
     return reply
 
 
 def check_usable(reply: AIMessage, reading: Reading) -> None:
-    if reply.tool_calls or reply.invalid_tool_calls or marks.STOP_REASON in reply.response_metadata:
+    if reply.tool_calls or reply.invalid_tool_calls or STOP_REASON in reply.response_metadata:
         return
     if reading.broken:
         raise broken_call()
@@ -100,7 +100,7 @@ def truncated(reply: AIMessage) -> AIMessage:
     content = text if isinstance(reply.content, str) else [{"type": "text", "text": text}]
     update = {"content": content, "additional_kwargs": extras}
     bare = reply.model_copy(update={**update, "tool_calls": [], "invalid_tool_calls": []})
-    return marked(bare, marks.STOP_REASON, "truncated")
+    return marked(bare, STOP_REASON, "truncated")
 
 
 def marked(reply: AIMessage, mark: str, value: object) -> AIMessage:

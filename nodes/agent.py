@@ -8,13 +8,13 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from glassloop.base import marks
 from glassloop.base.io import Io
+from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
 from glassloop.base.upstream.nodes import Node
 from glassloop.base.upstream.tasks import read_state
-from glassloop.models.caller import ModelCaller, ToolCalling
-from glassloop.nodes.asking import MODEL_INPUT, Asker, ModelLike
+from glassloop.models.caller import ToolCalling
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
+from glassloop.nodes.model_call import MODEL_INPUT, ModelCall, ModelLike
 from glassloop.nodes.notices import stop_notice
 from glassloop.nodes.pairing import open_calls, outcome_unknown, repair
 from glassloop.nodes.prompt import Prompt, PromptLike
@@ -44,7 +44,8 @@ class AgentNode(Node):
         limits: Limits | None = DEFAULT_LIMITS,
         response_format: Any = None,
         tool_calling: ToolCalling = "auto",
-        recover_calls: bool = True,
+        recover_calls: bool | None = None,
+        record: bool = False,
         name: str | None = None,
     ) -> None:
         super().__init__(name="agent")
@@ -52,13 +53,18 @@ class AgentNode(Node):
         self.limits = limits
         offered = as_tools(tools)
         self._direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}
-        caller = ModelCaller(
+        output = Output.of(response_format)
+        self.asker = ModelCall(
+            model,
+            offered,
+            Prompt(system_prompt, prompt),
+            output,
             tool_calling=tool_calling,
             recover_calls=recover_calls,
             repeatable=limits.repeatable if limits else (),
+            record=record,
+            name=name,
         )
-        output = Output.of(response_format)
-        self.asker = Asker(model, offered, Prompt(system_prompt, prompt), output, caller, name)
         self.think: Think = self.asker.reply
 
     @property
@@ -112,9 +118,7 @@ class AgentNode(Node):
         if turn.stopped or (turn.outcome and turn.replied == "calls"):
             return turn.outcome
         for result in turn.round_in(thread)[1]:
-            is_direct = (
-                result.name in self._direct or marks.RETURN_DIRECT in result.response_metadata
-            )
+            is_direct = result.name in self._direct or RETURN_DIRECT in result.response_metadata
             if is_direct and result.status != "error":
                 return "return_direct"
         return None
@@ -139,7 +143,7 @@ class AgentNode(Node):
         turn.correction = reply.correction
         if message := reply.message:
             turn.tokens += message.usage_metadata["total_tokens"] if message.usage_metadata else 0
-            turn.outcome = message.response_metadata.get(marks.STOP_REASON)
+            turn.outcome = message.response_metadata.get(STOP_REASON)
         if reply.result is not None:
             reply.update["structured_response"] = reply.result
             turn.outcome = "done"

@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
+from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.upstream.nodes import Node
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
 from glassloop.nodes.agent import AgentNode
@@ -79,7 +79,7 @@ class GuardNode(Node):
             return None
         if answer is None or answer.tool_calls or not answer.text.strip():
             return None
-        metadata = {**answer.response_metadata, marks.STOP_REASON: reason}
+        metadata = {**answer.response_metadata, STOP_REASON: reason}
         return answer.model_copy(update={"response_metadata": metadata})
 
     def _ask_person(self, reason: StopReason, turn: Turn, run: Run) -> float:

@@ -2,7 +2,7 @@
 
 from langchain_core.messages import AIMessage
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import NOTICE, STOP_REASON
 from glassloop.nodes.state import StopReason
 
 WHY: dict[StopReason, str] = {
@@ -14,6 +14,7 @@ WHY: dict[StopReason, str] = {
     "recursion_limit": "the graph's recursion limit is reached",
     "bad_output": "the model gave no usable reply",
     "truncated": "the model's reply was cut off by its token limit",
+    "refused": "the provider refused, or filtered the reply",
 }
 
 
@@ -22,5 +23,5 @@ def stop_notice(reason: StopReason, name: str | None) -> AIMessage:
     return AIMessage(
         f"I stopped before finishing: {WHY[reason]} ({reason}).",
         name=name,
-        response_metadata={marks.STOP_REASON: reason, marks.NOTICE: True},
+        response_metadata={STOP_REASON: reason, NOTICE: True},
     )

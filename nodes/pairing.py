@@ -16,7 +16,7 @@ from langchain_core.messages import (
 )
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 from glassloop.nodes.history import as_messages
 
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
@@ -34,7 +34,7 @@ def error_result(call: Mapping[str, Any], text: str, **metadata: Any) -> ToolMes
 
 def not_run(call: Mapping[str, Any], why: str) -> ToolMessage:
     """The result of a call that was never started."""
-    return error_result(call, f"This call was not run: {why}.", **{marks.NOT_RUN: True})
+    return error_result(call, f"This call was not run: {why}.", **{NOT_RUN: True})
 
 
 def outcome_unknown(call: Mapping[str, Any], cause: str = "") -> ToolMessage:
@@ -45,7 +45,7 @@ def outcome_unknown(call: Mapping[str, Any], cause: str = "") -> ToolMessage:
     )
     if cause:
         text += f" Its round ended with {cause[:500]}"
-    return error_result(call, text, **{marks.UNKNOWN: True})
+    return error_result(call, text, **{UNKNOWN: True})
 
 
 def last_round(
@@ -146,4 +146,4 @@ def _calls(message: BaseMessage) -> list[Mapping[str, Any]]:
 
 
 def _stands_in(result: ToolMessage) -> bool:
-    return marks.NOT_RUN in result.response_metadata or marks.UNKNOWN in result.response_metadata
+    return NOT_RUN in result.response_metadata or UNKNOWN in result.response_metadata

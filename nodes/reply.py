@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langchain_core.messages.tool import tool_call
 from langgraph.types import Command
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import DURATION
 from glassloop.nodes.pairing import error_result
 
 NO_ID = "call_noid_"
@@ -55,7 +55,7 @@ class Reply:
 
 def timed(message: AIMessage, started: float, **changes: Any) -> AIMessage:
     metadata = {
-        marks.DURATION: round(time.perf_counter() - started, 4),
+        DURATION: round(time.perf_counter() - started, 4),
         **message.response_metadata,
     }
     changes.setdefault("id", message.id or str(uuid.uuid4()))

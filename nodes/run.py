@@ -12,6 +12,16 @@ RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of chec
 
 
 @dataclass(frozen=True)
+class Roles:
+    """The names of the loop's own nodes. None where the graph has no such node."""
+
+    agent: str | None = None
+    tools: str | None = None
+    guard: str | None = None
+    approval: str | None = None
+
+
+@dataclass(frozen=True)
 class Layout:
     """Facts about the compiled graph. The defaults describe the plain loop."""
 
@@ -25,6 +35,7 @@ class Layout:
     """Whether the reducer of `messages` understands `RemoveMessage`."""
     state_schema: Any = None
     """The user's schema, for handing the state to their functions."""
+    roles: Roles = Roles()
 
 
 @dataclass

@@ -23,6 +23,7 @@ StopReason = Literal[
     "recursion_limit",
     "bad_output",
     "truncated",
+    "refused",
 ]
 
 TURN = "_turn"

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import failure_text
+from glassloop.base.metadata_keys import UNKNOWN
 from glassloop.base.upstream.tasks import is_control_flow
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
 from glassloop.nodes.pairing import error_result
@@ -46,7 +46,7 @@ class ToolErrors:
         name = call["name"]
         if isinstance(error, ToolTimeout):
             logger.warning("Tool %s timed out.", name)
-            return error_result(call, f"Error in {name}: {error}", **{marks.UNKNOWN: True})
+            return error_result(call, f"Error in {name}: {error}", **{UNKNOWN: True})
         if is_control_flow(error) or not isinstance(error, self._handled):
             raise error
         logger.warning("Tool %s failed.", name, exc_info=error)

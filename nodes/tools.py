@@ -14,8 +14,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
-from glassloop.base import marks
 from glassloop.base.io import Io, Step, run_now, wrapped
+from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
 from glassloop.base.upstream.tasks import read_state
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
@@ -207,6 +207,6 @@ def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: f
     if not result.name:
         result.name = call["name"]
     seconds = round(time.perf_counter() - started, 4)
-    result.response_metadata = {marks.DURATION: seconds, **result.response_metadata}
+    result.response_metadata = {DURATION: seconds, **result.response_metadata}
     if tool and tool.return_direct and result.status != "error":
-        result.response_metadata[marks.RETURN_DIRECT] = True
+        result.response_metadata[RETURN_DIRECT] = True

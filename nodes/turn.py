@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import DURATION
 from glassloop.nodes import repeats
 from glassloop.nodes.limits import Limits
 from glassloop.nodes.pairing import StandIn, last_round
@@ -90,7 +90,7 @@ class Turn:
     def count_time(self, run_started: float, results: Sequence[ToolMessage] = ()) -> None:
         """Add the time since the last count. The pause before a resumed run is left out."""
         now = time.time()
-        in_tools = max((r.response_metadata.get(marks.DURATION, 0) for r in results), default=0)
+        in_tools = max((r.response_metadata.get(DURATION, 0) for r in results), default=0)
         self.seconds += max(now - max(self.clock, run_started), in_tools)
         self.clock = now
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from glassloop import Limits, ScriptedModel, build_graph, create_agent, draw
-from glassloop.diagrams.stand_ins import DEMO_TOOLS, built, default_agent
+from glassloop.diagrams.default_graphs import DEMO_TOOLS, built, default_agent
 from glassloop.tools.loading import load_object
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,6 +1,6 @@
 """LangGraph's msgpack form, with a say in how each value at any depth is packed.
 
-tests/storage/test_odd_values.py fails when one of these names changes.
+tests/threads/test_odd_values.py fails when one of these names changes.
 """
 
 from collections.abc import Callable

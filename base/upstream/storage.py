@@ -1,6 +1,6 @@
 """What LangGraph's loop and savers do that they do not promise.
 
-tests/storage/test_storage_upstream.py fails by name when one of these changes.
+tests/threads/test_storage_upstream.py fails by name when one of these changes.
 """
 
 import copy

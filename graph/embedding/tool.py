@@ -11,14 +11,14 @@ from langgraph.errors import ParentCommand
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.upstream.nesting import Compiled, Task
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
-from glassloop.graph.results import final_answer
 from glassloop.nodes.notices import WHY
+from glassloop.nodes.results import final_answer
 from glassloop.tools.convert import IS_AGENT
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
@@ -90,6 +90,6 @@ def _report(result: Mapping[str, Any], name: str) -> str:
     if reason not in WHY:
         return answer
     stopped = f"{name} stopped before finishing: {WHY[reason]} ({reason})."
-    if marks.NOTICE in result["messages"][-1].response_metadata or not answer.strip():
+    if NOTICE in result["messages"][-1].response_metadata or not answer.strip():
         return stopped
     return f"{stopped} Its best answer so far:\n{answer}"

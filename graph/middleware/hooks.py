@@ -16,8 +16,8 @@ from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.route import Shortcut
 from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.asking import Ask, Question
 from glassloop.nodes.history import apply_writes
+from glassloop.nodes.model_call import Ask, Question
 from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.reply import Reply
 from glassloop.nodes.turn import Turn

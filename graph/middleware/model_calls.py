@@ -16,7 +16,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
 from glassloop.graph.middleware.strategies import as_output, as_strategy
 from glassloop.models.retries import with_retries
-from glassloop.nodes.asking import Ask, Question
+from glassloop.nodes.model_call import Ask, Question
 from glassloop.nodes.reply import Reply
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_ollama import ChatOllama
 
-from glassloop.base import marks
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
+from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
 from glassloop.base.upstream.models import ollama_address, ollama_show, rewired
 from glassloop.models.binding import without_tools
 from glassloop.models.line import Line
@@ -80,7 +80,7 @@ class OllamaBackend:
             except Overflow:
                 refused = fitted.messages
             else:
-                return marked(reply, marks.SHRUNK, fitted.note) if fitted.note else reply
+                return marked(reply, SHRUNK, fitted.note) if fitted.note else reply
         raise ModelError(
             f"The question, with the system prompt and the tools, does not fit the {window}-token "
             f"context window of {model.model}. Shorten them, or use a larger window: "
@@ -159,7 +159,7 @@ class _Step:
         functions = [tools.function(name) for name in self.names]
         dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
         reply = await self.line.send(self.model, dialogue, options, repeats.new_in_list)
-        if reply.tool_calls or marks.STOP_REASON in reply.response_metadata:
+        if reply.tool_calls or STOP_REASON in reply.response_metadata:
             return reply
         return await self._answer(messages, repeats.new_in_answer)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import NOT_RUN
 from glassloop.models.replies import (
     BadOutput,
     broken_call,
@@ -106,7 +106,7 @@ def calls_made(messages: Sequence[BaseMessage]) -> list[ToolCall]:
     for message in reversed(messages):
         if isinstance(message, HumanMessage):
             break
-        if isinstance(message, ToolMessage) and message.response_metadata.get(marks.NOT_RUN):
+        if isinstance(message, ToolMessage) and message.response_metadata.get(NOT_RUN):
             skipped.add(message.tool_call_id)
         elif isinstance(message, AIMessage):
             made += [call for call in message.tool_calls if call["id"] not in skipped]

@@ -13,8 +13,8 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from glassloop.base import marks
 from glassloop.base.failures import gist
+from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 from glassloop.models.ollama.content import images_of, rewritten
 from glassloop.models.ollama.examples import example_turns
 
@@ -109,7 +109,7 @@ def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:
 def _what_next(results: list[Result], question: str) -> str:
     """A call that a person rejected, or that may have taken effect, is not one to try again."""
     errors = [result.response_metadata for _, result in results if result.status == "error"]
-    if errors and not any(marks.NOT_RUN in error or marks.UNKNOWN in error for error in errors):
+    if errors and not any(NOT_RUN in error or UNKNOWN in error for error in errors):
         return CORRECT
     return NEXT.format(question=question if 0 < len(question) <= LONGEST_REMINDER else "my request")
 

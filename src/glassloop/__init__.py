@@ -22,22 +22,22 @@ if TYPE_CHECKING:
     from glassloop.graph.embedding import as_node as as_node
     from glassloop.graph.embedding import as_tool as as_tool
     from glassloop.graph.factory import create_agent as create_agent
-    from glassloop.graph.results import final_answer as final_answer
-    from glassloop.graph.results import format_trace as format_trace
-    from glassloop.graph.routers import route_agent as route_agent
-    from glassloop.graph.routers import route_guard as route_guard
-    from glassloop.graph.storage import open_checkpointer as open_checkpointer
-    from glassloop.graph.storage.errors import StorageError as StorageError
-    from glassloop.graph.storage.errors import ThreadBusy as ThreadBusy
-    from glassloop.graph.storage.locks import lock_thread as lock_thread
-    from glassloop.graph.storage.threads import Threads as Threads
+    from glassloop.graph.routing import route_agent as route_agent
+    from glassloop.graph.routing import route_guard as route_guard
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
     from glassloop.nodes.guard import GuardNode as GuardNode
     from glassloop.nodes.limits import LimitReached as LimitReached
     from glassloop.nodes.limits import Limits as Limits
+    from glassloop.nodes.results import final_answer as final_answer
+    from glassloop.nodes.results import format_trace as format_trace
     from glassloop.nodes.state import AgentState as AgentState
     from glassloop.nodes.tools import ToolsNode as ToolsNode
+    from glassloop.threads.errors import StorageError as StorageError
+    from glassloop.threads.errors import ThreadBusy as ThreadBusy
+    from glassloop.threads.locks import lock_thread as lock_thread
+    from glassloop.threads.opening import open_checkpointer as open_checkpointer
+    from glassloop.threads.threads import Threads as Threads
 
 _HOMES = {
     "AgentGraph": "graph.agent_graph",
@@ -49,9 +49,9 @@ _HOMES = {
     "Limits": "nodes.limits",
     "ModelError": "base.errors",
     "ScriptedModel": "models.scripted",
-    "StorageError": "graph.storage.errors",
-    "ThreadBusy": "graph.storage.errors",
-    "Threads": "graph.storage.threads",
+    "StorageError": "threads.errors",
+    "ThreadBusy": "threads.errors",
+    "Threads": "threads.threads",
     "ToolsNode": "nodes.tools",
     "UsageError": "base.errors",
     "as_node": "graph.embedding",
@@ -59,13 +59,13 @@ _HOMES = {
     "build_graph": "graph.builder",
     "create_agent": "graph.factory",
     "draw": "diagrams.export",
-    "final_answer": "graph.results",
-    "format_trace": "graph.results",
-    "lock_thread": "graph.storage.locks",
+    "final_answer": "nodes.results",
+    "format_trace": "nodes.results",
+    "lock_thread": "threads.locks",
     "needed_recursion_limit": "experiments.needed",
-    "open_checkpointer": "graph.storage",
-    "route_agent": "graph.routers",
-    "route_guard": "graph.routers",
+    "open_checkpointer": "threads.opening",
+    "route_agent": "graph.routing",
+    "route_guard": "graph.routing",
     "sweep": "experiments.scripted",
     "sweep_questions": "experiments.questions",
     "sweep_stored": "experiments.stored",

@@ -22,7 +22,7 @@ from glassloop import (
     create_agent,
     open_checkpointer,
 )
-from glassloop.graph.storage.reading import read_messages, read_turns, thread_ids
+from glassloop.threads.reading import read_messages, read_turns, thread_ids
 
 ADD = call("add", a=1, b=2)
 

@@ -11,7 +11,7 @@ from picture_kit import notes
 
 from glassloop import ScriptedModel, create_agent
 from glassloop.diagrams.timeline import timeline
-from glassloop.graph.storage.reading import read_turns
+from glassloop.threads.reading import read_turns
 
 
 class Killed(BaseException):

@@ -12,8 +12,8 @@ from model_kit import PLUS, TOOLS, calls_of, streamed, text_of
 from pydantic import BaseModel
 
 from glassloop import Limits, ScriptedModel, UsageError, create_agent, final_answer
-from glassloop.base import marks
 from glassloop.base.io import SYNC, run_now
+from glassloop.base.metadata_keys import NOT_RUN, RECOVERED, UNKNOWN
 from glassloop.models.caller import ModelCaller, Request
 from glassloop.models.resolve import resolve_model
 from glassloop.tools.convert import as_tools
@@ -34,7 +34,7 @@ def test_calls_are_constrained_and_the_answer_is_not(plain, run):
 
     _, asking, three, _, answer = result["messages"]
     assert (asking.content, calls_of(asking), three.content) == ("", [SUM, RAIN], "3")
-    assert marks.RECOVERED not in asking.response_metadata
+    assert RECOVERED not in asking.response_metadata
     assert (answer.text, answer.usage_metadata["total_tokens"]) == ("Three, and rain.", 30)
     assert result["step_count"] == 2
 
@@ -82,7 +82,7 @@ def test_a_repeatable_tool_may_be_called_again(plain):
     ("metadata", "after", "nudge", "runs_again"),
     [
         ({}, [HumanMessage("Again.")], None, True),
-        ({marks.NOT_RUN: True}, [], None, True),
+        ({NOT_RUN: True}, [], None, True),
         ({}, [], "Use the schema.", False),
     ],
 )
@@ -217,7 +217,7 @@ def test_a_failure_is_told_bare_and_stored_whole(plain, error, told):
     assert f"look() failed: {told}\n\nTry again" in server.chats[1]["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize("mark", [marks.NOT_RUN, marks.UNKNOWN])
+@pytest.mark.parametrize("mark", [NOT_RUN, UNKNOWN])
 def test_a_rejected_or_uncertain_call_is_not_one_to_try_again(plain, mark):
     server = plain("[]", "Stopped.")
     asked = AIMessage("", tool_calls=[{"name": "plus", "args": SUM[1], "id": "1"}])

@@ -10,7 +10,7 @@ from langchain_ollama import ChatOllama
 from langchain_ollama.chat_models import _get_tool_calls_from_response
 
 from glassloop.base.upstream import models as internals
-from glassloop.models.screen import Screen
+from glassloop.models.stream_filter import StreamFilter
 
 CHANGED = "A dependency changed a private name. Update base/upstream/models.py."
 
@@ -32,7 +32,7 @@ def test_chat_ollama_takes_arguments_given_as_json_text_as_they_are():
 
 
 def test_a_screen_counts_as_a_streaming_handler():
-    assert isinstance(Screen(object(), None), _StreamingCallbackHandler), CHANGED
+    assert isinstance(StreamFilter(object(), None), _StreamingCallbackHandler), CHANGED
     assert hasattr(_StreamingCallbackHandler, "tap_output_aiter"), CHANGED
 
 

@@ -9,7 +9,7 @@ from model_kit import streamed, text_of
 from pydantic import BaseModel, Field
 
 from glassloop import Limits, ModelError, create_agent
-from glassloop.base import marks
+from glassloop.base.metadata_keys import SHRUNK
 
 pytestmark = pytest.mark.ollama
 
@@ -58,7 +58,7 @@ def test_a_huge_result_is_clipped_to_the_real_window(real_ollama):
     call = AIMessage("", tool_calls=[{"name": "stock", "args": {}, "id": "1"}])
     thread = [HumanMessage("Sum it up."), call, ToolMessage("zq xj " * 9000, tool_call_id="1")]
     reply = create_agent(small(real_ollama)).invoke({"messages": thread})["messages"][-1]
-    assert "clipped" in reply.response_metadata[marks.SHRUNK]
+    assert "clipped" in reply.response_metadata[SHRUNK]
     assert reply.usage_metadata["input_tokens"] < 512
 
 

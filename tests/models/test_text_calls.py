@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from model_kit import PLUS, TOOLS, calls_of, first_reply, streamed, text_of
 
 from glassloop import ScriptedModel, create_agent, format_trace
-from glassloop.base import marks
+from glassloop.base.metadata_keys import RECOVERED
 from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import read
 from glassloop.models.toolbox import Toolbox
@@ -202,7 +202,7 @@ UNCLEAR_VALUES = [
 def test_a_call_in_text_is_run(text, calls):
     reply = first_reply(text)
     assert calls_of(reply) == calls
-    assert marks.RECOVERED in reply.response_metadata
+    assert RECOVERED in reply.response_metadata
     assert reply.text in ("", "One moment.", 'On "it"', "I will use the tool")
 
 

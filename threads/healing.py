@@ -15,12 +15,11 @@ from langgraph.checkpoint.base import CheckpointTuple
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.storage import Saver, Write
-from glassloop.graph.progress import never_started
-from glassloop.graph.shape import Shape
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import last_round, not_run, open_calls, outcome_unknown
 from glassloop.nodes.state import TURN
 from glassloop.nodes.turn import Turn
+from glassloop.threads.recovery import never_started
 
 logger = logging.getLogger("glassloop")
 
@@ -43,7 +42,7 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     if isinstance(last, AIMessage) and (calls := open_calls(messages)):
         is_new = not open_calls(_messages(before))
         otherwise: Any = outcome_unknown
-        if await never_started(saved, is_new, Shape(graph.builder), saver, io):
+        if await never_started(saved, is_new, graph.builder.layout.roles, saver, io):
             otherwise = partial(not_run, why="a new message came first")
         books = after[TURN].get() if after[TURN].is_available() else {}
         stand_in = Turn.of({TURN: books}).stand_in(otherwise)

@@ -13,14 +13,14 @@ from pydantic_core import to_jsonable_python
 from glassloop.base.errors import GlassloopError, UsageError
 from glassloop.base.text import one_line
 from glassloop.base.upstream import storage as upstream
-from glassloop.graph import progress
-from glassloop.graph.results import format_trace
-from glassloop.graph.storage import open_checkpointer
-from glassloop.graph.storage.checkpointer import Checkpointer
-from glassloop.graph.storage.errors import StorageError
-from glassloop.graph.storage.locks import lock_thread
-from glassloop.graph.storage.pruning import prune_thread
-from glassloop.graph.storage.reading import read_messages, thread_ids
+from glassloop.nodes.results import format_trace
+from glassloop.threads import recovery
+from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.errors import StorageError
+from glassloop.threads.locks import lock_thread
+from glassloop.threads.opening import open_checkpointer
+from glassloop.threads.pruning import prune_thread
+from glassloop.threads.reading import read_messages, thread_ids
 
 Status = Literal["finished", "paused", "unfinished", "damaged"]
 
@@ -160,6 +160,6 @@ def _as_dict(message: BaseMessage) -> dict[str, Any]:
 
 
 def _status(saved: CheckpointTuple) -> Status:
-    if upstream.is_interrupted(saved) or progress.is_paused(saved):
+    if upstream.is_interrupted(saved) or recovery.is_paused(saved):
         return "paused"
     return "unfinished" if upstream.due_nodes(saved.checkpoint) else "finished"

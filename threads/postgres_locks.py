@@ -11,8 +11,8 @@ from typing import Any
 
 import psycopg
 
-from glassloop.graph.storage.file_locks import lock_number
-from glassloop.graph.storage.postgres_server import Server
+from glassloop.threads.file_locks import lock_number
+from glassloop.threads.postgres_server import Server
 
 # So that the server notices within a minute that our machine has vanished, and frees its locks.
 _SET_UP = (

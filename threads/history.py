@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.io import Io
 from glassloop.base.upstream.storage import Relay, keep_ids_after, since_whole_copy
-from glassloop.graph.storage.errors import StorageError
+from glassloop.threads.errors import StorageError
 
 
 class Checked(Relay):

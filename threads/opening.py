@@ -1,13 +1,13 @@
-"""Where threads are kept."""
+"""`open_checkpointer`: from a path or an address to a place for threads."""
 
 import os
 import re
 from typing import Any
 
 from glassloop.base.errors import UsageError, require
-from glassloop.graph.storage.checkpointer import LOCK_TIMEOUT, Checkpointer
-from glassloop.graph.storage.locks import checked_timeout
-from glassloop.graph.storage.sqlite import SqliteCheckpointer
+from glassloop.threads.checkpointer import LOCK_TIMEOUT, Checkpointer
+from glassloop.threads.locks import checked_timeout
+from glassloop.threads.sqlite import SqliteCheckpointer
 
 _POSTGRES = ("postgresql://", "postgres://")
 _ADDRESS = re.compile(r"://|^\s*(postgres|postgresql)(\+\w+)?:|\bpassword\s*=", re.IGNORECASE)
@@ -33,7 +33,7 @@ def _open(where: Any, create: bool) -> Checkpointer:
     if isinstance(where, str) and where.strip().startswith(_POSTGRES):
         for module in ("psycopg", "psycopg_pool", "langgraph.checkpoint.postgres"):
             require(module, "postgres")
-        from glassloop.graph.storage.postgres import PostgresCheckpointer
+        from glassloop.threads.postgres import PostgresCheckpointer
 
         return PostgresCheckpointer(where.strip(), create=create)
     if not isinstance(where, str) or not where.strip() or "\0" in where or _ADDRESS.search(where):

@@ -27,7 +27,9 @@ NewGate = Callable[[], Gate] | None
 """Makes the gate for one reply. None hides the reply's text altogether."""
 
 
-def screened(config: RunnableConfig, new_gate: NewGate) -> tuple[RunnableConfig, list["Screen"]]:
+def screened(
+    config: RunnableConfig, new_gate: NewGate
+) -> tuple[RunnableConfig, list["StreamFilter"]]:
     """A config whose streams are screened, and the screens, which the caller has to `finish`."""
     callbacks = config.get("callbacks")
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
@@ -47,10 +49,10 @@ def screened(config: RunnableConfig, new_gate: NewGate) -> tuple[RunnableConfig,
     return {**config, "callbacks": callbacks}, list(screens.values())
 
 
-def _screen_for(handler: Any) -> type["Screen"]:
+def _screen_for(handler: Any) -> type["StreamFilter"]:
     if wants_events(handler):
         return _EventScreen
-    return _AsyncScreen if inspect.iscoroutinefunction(handler.on_llm_new_token) else Screen
+    return _AsyncScreen if inspect.iscoroutinefunction(handler.on_llm_new_token) else StreamFilter
 
 
 @dataclass
@@ -77,7 +79,7 @@ class _Run:
         return text.lstrip().removeprefix(shown.strip())
 
 
-class Screen:
+class StreamFilter:
     """Passes on every callback, but for a reply's tokens and its end."""
 
     def __init__(self, handler: Any, new_gate: NewGate) -> None:
@@ -163,13 +165,13 @@ class Screen:
         await io.either(handle_event, ahandle_event, [self._handler], name, None, payload, **kwargs)
 
 
-class _AsyncScreen(Screen):
+class _AsyncScreen(StreamFilter):
     async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **ids: Any) -> None:
         if sending := super().on_llm_new_token(token, chunk=chunk, **ids):
             await sending
 
 
-class _EventScreen(Screen, WantsEvents):
+class _EventScreen(StreamFilter, WantsEvents):
     """For `stream_events(version="v3")`, where text comes as the deltas of a content block."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **ids: Any) -> None:

@@ -14,7 +14,7 @@ from kit import add, call
 from langchain_core.messages import ToolMessage
 
 from glassloop import ScriptedModel, create_agent
-from glassloop.base import marks
+from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 
 PATIENCE = 120
 """Seconds after which a wait has failed."""
@@ -35,7 +35,7 @@ def texts(state, kind=None):
 
 def outcomes(state):
     """Each result's text, or the kind of stand-in that it is."""
-    kinds = (marks.NOT_RUN, marks.UNKNOWN)
+    kinds = (NOT_RUN, UNKNOWN)
     found = (m for m in state["messages"] if isinstance(m, ToolMessage))
     return [next((kind for kind in kinds if kind in m.response_metadata), m.text) for m in found]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from glassloop.base import marks
+from glassloop.base.metadata_keys import RECOVERED, RETURN_DIRECT, SHRUNK, STOP_REASON
 from glassloop.base.text import one_line
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import last_round
@@ -21,7 +21,7 @@ def final_answer(result: Mapping[str, Any]) -> str:
         return ""
     if reason == "return_direct":
         results = last_round(messages, skip_text=True)[1]
-        direct = [r for r in results if marks.RETURN_DIRECT in r.response_metadata]
+        direct = [r for r in results if RETURN_DIRECT in r.response_metadata]
         return "\n".join(r.text for r in direct or results[-1:])
     if (structured := result.get("structured_response")) is not None:
         from pydantic_core import to_json
@@ -32,7 +32,7 @@ def final_answer(result: Mapping[str, Any]) -> str:
             return str(message.text)
         if message.type == "human" and result.get("step_count") == 0:
             break  # a node ended the turn before any reply, and what is left is an earlier turn's
-        if isinstance(message, ToolMessage) and marks.RETURN_DIRECT in message.response_metadata:
+        if isinstance(message, ToolMessage) and RETURN_DIRECT in message.response_metadata:
             return str(message.text)
     return ""
 
@@ -51,13 +51,13 @@ def trace_entries(message: BaseMessage) -> Iterator[tuple[str, str]]:
         kind = "error" if message.status == "error" else "result"
         yield kind, one_line(f"{message.name}: {message.text or message.content}")
     elif isinstance(message, AIMessage):
-        if marks.SHRUNK in metadata:
-            yield "note", one_line(metadata[marks.SHRUNK])
-        if marks.STOP_REASON in metadata:
-            yield "stop", one_line(metadata[marks.STOP_REASON])
+        if SHRUNK in metadata:
+            yield "note", one_line(metadata[SHRUNK])
+        if STOP_REASON in metadata:
+            yield "stop", one_line(metadata[STOP_REASON])
         if message.text.strip():
             yield "says" if message.tool_calls else "answer", one_line(message.text)
-        how = f"  [recovered: {metadata[marks.RECOVERED]}]" if marks.RECOVERED in metadata else ""
+        how = f"  [recovered: {metadata[RECOVERED]}]" if RECOVERED in metadata else ""
         for call in message.tool_calls:
             pairs = (
                 f"{key}={json.dumps(item, ensure_ascii=False, default=str)}"

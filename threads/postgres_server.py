@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
-from glassloop.graph.storage.errors import StorageError
+from glassloop.threads.errors import StorageError
 
 T = TypeVar("T")
 

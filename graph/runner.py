@@ -12,10 +12,10 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.upstream.storage import StoredGraph
 from glassloop.base.upstream.tasks import full_config, is_default_limit, is_nested
-from glassloop.graph.stay import Stay, lock_for_edit
-from glassloop.graph.storage.history import Checked
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.run import RUN, Run
+from glassloop.threads.history import Checked
+from glassloop.threads.session import Session, lock_for_edit
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
@@ -35,23 +35,23 @@ class CompiledAgent(StoredGraph):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
         input = _as_input(input)
-        with self._run(input, config, kwargs, max_concurrency=PARALLEL_CALLS) as (config, stay):
+        with self._run(input, config, kwargs, max_concurrency=PARALLEL_CALLS) as (config, session):
             chunks: Any = super().stream(input, config, **kwargs)
-            with stay, closing(chunks):
-                yield from filter(stay.lets_out, chunks)
-            yield from stay.held_back
+            with session, closing(chunks):
+                yield from filter(session.lets_out, chunks)
+            yield from session.held_back
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         input = _as_input(input)
-        with self._run(input, config, kwargs) as (config, stay):
+        with self._run(input, config, kwargs) as (config, session):
             chunks: Any = super().astream(input, config, **kwargs)
-            async with stay, aclosing(chunks):
+            async with session, aclosing(chunks):
                 async for chunk in chunks:
-                    if stay.lets_out(chunk):
+                    if session.lets_out(chunk):
                         yield chunk
-            for chunk in stay.held_back:
+            for chunk in session.held_back:
                 yield chunk
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
@@ -68,18 +68,18 @@ class CompiledAgent(StoredGraph):
     @contextmanager
     def _run(
         self, input: Any, config: RunnableConfig | None, options: dict[str, Any], **defaults: Any
-    ) -> Iterator[tuple[RunnableConfig, Stay]]:
+    ) -> Iterator[tuple[RunnableConfig, Session]]:
         """Check the config, add the run's parts to it, and raise afterwards what the guard left."""
         full = full_config(self, config)
         self._check_storage(full)
         is_answer = Run.of(full).is_answer if is_nested(full) else isinstance(input, Command)
         run = Run(self.builder.layout, started=time.time(), is_answer=is_answer, errors=[])
-        stay = Stay(self, input, full, options)
+        session = Session(self, input, full, options)
         given: Any = {key: item for key, item in defaults.items() if not full.get(key)}
         given |= self._with_limit(config)
-        given["configurable"] = {**given.get("configurable", {}), **stay.settings, RUN: run}
+        given["configurable"] = {**given.get("configurable", {}), **session.settings, RUN: run}
         try:
-            yield given, stay
+            yield given, session
         finally:
             run.deadline.give_up()  # so that no agent inside a tool outlives this run
         if run.errors:

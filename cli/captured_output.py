@@ -20,7 +20,7 @@ _LAST_WORDS = 2
 
 
 @contextmanager
-def diverted(console: Console) -> Iterator[None]:
+def captured(console: Console) -> Iterator[None]:
     """Show all that this process and its children print on the console, as printable text.
 
     Inside the block, only the console and its `file` reach the screen directly.

@@ -20,9 +20,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.storage import Saver, unwrapped
-from glassloop.graph.storage.checkpointer import LOCK_TIMEOUT, Checkpointer, to_the_end
-from glassloop.graph.storage.errors import ThreadBusy
-from glassloop.graph.storage.stores import store_of
+from glassloop.threads.checkpointer import LOCK_TIMEOUT, Checkpointer, to_the_end
+from glassloop.threads.errors import ThreadBusy
+from glassloop.threads.stores import store_of
 
 T = TypeVar("T")
 Ticket = concurrent.futures.Future[None]

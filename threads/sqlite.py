@@ -15,10 +15,10 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from glassloop.graph.storage.checkpointer import Checkpointer
-from glassloop.graph.storage.errors import StorageError
-from glassloop.graph.storage.file_locks import locks_beside
-from glassloop.graph.storage.serializer import serializer
+from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.errors import StorageError
+from glassloop.threads.file_locks import locks_beside
+from glassloop.threads.serializer import serializer
 
 MEMORY = ":memory:"
 

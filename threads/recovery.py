@@ -15,7 +15,7 @@ from langgraph.graph import START
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.storage import Saver
-from glassloop.graph.shape import Shape
+from glassloop.nodes.run import Roles
 
 NOTE = "glassloop"
 """The key of a checkpoint's metadata that holds one of the next two."""
@@ -54,7 +54,7 @@ class Pace:
 
 
 async def never_started(
-    saved: CheckpointTuple, calls_are_new: bool, shape: Shape, saver: Saver, io: Io
+    saved: CheckpointTuple, calls_are_new: bool, roles: Roles, saver: Saver, io: Io
 ) -> bool:
     """Whether that is certain. New calls are those that only the pending writes hold."""
     if was_left(saved):
@@ -62,13 +62,13 @@ async def never_started(
     due = upstream.due_nodes(saved.checkpoint)
     if _note(saved) == PAUSED:
         return True
-    if _note(saved) == IN_STEP and (calls_are_new or due <= {shape.guard, shape.approval}):
+    if _note(saved) == IN_STEP and (calls_are_new or due <= {roles.guard, roles.approval}):
         return True
     if upstream.is_interrupted(saved):  # a tool that pauses has started
-        return shape.tools is not None and shape.tools not in due
+        return roles.tools is not None and roles.tools not in due
     if saved.metadata.get("source") == "update" and saved.parent_config:
         edited = await io.either(saver.get_tuple, saver.aget_tuple, saved.parent_config)
-        return edited is not None and await never_started(edited, False, shape, saver, io)
+        return edited is not None and await never_started(edited, False, roles, saver, io)
     return False
 
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 from langgraph.graph import StateGraph
 
 from glassloop.base.errors import check_choice
-from glassloop.graph.compiled import CompiledAgent
 from glassloop.graph.ending import add_endings
 from glassloop.graph.protect import protected, spare_state_reads
+from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.shape import Shape
 from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.asking import MODEL_INPUT
-from glassloop.nodes.run import Layout
+from glassloop.nodes.model_call import MODEL_INPUT
+from glassloop.nodes.run import Layout, Roles
 from glassloop.nodes.state import TURN
 
 if TYPE_CHECKING:
@@ -56,4 +56,7 @@ def _layout(graph: "AgentGraph", shape: Shape, node: AgentNode | None) -> Layout
     for_model, for_tools = shape.supersteps()
     steps = (node.limits.max_steps or 0) if node and node.limits else 0
     for_turn = (steps + 1) * len(graph.nodes) + for_tools
-    return Layout(for_model, for_tools, for_turn, graph.merged.can_rewrite, graph.state_schema)
+    roles = Roles(shape.agent, shape.tools, shape.guard, shape.approval)
+    return Layout(
+        for_model, for_tools, for_turn, graph.merged.can_rewrite, graph.state_schema, roles
+    )

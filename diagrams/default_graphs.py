@@ -11,9 +11,9 @@ from glassloop.base.errors import UsageError
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.structure import compiled, picture_of
 from glassloop.graph.factory import create_agent
-from glassloop.graph.storage.reading import StoredTurn
 from glassloop.models.scripted import ScriptedModel
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
+from glassloop.threads.reading import StoredTurn
 from glassloop.tools import bookshop
 
 DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS

@@ -8,7 +8,7 @@ T = TypeVar("T")
 SIZE = 32
 
 
-class Memo(Generic[T]):
+class IdentityCache(Generic[T]):
     """Remembers a value for as long as it is asked for with the very same objects."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +11,10 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
-from glassloop.models.caller import Model, ModelCaller, Request
+from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.models.caller import Model, ModelCaller, Request, ToolCalling
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import sendable
@@ -50,7 +50,7 @@ class Question:
 Ask = Callable[[Question, Io], Awaitable[Reply]]
 
 
-class Asker:
+class ModelCall:
     """Puts a state's question to the model, with the prompt, the tools and the output schema."""
 
     def __init__(
@@ -59,15 +59,25 @@ class Asker:
         tools: Sequence[BaseTool | dict[str, Any]],
         prompt: Prompt,
         output: Output | None,
-        caller: ModelCaller,
-        name: str | None,
+        *,
+        tool_calling: ToolCalling = "auto",
+        recover_calls: bool | None = None,
+        repeatable: Collection[str] = (),
+        record: bool = False,
+        name: str | None = None,
+        around: Callable[[Ask], Ask] = lambda ask: ask,
     ) -> None:
+        """`around` may change each question, or its reply."""
+        caller = ModelCaller(
+            tool_calling=tool_calling,
+            recover_calls=recover_calls is not False,
+            repeatable=repeatable,
+        )
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
         self.caller, self.name = caller, name
-        self.ask: Ask = self._ask
-        """Wrap this to change a question or its reply."""
+        self.ask: Ask = around(self._ask)
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
         if clashes := names & {shape.name for shape in (output.shapes if output else ())}:
@@ -127,7 +137,7 @@ class Asker:
         started = time.perf_counter()
         message = await self.caller.reply(request, io, question.config)
         message, failures = with_sound_calls(self._stamp(message, question, started))
-        if output and marks.STOP_REASON not in message.response_metadata:
+        if output and STOP_REASON not in message.response_metadata:
             reply = output.read(message, native=native)
         else:
             reply = Reply([message])

@@ -27,7 +27,7 @@ from storage_kit import (
 )
 
 from glassloop import ScriptedModel, Threads, UsageError, create_agent
-from glassloop.base.marks import NOT_RUN, UNKNOWN
+from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 
 NEW = says("never mind")
 EAGER = ["updates", "custom"]  # gives each update before the next superstep is stored

@@ -11,7 +11,7 @@ import threading
 from concurrent.futures import Executor
 from contextlib import suppress
 
-from glassloop.graph.storage.errors import StorageError
+from glassloop.threads.errors import StorageError
 
 if sys.platform == "win32":
     import msvcrt

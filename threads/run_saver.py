@@ -11,10 +11,9 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
-from glassloop.graph.healing import healed
-from glassloop.graph.progress import Pace
-from glassloop.graph.shape import Shape
-from glassloop.graph.storage.history import Checked, with_empty_start
+from glassloop.threads.healing import healed
+from glassloop.threads.history import Checked, with_empty_start
+from glassloop.threads.recovery import Pace
 
 _ANSWERED = (
     "The pause at this checkpoint was already answered. To decide anew, call invoke(None, config) "
@@ -115,7 +114,7 @@ class RunSaver(Checked):
                 f"The thread is paused in the node {min(absent)!r}, which this agent lacks. "
                 "Resume it with the graph that paused it, or send a new message."
             )
-        agent = Shape(builder).agent
+        agent = builder.layout.roles.agent
         return upstream.rerouted(saved, builder.nodes, builder.entry(agent)) if agent else saved
 
     async def _is_past(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:

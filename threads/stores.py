@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from glassloop.base.upstream.storage import Saver, aiosqlite_file
-from glassloop.graph.storage.checkpointer import Checkpointer, ProcessLocks
-from glassloop.graph.storage.file_locks import locks_beside
+from glassloop.threads.checkpointer import Checkpointer, ProcessLocks
+from glassloop.threads.file_locks import locks_beside
 
 Store = tuple[object, ProcessLocks | None]
 

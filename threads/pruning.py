@@ -9,10 +9,10 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.graphs import delta_channel
-from glassloop.graph.storage.checkpointer import Checkpointer
-from glassloop.graph.storage.errors import StorageError
-from glassloop.graph.storage.history import Checked
 from glassloop.nodes.history import SNAPSHOT_EVERY, apply_writes
+from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.errors import StorageError
+from glassloop.threads.history import Checked
 
 
 def prune_thread(saver: Checkpointer, thread_id: str, graph: Any = None) -> int:

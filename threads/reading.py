@@ -12,16 +12,16 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base import marks
 from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import DURATION
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Task
-from glassloop.graph import progress
-from glassloop.graph.storage.checkpointer import Checkpointer
-from glassloop.graph.storage.history import history_lost
 from glassloop.nodes.history import apply_writes, as_messages
 from glassloop.nodes.state import TURN
+from glassloop.threads import recovery
+from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.history import history_lost
 
 Saver = BaseCheckpointSaver[Any]
 
@@ -189,7 +189,7 @@ def _visits(own: list[CheckpointTuple]) -> list[Visit]:
         found = [_visit(task, saved, result) for task in stored_tasks.tasks_of(saved, result)]
         visits += [visit for visit in found if visit.status == "finished"]
         left = [visit for visit in found if visit.status != "finished"]
-        is_edit = saved.metadata.get("source") == "update" and not progress.was_left(saved)
+        is_edit = saved.metadata.get("source") == "update" and not recovery.was_left(saved)
         if not (is_edit and unfinished and left and all(v.status == "pending" for v in left)):
             unfinished = left
     return visits + unfinished
@@ -198,13 +198,13 @@ def _visits(own: list[CheckpointTuple]) -> list[Visit]:
 def _visit(task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -> Visit:
     messages = [m for write in task.written("messages") for m in _added(write)]
     only = messages[0] if len(messages) == 1 and task.node != START else None
-    seconds = only.response_metadata.get(marks.DURATION) if only else None
+    seconds = only.response_metadata.get(DURATION) if only else None
     is_exact = isinstance(only, ToolMessage) and seconds is not None
     if result and not is_exact and not stored_tasks.was_resumed(saved, result):
         seconds = (_time(result) - _time(saved)).total_seconds()
     status: Any = "finished"
     if not (result or task.finished):
-        silent = "waiting" if progress.is_paused(saved) else "pending"
+        silent = "waiting" if recovery.is_paused(saved) else "pending"
         status = "failed" if task.error else "paused" if task.paused else silent
     outcome = status, task.went_to, messages, task.error
     return Visit(task.node, task.id, _time(saved), seconds, *outcome, task.call_ids)

@@ -1,4 +1,4 @@
-"""A run's stay on its thread: it has the thread to itself, and finds it fit to go on."""
+"""A run and its thread: the run has the thread to itself, and finds it fit to go on."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -11,11 +11,11 @@ from glassloop.base.io import ASYNC, SYNC, run_now
 from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
 from glassloop.base.upstream.tasks import full_config, is_nested
-from glassloop.graph.run_saver import RunSaver
-from glassloop.graph.storage.locks import HELD, ThreadLock, lock_thread, locks_around
+from glassloop.threads.locks import HELD, ThreadLock, lock_thread, locks_around
+from glassloop.threads.run_saver import RunSaver
 
 
-class Stay:
+class Session:
     """A context manager, sync or async. With no checkpointer it does nothing."""
 
     def __init__(

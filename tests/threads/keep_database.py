@@ -1,6 +1,6 @@
 """Write kept/VERSION.sqlite, which every later version must open and go on with.
 
-    python tests/storage/keep_database.py
+    python tests/threads/keep_database.py
 
 Run it once for each version that changes what is stored. Never write a released file anew.
 """

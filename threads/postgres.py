@@ -15,10 +15,10 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from glassloop.graph.storage.checkpointer import Checkpointer
-from glassloop.graph.storage.postgres_locks import AdvisoryLocks
-from glassloop.graph.storage.postgres_server import Server
-from glassloop.graph.storage.serializer import serializer
+from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.postgres_locks import AdvisoryLocks
+from glassloop.threads.postgres_server import Server
+from glassloop.threads.serializer import serializer
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""All that is stored: checkpointers, locks, healing, recovery, reading and pruning."""
