@@ -1,0 +1,21 @@
+"""The seam through which an experiment answers in the place of models and tools."""
+
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from langchain_core.messages import ToolCall
+
+
+class StandIn(Protocol):
+    def caller(self, real: Any) -> Any:
+        """What an agent asks in place of its `ModelCaller`."""
+
+    def result(self, call: ToolCall, tool: Any) -> Any:
+        """What a tool would have returned, or None if it is to run. `tool` may be None."""
+
+    def output(self) -> Any:
+        """What a node that replaces the agent node would have returned, or None if it is to run."""
+
+
+STAND_IN: ContextVar[StandIn | None] = ContextVar("glassloop_stand_in", default=None)
+"""Set for all that runs within a replay or a sweep, nested agents too. It is None otherwise."""
