@@ -23,3 +23,21 @@ UNKNOWN = "outcome_unknown"
 
 NOTICE = "notice"
 """On a reply that glassloop wrote itself, in place of an answer."""
+
+NOTE = "note_before"
+"""On a reply: the words of ours that the model was sent just before it, such as a correction or
+the wrap-up prompt. Later requests have them in the same place."""
+
+CORRECTIONS = "corrections"
+"""On a reply: the replies before it that were thrown away, as `[{problem, reply, note}]`. `reply`
+is an excerpt of the raw text, and `note` what the model was told, or None if it was given up on."""
+
+RETRIES = "retries"
+"""On a reply: the failures that were waited out before it, as `[{error, wait_s}]`."""
+
+RAW_TEXT = "raw_text"
+"""On a reply whose calls were read from its text: an excerpt of that text as it came."""
+
+REPAIRED = "repaired"
+"""On a reply: the arguments that were fitted to a tool's schema, as
+`[{call_id, argument, before, after}]`. The two values are excerpts of JSON text."""

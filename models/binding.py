@@ -13,9 +13,12 @@ from glassloop.models.toolbox import tool_name
 TOOL_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "tool_config", "toolConfig")
 
 
-def bind(model: Any, request: Request, own: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
-    """The model to invoke, and its keyword arguments. `own` are those that the user bound."""
-    settings = dict(request.settings)
+def bind(request: Request) -> tuple[Model, dict[str, Any]]:
+    """The model to invoke, and its keyword arguments."""
+    model: Any = request.model
+    own, settings = request.bound, dict(request.settings)
+    if request.tool_choice:
+        settings["tool_choice"] = request.tool_choice
     if request.wrap_up:
         own, settings = without_tools(own), without_tools(settings)
     if not hasattr(model, "bind_tools"):

@@ -61,3 +61,16 @@ def source(block: Block) -> str:
 
 def link(block: Block) -> str:
     return source(block) if "://" in source(block)[:16] else ""
+
+
+def images_of(message: BaseMessage) -> list[Block]:
+    if isinstance(message.content, str):
+        return []
+    return [block for block in message.content if isinstance(block, dict) and "image_url" in block]
+
+
+def rewritten(message: BaseMessage, text: str) -> BaseMessage:
+    """A copy with other text and the same images."""
+    images = images_of(message)
+    content = [{"type": "text", "text": text}, *images] if images else text
+    return message.model_copy(update={"content": content})

@@ -1,19 +1,24 @@
 """From the message that a model sent to the one that the thread keeps."""
 
+import json
 import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, message_chunk_to_message
 from langchain_core.messages.tool import tool_call
 
-from glassloop.base.metadata_keys import RECOVERED, STOP_REASON
+from glassloop.base.errors import UsageError
+from glassloop.base.metadata_keys import RAW_TEXT, RECOVERED, REPAIRED, STOP_REASON
 from glassloop.models.text.reader import Reading
 from glassloop.models.text.shapes import Call
 from glassloop.models.toolbox import Toolbox
 
 REASONING = "reasoning_content"
 """The key of `additional_kwargs` under which LangChain looks for a model's thinking."""
+
+EXCERPT = 2000
+"""The most characters of a raw text or value that are stored."""
 
 _FINISH_KEYS = ("done_reason", "finish_reason", "stop_reason", "stopReason")
 _TOKEN_LIMITS = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
@@ -39,6 +44,18 @@ def broken_call() -> BadOutput:
     )
 
 
+def as_reply(output: object) -> AIMessage:
+    if isinstance(output, str):
+        return AIMessage(str(output))
+    message = message_chunk_to_message(output) if isinstance(output, BaseMessage) else output
+    if not isinstance(message, AIMessage):
+        raise UsageError(
+            f"The model returned a {type(output).__name__}, not an AIMessage. Pass a chat model "
+            "with no output parser; for structured output, use response_format."
+        )
+    return message
+
+
 def cleaned(raw: AIMessage, reading: Reading, tools: Toolbox) -> AIMessage:
     """The reply without thinking or markup in its text, and with its calls ready to run."""
     reply = raw if reading.text == raw.text else with_text(raw, reading.text)
@@ -49,13 +66,40 @@ def cleaned(raw: AIMessage, reading: Reading, tools: Toolbox) -> AIMessage:
     if is_cut_short(raw):
         return truncated(reply)
     if raw.tool_calls or raw.invalid_tool_calls:
-        calls = [{**call, "args": tools.fit(call["name"], call["args"])} for call in raw.tool_calls]
-        unchanged = repr(calls) == repr(raw.tool_calls)  # 1 == 1.0 == True, but not as arguments.
-        return reply if unchanged else reply.model_copy(update={"tool_calls": calls})
+        return with_calls(reply, raw.tool_calls, tools)
     if reading.calls and not reading.broken:
-        reply = reply.model_copy(update={"tool_calls": tool_calls(reading.calls, tools)})
-        return marked(reply, RECOVERED, reading.dialect)
+        reply = with_calls(reply, tool_calls(reading.calls), tools)
+        return marked(marked(reply, RECOVERED, reading.dialect), RAW_TEXT, excerpt(raw.text))
     return reply
+
+
+def with_calls(reply: AIMessage, calls: list[ToolCall], tools: Toolbox) -> AIMessage:
+    """The reply with these calls, their arguments fitted to the tools' schemas."""
+    fitted = [{**call, "args": tools.fit(call["name"], call["args"])} for call in calls]
+    repairs = [
+        {"call_id": old["id"], "argument": key, "before": _shown(was), "after": _shown(now)}
+        for old, new in zip(calls, fitted, strict=True)
+        for key, was, now in _changes(old["args"], new["args"])
+    ]
+    if repairs:
+        reply = marked(reply, REPAIRED, repairs)
+    elif calls is reply.tool_calls:
+        return reply
+    return reply.model_copy(update={"tool_calls": fitted})
+
+
+def _changes(old: Any, new: Any) -> list[tuple[str, Any, Any]]:
+    pairs = [(key, old.get(key), new.get(key)) for key in {**old, **new}]
+    return [(key, was, now) for key, was, now in pairs if repr(was) != repr(now)]  # 1 == True
+
+
+def _shown(value: Any) -> str:
+    return excerpt(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def excerpt(text: str) -> str:
+    half = EXCERPT // 2
+    return str(text) if len(text) <= EXCERPT else f"{text[:half]} […] {text[-half:]}"
 
 
 def check_usable(reply: AIMessage, reading: Reading) -> None:
@@ -73,10 +117,9 @@ def check_usable(reply: AIMessage, reading: Reading) -> None:
         raise empty_reply(reply)
 
 
-def tool_calls(calls: Iterable[Call], tools: Toolbox) -> list[ToolCall]:
+def tool_calls(calls: Iterable[Call]) -> list[ToolCall]:
     return [
-        tool_call(name=name, args=tools.fit(name, args), id=f"call_{uuid.uuid4().hex[:24]}")
-        for name, args in calls
+        tool_call(name=name, args=args, id=f"call_{uuid.uuid4().hex[:24]}") for name, args in calls
     ]
 
 

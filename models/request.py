@@ -1,11 +1,11 @@
-"""What the graph asks of a model."""
+"""What the graph asks of a model, and the log of what it took to get the reply."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 
 Model = Runnable[Any, Any]
@@ -13,19 +13,49 @@ Tool = BaseTool | dict[str, Any]
 ToolCalling = Literal["auto", "native", "json"]
 
 
-@dataclass(frozen=True)
-class Request:
-    """One question to a model."""
+@dataclass
+class Sent:
+    """One call of a chat model: `model.invoke(messages, **options)`."""
 
     model: Model
     messages: Sequence[BaseMessage]
-    """The whole input, system prompt included."""
+    options: Mapping[str, Any]
+    """Among them `tools` and `tool_choice`, in the provider's format."""
+    reply: AIMessage | None = None
+    """As the model gave it. None if the call failed."""
+
+
+@dataclass
+class Log:
+    """What has been done for a request so far. It ends up in the reply's metadata."""
+
+    sent: list[Sent] = field(default_factory=list)
+    events: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def add(self, key: str, **event: Any) -> None:
+        self.events.setdefault(key, []).append(event)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question to a model. Middleware, a correction and a backend each pass on a copy."""
+
+    model: Model
+    messages: Sequence[BaseMessage]
+    system: Sequence[BaseMessage] = ()
+    """The prompt. A backend finds it at the start of `messages` instead."""
     tools: Sequence[Tool] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Keyword arguments for `bind_tools`, such as `tool_choice` and `response_format`."""
-    nudge: str | None = None
-    """An instruction for this call alone, sent after the messages and never stored."""
+    tool_choice: Any = None
+    output: Any = None
+    """The agent's `Output`. A backend finds it among `tools`, or as a `response_format` setting."""
+    note: str | None = None
+    """Words of ours that follow the messages: a correction, or the wrap-up prompt."""
     wrap_up: bool = False
-    """The turn is over: no tool is on offer, not even one that the user bound to the model."""
-    patient: bool = True
-    """Whether to wait out a busy server. False where the caller does that itself."""
+    """The turn is over, so the reply is taken as it comes."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """More keyword arguments for `bind_tools`."""
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    """The keyword arguments that the user bound to the model."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    config: RunnableConfig = field(default_factory=RunnableConfig)
+    log: Log = field(default_factory=Log)

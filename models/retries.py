@@ -2,8 +2,6 @@
 
 import logging
 import random
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from langchain_core.exceptions import (
     IncompleteStreamError,
@@ -13,8 +11,9 @@ from langchain_core.exceptions import (
 
 from glassloop.base.errors import GlassloopError, ModelError
 from glassloop.base.io import Io
+from glassloop.base.metadata_keys import RETRIES
+from glassloop.models.request import Log
 
-T = TypeVar("T")
 logger = logging.getLogger("glassloop")
 
 WAITS = (0.5, 2.0, 6.0)
@@ -27,22 +26,20 @@ _DROPPED = {"APIConnectionError", "NetworkError", "RemoteProtocolError"}
 """Base classes in httpx and in providers' clients, by name, since they may not be installed."""
 
 
-async def with_retries(attempt: Callable[[], Awaitable[T]], io: Io) -> T:
-    waits = iter(WAITS)
-    while True:
-        try:
-            return await attempt()
-        except Exception as error:
-            if not is_passing(error):
-                raise
-            if (wait := next(waits, None)) is None:
-                raise ModelError(
-                    f"The model's server was busy or dropped the connection {len(WAITS) + 1} times "
-                    f"({describe(error)}). Check the server, then resume the thread or ask again."
-                ) from error
-            wait = _asked_wait(error) or wait * random.uniform(0.75, 1.25)
-            logger.info("The model call failed (%s). Retrying in %.1f s.", describe(error), wait)
-        await io.sleep(wait)
+async def wait_out(error: Exception, log: Log, io: Io) -> None:
+    """Wait until the request is worth sending again. Raises if it never will be."""
+    if not is_passing(error):
+        raise error
+    tries = len(log.events.get(RETRIES, ())) + 1
+    if tries > len(WAITS):
+        raise ModelError(
+            f"The model's server was busy or dropped the connection {tries} times "
+            f"({describe(error)}). Check the server, then resume the thread or ask again."
+        ) from error
+    wait = _asked_wait(error) or WAITS[tries - 1] * random.uniform(0.75, 1.25)
+    logger.info("The model call failed (%s). Retrying in %.1f s.", describe(error), wait)
+    log.add(RETRIES, error=describe(error), wait_s=round(wait, 2))
+    await io.sleep(wait)
 
 
 def is_passing(error: Exception) -> bool:

@@ -1,14 +1,36 @@
 """Finding the chat models inside bindings, retries, fallbacks, sequences and configurables."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from langchain_core.runnables import RunnableConfig, RunnableSequence, RunnableWithFallbacks
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableSequence,
+    RunnableWithFallbacks,
+    ensure_config,
+)
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.models import configured
-from glassloop.models.request import Model
+from glassloop.models.replies import as_reply
+from glassloop.models.request import Model, Request
+
+Converse = Callable[[Request, Io], Awaitable[AIMessage]]
+
+
+async def through_wrappers(converse: Converse, request: Request, io: Io) -> AIMessage:
+    """Run the user's wrappers, with `converse` asked wherever they would ask a chat model."""
+    wrapped = swap_models(
+        request.model, lambda each: _StandIn(converse, replace(request, model=each)), request.config
+    )
+    return as_reply(await io.invoke(wrapped, request.messages, request.config))
 
 
 def swap_models(model: Model, swap: Callable[[Model], Model], config: RunnableConfig) -> Model:
@@ -46,3 +68,38 @@ def chat_models(model: Model, config: RunnableConfig) -> list[Model]:
 
     swap_models(model, note, config)
     return found
+
+
+class _StandIn(Runnable[Any, AIMessage]):
+    """Takes a chat model's place inside the user's wrappers. It adds no run to a trace."""
+
+    def __init__(self, converse: Converse, request: Request) -> None:
+        self._converse, self._request = converse, request
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        return run_now(self._run(input, kwargs, SYNC, config))
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        return await self._run(input, kwargs, ASYNC, config)
+
+    async def _run(
+        self, input: Any, bound: Mapping[str, Any], io: Io, config: RunnableConfig | None
+    ) -> AIMessage:
+        messages, config = _as_messages(input), config or ensure_config()
+        return await self._converse(
+            replace(self._request, messages=messages, bound=bound, config=config), io
+        )
+
+
+def _as_messages(input: Any) -> Sequence[BaseMessage]:
+    """The thread as it is, or what an earlier step of a sequence has made of it."""
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    if isinstance(input, str):
+        return [HumanMessage(input)]
+    if input and isinstance(input[0], BaseMessage) and isinstance(input[-1], BaseMessage):
+        messages: Sequence[BaseMessage] = input
+        return messages
+    return convert_to_messages(input)

@@ -3,10 +3,10 @@
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
@@ -14,8 +14,11 @@ from langgraph.runtime import get_runtime
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import STOP_REASON
-from glassloop.models.caller import Model, ModelCaller, Request, ToolCalling
+from glassloop.models.backend import Setup
+from glassloop.models.caller import ModelCaller
+from glassloop.models.request import Model, Request, ToolCalling
 from glassloop.models.resolve import resolve_model
+from glassloop.models.retries import wait_out
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import sendable
 from glassloop.nodes.prompt import Prompt
@@ -30,24 +33,7 @@ MODEL_INPUT = "llm_input_messages"
 """Where a `pre_model_hook` puts messages that are sent in place of the thread."""
 
 
-@dataclass(frozen=True)
-class Question:
-    """All that goes into one model call."""
-
-    model: Model
-    system: list[BaseMessage]
-    messages: list[BaseMessage]
-    tools: Sequence[BaseTool | dict[str, Any]]
-    output: Output | None
-    state: Mapping[str, Any]
-    config: RunnableConfig
-    nudge: str | None = None
-    wrap_up: bool = False
-    patient: bool = True
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-
-Ask = Callable[[Question, Io], Awaitable[Reply]]
+Ask = Callable[[Request, Io], Awaitable[Reply]]
 
 
 class ModelCall:
@@ -67,16 +53,12 @@ class ModelCall:
         name: str | None = None,
         around: Callable[[Ask], Ask] = lambda ask: ask,
     ) -> None:
-        """`around` may change each question, or its reply."""
-        caller = ModelCaller(
-            tool_calling=tool_calling,
-            recover_calls=recover_calls is not False,
-            repeatable=repeatable,
-        )
+        """`around` may change each request, or its reply."""
+        caller = ModelCaller(Setup(tool_calling, recover_calls, frozenset(repeatable)))
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
-        self.caller, self.name = caller, name
+        self.caller, self.name, self.record = caller, name, record
         self.ask: Ask = around(self._ask)
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
@@ -86,21 +68,29 @@ class ModelCall:
             )
 
     async def reply(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, nudge: str | None = None
+        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str | None = None
     ) -> Reply:
-        question = await self._question(state, config, io, nudge)
-        return await self.ask(question, io)
+        return await self._patiently(await self._request(state, config, io, note), io)
 
     async def wrap_up(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, nudge: str
+        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str
     ) -> Reply:
-        """One last call, with no tools."""
-        question = await self._question(state, config, io, nudge)
-        return await self.ask(replace(question, tools=(), output=None, wrap_up=True), io)
+        """One last call, in which no tool can be called."""
+        request = await self._request(state, config, io, note)
+        last = replace(request, tools=(), tool_choice="none", output=None, wrap_up=True)
+        return await self._patiently(last, io)
 
-    async def _question(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, nudge: str | None
-    ) -> Question:
+    async def _patiently(self, request: Request, io: Io) -> Reply:
+        """Middleware sees each failure. Only one that it lets through is waited out."""
+        while True:
+            try:
+                return await self.ask(request, io)
+            except Exception as error:
+                await wait_out(error, request.log, io)
+
+    async def _request(
+        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str | None
+    ) -> Request:
         thread = as_messages(state[MODEL_INPUT]) if state.get(MODEL_INPUT) else state["messages"]
 
         def users_state() -> Any:
@@ -112,7 +102,16 @@ class ModelCall:
         model = self.model
         if not isinstance(model, Runnable):
             model = self._resolve(await io.call(model, users_state(), get_runtime()))
-        return Question(model, system, messages, self.tools, self.output, state, config, nudge)
+        return Request(
+            model,
+            messages,
+            system,
+            self.tools,
+            output=self.output,
+            note=note,
+            state=state,
+            config=config,
+        )
 
     def _resolve(self, chosen: object) -> Model:
         if not isinstance(chosen, str):
@@ -121,22 +120,19 @@ class ModelCall:
             self._named_models[chosen] = resolve_model(chosen)
         return self._named_models[chosen]
 
-    async def _ask(self, question: Question, io: Io) -> Reply:
-        request = Request(
-            question.model,
-            [*question.system, *sendable(question.messages)],
-            question.tools,
-            question.settings,
-            question.nudge,
-            question.wrap_up,
-            question.patient,
+    async def _ask(self, request: Request, io: Io) -> Reply:
+        output: Output | None = request.output
+        request, native = (
+            replace(request, messages=sendable(cast(list[Any], request.messages))),
+            False,
         )
-        output, native = question.output, False
         if output:
             request, native = await self._with_output(request, output, io)
         started = time.perf_counter()
-        message = await self.caller.reply(request, io, question.config)
-        message, failures = with_sound_calls(self._stamp(message, question, started))
+        message = await self.caller.reply(request, io)
+        request.log.sent.clear()  # Middleware may ask again, for a reply with a log of its own.
+        request.log.events = {}
+        message, failures = with_sound_calls(self._stamp(message, request, started))
         if output and STOP_REASON not in message.response_metadata:
             reply = output.read(message, native=native)
         else:
@@ -151,15 +147,14 @@ class ModelCall:
             output.mode == "auto" and await self.caller.has_native_output(request, io)
         ):
             settings = {**output.native_settings(), **request.settings}
-            nudge = request.nudge or output.instructions or None
-            return replace(request, settings=settings, nudge=nudge), True
+            note = request.note or output.instructions or None
+            return replace(request, settings=settings, note=note), True
         tools = [*request.tools, *(shape.tool for shape in output.shapes)]
-        settings = {**request.settings, "tool_choice": "any"}
-        return replace(request, tools=tools, settings=settings), False
+        return replace(request, tools=tools, tool_choice="any"), False
 
-    def _stamp(self, message: AIMessage, question: Question, started: float) -> AIMessage:
+    def _stamp(self, message: AIMessage, request: Request, started: float) -> AIMessage:
         # A reply that reused an id would replace the earlier message instead of following it.
-        is_new = message.id and message.id not in [m.id for m in question.state["messages"]]
+        is_new = message.id and message.id not in [m.id for m in request.state["messages"]]
         message_id = message.id if is_new else str(uuid.uuid4())
         return timed(message, started, id=message_id, **({"name": self.name} if self.name else {}))
 

@@ -1,25 +1,19 @@
 """The four node hooks: each becomes a node, and its jumps become edges."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START
 
-from glassloop.base.io import Io
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
 from glassloop.graph.route import Shortcut
 from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.history import apply_writes
-from glassloop.nodes.model_call import Ask, Question
 from glassloop.nodes.pairing import open_calls
-from glassloop.nodes.reply import Reply
 from glassloop.nodes.turn import Turn
 
 ROUTES = {"model": "agent", "tools": "tools", "end": END}
@@ -42,7 +36,7 @@ def add_hook_nodes(
     ]
     for hook, insert, beside, ordered in places:
         for item in overriding(ordered, hook):
-            name, node = f"{item.name}.{hook}", _hook_node(item, hook)
+            name, node = f"{item.name}.{hook}", hook_node(item, hook)
             insert(beside, name, agent.unless_settled(node) if hook == "before_model" else node)
             graph.nodes[name].trace_policy = trace_policy_of(item)
             jumps = declared_jumps(item, hook)
@@ -53,35 +47,12 @@ def add_hook_nodes(
                 graph.shortcuts[name] = Shortcut(_jump(hook), routes, reads=["jump_to"])
 
 
-def review_wrap_up(middleware: Sequence[Any], ask: Ask) -> Ask:
-    """Show the guard's wrap-up answer to the `after_model` hooks, which may have to redact it.
-
-    No node follows that call, so they run here, and only their changes to the answer are kept.
-    """
-    hooks = [_hook_node(item, "after_model") for item in overriding(middleware, "after_model")]
-
-    async def reviewed(question: Question, io: Io) -> Reply:
-        reply = await ask(question, io)
-        if not question.wrap_up or not reply.message or reply.message.tool_calls:
-            return reply
-        thread = [*question.state["messages"], reply.message]
-        for hook in reversed(hooks):
-            output = await io.invoke(hook, {**question.state, "messages": thread}, question.config)
-            update = output if isinstance(output, dict) else getattr(output, "update", None) or {}
-            thread = apply_writes(thread, [update.get("messages", [])])
-        earlier = {message.id for message in question.state["messages"]}
-        kept = [m for m in thread if isinstance(m, AIMessage) and m.id not in earlier]
-        return replace(reply, messages=[*kept[-1:]])
-
-    return reviewed if hooks else ask
-
-
 def _own(middleware: Any, method: str) -> Any:
     is_own = getattr(type(middleware), method) is not getattr(AgentMiddleware, method)
     return getattr(middleware, method) if is_own else None
 
 
-def _hook_node(middleware: Any, hook: str) -> Runnable[Any, Any]:
+def hook_node(middleware: Any, hook: str) -> Runnable[Any, Any]:
     return twin_node(_own(middleware, hook), _own(middleware, f"a{hook}"))
 
 

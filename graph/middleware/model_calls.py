@@ -1,4 +1,4 @@
-"""`wrap_model_call`: our question as LangChain's `ModelRequest`, and its response as our reply."""
+"""`wrap_model_call`: our request as LangChain's `ModelRequest`, and its response as our reply."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -14,9 +14,11 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
+from glassloop.graph.middleware.hooks import hook_node, overriding
 from glassloop.graph.middleware.strategies import as_output, as_strategy
-from glassloop.models.retries import with_retries
-from glassloop.nodes.model_call import Ask, Question
+from glassloop.models.request import Request
+from glassloop.nodes.history import apply_writes
+from glassloop.nodes.model_call import Ask
 from glassloop.nodes.reply import Reply
 
 
@@ -26,14 +28,14 @@ class ModelCalls:
     def __init__(self, wrappers: Sequence[Any], ask: Ask, runnable: Collection[str] | None) -> None:
         self._wrappers, self._ask, self._runnable = wrappers, ask, runnable
 
-    async def __call__(self, question: Question, io: Io) -> Reply:
-        started, first = time.perf_counter(), _as_request(question)
+    async def __call__(self, asked: Request, io: Io) -> Reply:
+        started, first = time.perf_counter(), _theirs(asked)
         replies: list[Reply] = []
         commands: list[Command[Any]] = []
 
         async def innermost(request: ModelRequest[Any], io: Io) -> ModelResponse[Any]:
             self._check_tools(request.tools)
-            replies.append(await self._ask(_as_question(request, first, question), io))
+            replies.append(await self._ask(_ours(request, first, asked), io))
             return ModelResponse(replies[-1].messages, replies[-1].result)
 
         step: Step = innermost
@@ -41,16 +43,15 @@ class ModelCalls:
             step = _collecting(
                 wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call), commands
             )
-        # The wrappers see each failure. Only one that they let through is waited out.
-        response = await with_retries(lambda: step(first, io), io)
+        response = await step(first, io)
 
         reply = Reply(list(response.result), response.structured_response, commands=commands)
         if replies and reply.result is None and reply.calls == replies[-1].calls:
             reply.correction = replies[-1].correction
         reply = reply.made_sound(started)
-        if question.messages is question.state["messages"]:
+        if asked.messages is asked.state["messages"]:
             # As in LangChain, what a wrapper appends to `request.messages` itself is kept.
-            reply.messages[:0] = first.messages[len(question.messages) :]
+            reply.messages[:0] = first.messages[len(asked.messages) :]
         return reply
 
     def _check_tools(self, offered: Sequence[Any]) -> None:
@@ -62,6 +63,29 @@ class ModelCalls:
                 f"Middleware added tools that the agent cannot run: {unknown}. Pass them in "
                 "tools=[...] too, or run them in the middleware's wrap_tool_call."
             )
+
+
+def review_wrap_up(middleware: Sequence[Any], ask: Ask) -> Ask:
+    """Show the guard's wrap-up answer to the `after_model` hooks, which may have to redact it.
+
+    No node follows that call, so they run here, and only their changes to the answer are kept.
+    """
+    hooks = [hook_node(item, "after_model") for item in overriding(middleware, "after_model")]
+
+    async def reviewed(request: Request, io: Io) -> Reply:
+        reply = await ask(request, io)
+        if not request.wrap_up or not reply.message or reply.message.tool_calls:
+            return reply
+        thread = [*request.state["messages"], reply.message]
+        for hook in reversed(hooks):
+            output = await io.invoke(hook, {**request.state, "messages": thread}, request.config)
+            update = output if isinstance(output, dict) else getattr(output, "update", None) or {}
+            thread = apply_writes(thread, [update.get("messages", [])])
+        earlier = {message.id for message in request.state["messages"]}
+        kept = [m for m in thread if isinstance(m, AIMessage) and m.id not in earlier]
+        return replace(reply, messages=[*kept[-1:]])
+
+    return reviewed if hooks else ask
 
 
 def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
@@ -84,20 +108,20 @@ def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
     return attempt
 
 
-def _as_request(question: Question) -> ModelRequest[Any]:
-    has_system = question.system and isinstance(question.system[0], SystemMessage)
+def _theirs(asked: Request) -> ModelRequest[Any]:
+    has_system = asked.system and isinstance(asked.system[0], SystemMessage)
     return ModelRequest(
-        model=cast(Any, question.model),
-        system_message=cast(Any, question.system[0]) if has_system else None,
-        messages=cast(Any, list(question.messages)),
-        tools=list(question.tools),
-        response_format=as_strategy(question.output),
-        state=cast(Any, question.state),
+        model=cast(Any, asked.model),
+        system_message=cast(Any, asked.system[0]) if has_system else None,
+        messages=cast(Any, list(asked.messages)),
+        tools=list(asked.tools),
+        response_format=as_strategy(asked.output),
+        state=cast(Any, asked.state),
         runtime=get_runtime(),
     )
 
 
-def _as_question(request: ModelRequest[Any], first: ModelRequest[Any], asked: Question) -> Question:
+def _ours(request: ModelRequest[Any], first: ModelRequest[Any], asked: Request) -> Request:
     system = [request.system_message] if request.system_message else []
     asked = replace(
         asked,
@@ -105,16 +129,15 @@ def _as_question(request: ModelRequest[Any], first: ModelRequest[Any], asked: Qu
         system=[*system, *asked.system[1 if first.system_message else 0 :]],
         messages=list(request.messages),
         settings=request.model_settings,
-        patient=False,
         config=get_config(),  # a wrapper may have changed it, say to keep tokens off the stream
     )
     if asked.wrap_up:  # whatever a middleware adds, this call has no tools
         return asked
-    choice = {"tool_choice": request.tool_choice} if request.tool_choice and request.tools else {}
+    choice = request.model_settings.get("tool_choice") or request.tool_choice
     is_same = request.response_format is first.response_format
     return replace(
         asked,
         tools=request.tools,
-        settings={**choice, **request.model_settings},
+        tool_choice=choice if request.tools else None,
         output=asked.output if is_same else as_output(request.response_format),
     )

@@ -9,8 +9,8 @@ from langchain_core.tools import BaseTool
 from glassloop.base.errors import UsageError
 from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER, trace_policy_of
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.middleware.hooks import add_hook_nodes, overriding, review_wrap_up
-from glassloop.graph.middleware.model_calls import ModelCalls
+from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
+from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.reply import NO_ID
 from glassloop.nodes.tools import ToolsNode

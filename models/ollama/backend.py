@@ -1,8 +1,8 @@
 """Asking an Ollama model: natively or in JSON mode, and always within its window."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,20 +12,19 @@ from langchain_ollama import ChatOllama
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
-from glassloop.base.upstream.models import ollama_address, ollama_show, rewired
+from glassloop.base.upstream.ollama import ollama_address, ollama_show, rewired
+from glassloop.models.backend import Backend, Clean
 from glassloop.models.binding import without_tools
-from glassloop.models.line import Line
+from glassloop.models.clipping import tokens
 from glassloop.models.ollama import prompts
-from glassloop.models.ollama.clipping import tokens
 from glassloop.models.ollama.content import sendable
 from glassloop.models.ollama.examples import EXAMPLE_TOKENS
 from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema, way_out
 from glassloop.models.ollama.server import Facts, Overflow, explained
-from glassloop.models.ollama.window import fit_window
 from glassloop.models.replies import marked
-from glassloop.models.request import ToolCalling
-from glassloop.models.retries import with_retries
+from glassloop.models.request import Request, Sent
 from glassloop.models.toolbox import tool_name
+from glassloop.models.window import fit_window
 
 MAX_REPLY_RESERVE = 2048
 """A quarter of the window, and at most this many tokens, is kept free for the reply."""
@@ -35,38 +34,27 @@ HOPELESS = 1.5
 """A prompt estimated at this many windows is not even sent."""
 
 
-class OllamaBackend:
-    def __init__(self, tool_calling: ToolCalling, repeatable: Collection[str]) -> None:
-        self._tool_calling = tool_calling
-        self._repeatable = repeatable
-        self._facts: dict[tuple[str, str], Facts] = {}
+class OllamaBackend(Backend):
+    async def has_native_output(self, with_tools: bool, io: Io) -> bool:
+        return not with_tools or self._json_mode(await self._learn(self.model, io))
 
-    async def is_in_json_mode(self, model: ChatOllama, io: Io) -> bool:
-        return self._json_mode(await with_retries(lambda: self._learn(model, io), io))
-
-    async def ask(
-        self,
-        line: Line,
-        model: Any,
-        messages: Sequence[BaseMessage],
-        options: Mapping[str, Any],
-        note: str | None,
-    ) -> AIMessage:
-        model, options = _with_settings(model, {**options, **line.request.settings})
-        facts = await self._learn(model, line.io)
+    async def answer(self, request: Request, io: Io) -> AIMessage:
+        model, options = _with_settings(self.model, {**request.bound, **request.settings})
+        facts = await self._learn(model, io)
         window = facts.window(options.get("options", {}).get("num_ctx") or model.num_ctx)
-        step = _Step.prepare(line, model, options, window, note)
-        line.habits.thinks_unopened |= facts.opens_thinking and model.reasoning is False
-        messages = [sendable(message, facts.has_vision) for message in messages]
-        overhead = tokens(json.dumps(step.schemas, ensure_ascii=False)) if step.schemas else 0
-        ask = step.natively
-        if self._json_mode(facts):
-            made = [] if step.must_call else calls_made(messages)
-            out = None if step.must_call or facts.is_tiny else way_out(line.tools)
-            ask = partial(step.in_json, Repeats(line.tools, made, self._repeatable), out)
-            overhead += EXAMPLE_TOKENS if out and step.names else 0
-        elif step.names:
-            messages = prompts.with_repeats_noted(messages, self._repeatable)
+        request = _for_window(request, model, options, window)
+        self.thinks_unopened |= facts.opens_thinking and model.reasoning is False
+        messages = [sendable(message, facts.has_vision) for message in request.messages]
+        tools, schemas = self.toolbox(request), self._schemas(request)
+        overhead = tokens(json.dumps(schemas, ensure_ascii=False)) if schemas else 0
+        ask = self._natively if schemas else self._in_words
+        if schemas and self._json_mode(facts):
+            made = [] if _must_call(request) else calls_made(messages)
+            out = None if _must_call(request) or facts.is_tiny else way_out(tools)
+            ask = partial(self._in_json, Repeats(tools, made, self.setup.repeatable), out)
+            overhead += EXAMPLE_TOKENS if out else 0
+        elif schemas:
+            messages = prompts.with_repeats_noted(messages, self.setup.repeatable)
 
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
         refused = None
@@ -76,7 +64,7 @@ class OllamaBackend:
                 continue
             try:
                 with explained(ollama_address(model), model.model):
-                    reply = await ask(fitted.messages)
+                    reply = await ask(request, fitted.messages, io)
             except Overflow:
                 refused = fitted.messages
             else:
@@ -87,17 +75,59 @@ class OllamaBackend:
             "ChatOllama(num_ctx=...), with a model that has one."
         )
 
+    async def _natively(self, request: Request, messages: list[BaseMessage], io: Io) -> AIMessage:
+        options = {**request.bound, "tools": self._schemas(request)}
+        dialogue = prompts.with_note(messages, request.note)
+        return await self.ask(request, Sent(request.model, dialogue, options), io)
+
+    async def _in_json(
+        self,
+        repeats: Repeats,
+        out: str | None,
+        request: Request,
+        messages: list[BaseMessage],
+        io: Io,
+    ) -> AIMessage:
+        functions = [schema["function"] for schema in self._schemas(request)]
+        names = [function["name"] for function in functions] + ([out] if out else [])
+        options = {key: value for key, value in request.bound.items() if key != "response_format"}
+        options["format"] = calls_schema(repeats.tools, names, must_call=_must_call(request))
+        note = None if "response_format" in request.bound else request.note  # For the answer.
+        dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
+        sent = Sent(request.model, dialogue, options)
+        reply = await self.send(request, sent, io, repeats.new_in_list)
+        if reply.tool_calls or STOP_REASON in reply.response_metadata:
+            return reply
+        return await self._in_words(request, messages, io, repeats.new_in_answer)
+
+    async def _in_words(
+        self, request: Request, messages: list[BaseMessage], io: Io, vet: Clean | None = None
+    ) -> AIMessage:
+        """A call with no tools. The results are given as text, which every template shows."""
+        dialogue = prompts.with_note(prompts.for_answering(messages), request.note)
+        wanted = request.bound.get("response_format")
+        if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
+            dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
+        return await self.ask(request, Sent(request.model, dialogue, request.bound), io, vet)
+
+    def _schemas(self, request: Request) -> list[dict[str, Any]]:
+        """The tools that the model may call."""
+        tools, choice = self.toolbox(request), request.tool_choice
+        chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
+        names = [] if choice == "none" else [chosen] if chosen in tools.names else tools.names
+        return [{"type": "function", "function": tools.function(name)} for name in names]
+
     def _json_mode(self, facts: Facts) -> bool:
-        return self._tool_calling == "json" or (
-            self._tool_calling == "auto" and not facts.has_tools
-        )
+        mode = self.setup.tool_calling
+        return mode == "json" or (mode == "auto" and not facts.has_tools)
 
     async def _learn(self, model: ChatOllama, io: Io) -> Facts:
         key = (ollama_address(model), model.model)
-        if key not in self._facts:
+        if key not in self.setup.learned:
             with explained(*key):
-                self._facts[key] = Facts.from_shown(await ollama_show(model, io))
-        return self._facts[key]
+                self.setup.learned[key] = Facts.from_shown(await ollama_show(model, io))
+        facts: Facts = self.setup.learned[key]
+        return facts
 
 
 def _with_settings(
@@ -109,66 +139,22 @@ def _with_settings(
     return model.model_copy(update=fields), others
 
 
-@dataclass(frozen=True)
-class _Step:
-    """The calls to Ollama that make one reply."""
+def _for_window(
+    request: Request, model: ChatOllama, given: Mapping[str, Any], window: int
+) -> Request:
+    """The request with the model to invoke, and with all of its keyword arguments in `bound`."""
+    options = without_tools(given)
+    options.pop("stream", None)
+    if "options" in options:
+        options["options"] = {**options["options"], "num_ctx": window}
+    return replace(
+        request,
+        model=rewired(model.model_copy(update={"num_ctx": window})),
+        tools=request.tools or given.get("tools") or (),
+        tool_choice=request.tool_choice or given.get("tool_choice"),
+        bound=options,
+    )
 
-    line: Line
-    model: ChatOllama
-    options: dict[str, Any]
-    must_call: bool
-    note: str | None
-    names: list[str]
-    """The tools on offer."""
 
-    @classmethod
-    def prepare(
-        cls, line: Line, model: ChatOllama, given: Mapping[str, Any], window: int, note: str | None
-    ) -> "_Step":
-        options = without_tools(given)
-        options.pop("stream", None)
-        if "options" in options:
-            options["options"] = {**options["options"], "num_ctx": window}
-        wired = rewired(model.model_copy(update={"num_ctx": window}))
-        choice = given.get("tool_choice")
-        chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
-        names = [chosen] if chosen in line.tools.names else list(line.tools.names)
-        offered = [] if line.request.wrap_up or choice == "none" else names
-        return cls(line, wired, options, choice not in (None, False, "auto"), note, offered)
-
-    @property
-    def schemas(self) -> list[dict[str, Any]]:
-        return [{"type": "function", "function": self.line.tools.function(n)} for n in self.names]
-
-    async def natively(self, messages: list[BaseMessage]) -> AIMessage:
-        if not self.names:
-            return await self._answer(messages)
-        options = {**self.options, "tools": self.schemas}
-        return await self.line.ask(self.model, prompts.with_note(messages, self.note), options)
-
-    async def in_json(
-        self, repeats: Repeats, out: str | None, messages: list[BaseMessage]
-    ) -> AIMessage:
-        if not self.names:
-            return await self._answer(messages)
-        tools = self.line.tools
-        options = {key: value for key, value in self.options.items() if key != "response_format"}
-        names = [*self.names, out] if out else self.names
-        options["format"] = calls_schema(tools, names, must_call=self.must_call)
-        note = None if "response_format" in self.options else self.note  # That is for the answer.
-        functions = [tools.function(name) for name in self.names]
-        dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
-        reply = await self.line.send(self.model, dialogue, options, repeats.new_in_list)
-        if reply.tool_calls or STOP_REASON in reply.response_metadata:
-            return reply
-        return await self._answer(messages, repeats.new_in_answer)
-
-    async def _answer(
-        self, messages: list[BaseMessage], vet: Callable[[AIMessage], AIMessage] | None = None
-    ) -> AIMessage:
-        """A call with no tools. The results are given as text, which every template shows."""
-        dialogue = prompts.with_note(prompts.for_answering(messages), self.note)
-        wanted = self.options.get("response_format")
-        if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
-            dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
-        return await self.line.ask(self.model, dialogue, self.options, vet)
+def _must_call(request: Request) -> bool:
+    return request.tool_choice not in (None, False, "auto", "none")

@@ -5,7 +5,7 @@ import os
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from glassloop.models.blocks import Block, placeholder, source
+from glassloop.models.blocks import Block, placeholder, rewritten, source
 
 
 def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
@@ -24,19 +24,6 @@ def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
         else:
             texts.append(placeholder(block)["text"])
     return rewritten(message.model_copy(update={"content": images}), "\n".join(texts))
-
-
-def images_of(message: BaseMessage) -> list[Block]:
-    if isinstance(message.content, str):
-        return []
-    return [block for block in message.content if isinstance(block, dict) and "image_url" in block]
-
-
-def rewritten(message: BaseMessage, text: str) -> BaseMessage:
-    """A copy with other text and the same images."""
-    images = images_of(message)
-    content = [{"type": "text", "text": text}, *images] if images else text
-    return message.model_copy(update={"content": content})
 
 
 def _image(block: Block, may_be_path: bool) -> str | None:

@@ -13,6 +13,7 @@ from glassloop.models.replies import (
     is_cut_short,
     tool_calls,
     truncated,
+    with_calls,
     with_text,
 )
 from glassloop.models.text.literals import Unreadable
@@ -78,7 +79,8 @@ class Repeats:
         # A server that does not enforce the schema may send any dialect, or just an answer.
         listed = found.calls if found else read(str(raw.text), self.tools).calls
         listed = [call for call in listed if call.name != way_out(self.tools)]
-        return self._only_new(reply, [*raw.tool_calls, *tool_calls(listed, self.tools)])
+        reply = with_calls(reply, [*raw.tool_calls, *tool_calls(listed)], self.tools)
+        return self._only_new(reply, reply.tool_calls)
 
     def new_in_answer(self, answer: AIMessage) -> AIMessage:
         """An answer may still turn out to be calls, which have to be new as well."""

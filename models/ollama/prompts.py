@@ -15,7 +15,7 @@ from langchain_core.messages import (
 
 from glassloop.base.failures import gist
 from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
-from glassloop.models.ollama.content import images_of, rewritten
+from glassloop.models.blocks import images_of, rewritten
 from glassloop.models.ollama.examples import example_turns
 
 CALLING = """\

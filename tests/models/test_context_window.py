@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from glassloop import Limits, ModelError, create_agent, final_answer, format_trace
-from glassloop.models.ollama.clipping import message_tokens
-from glassloop.models.ollama.window import LEFT_OUT, fit_window
+from glassloop.models.clipping import message_tokens
+from glassloop.models.window import LEFT_OUT, fit_window
 
 PAGE = "some words on a page " * 30
 

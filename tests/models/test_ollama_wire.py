@@ -12,7 +12,7 @@ from langchain_ollama import ChatOllama
 from model_kit import TOOLS
 
 from glassloop import ModelError, UsageError, create_agent, final_answer
-from glassloop.base.upstream import models as internals
+from glassloop.base.upstream import ollama as internals
 from glassloop.models.resolve import PROVIDERS, resolve_model
 
 PIXELS = base64.b64encode(b"pixels").decode()

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from glassloop.models.ollama.content import images_of, rewritten
+from glassloop.models.blocks import images_of, rewritten
 
 MESSAGE_TOKENS = 8
 IMAGE_TOKENS = 768

@@ -3,7 +3,7 @@
 The thread is replayed from its start. Each time that it outgrows the budget, a quarter to a
 half of the room is freed at once. The outcome depends on the thread alone, and a longer thread
 makes the same cuts at the same places, so the prompt keeps its prefix from round to round and
-Ollama's cache keeps working.
+the server's cache keeps working.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,14 +12,14 @@ from itertools import accumulate
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from glassloop.models.ollama.clipping import (
+from glassloop.models.blocks import rewritten
+from glassloop.models.clipping import (
     MIN_TOKENS,
     call_tokens,
     clipped,
     clipped_reply,
     message_tokens,
 )
-from glassloop.models.ollama.content import rewritten
 
 LEFT_OUT = "[This old result was left out to save space.]"
 CALLS_LEFT_OUT = "[You made {} more calls, whose results do not fit. Make fewer calls at once.]"
