@@ -14,6 +14,7 @@ from langgraph.runtime import get_runtime
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
 from glassloop.models.request import Model, Request, ToolCalling
@@ -126,10 +127,11 @@ class ModelCall:
             replace(request, messages=sendable(cast(list[Any], request.messages))),
             False,
         )
+        caller = stand_in.caller(self.caller) if (stand_in := STAND_IN.get()) else self.caller
         if output:
-            request, native = await self._with_output(request, output, io)
+            request, native = await _with_output(request, output, caller, io)
         started = time.perf_counter()
-        message = await self.caller.reply(request, io)
+        message = await caller.reply(request, io)
         request.log.sent.clear()  # Middleware may ask again, for a reply with a log of its own.
         request.log.events = {}
         message, failures = with_sound_calls(self._stamp(message, request, started))
@@ -141,22 +143,25 @@ class ModelCall:
         reply.messages += [failure for failure in failures if failure.tool_call_id not in answered]
         return reply
 
-    async def _with_output(self, request: Request, output: Output, io: Io) -> tuple[Request, bool]:
-        """The request with the schema added, and whether the model is held to it natively."""
-        if output.mode == "native" or (
-            output.mode == "auto" and await self.caller.has_native_output(request, io)
-        ):
-            settings = {**output.native_settings(), **request.settings}
-            note = request.note or output.instructions or None
-            return replace(request, settings=settings, note=note), True
-        tools = [*request.tools, *(shape.tool for shape in output.shapes)]
-        return replace(request, tools=tools, tool_choice="any"), False
-
     def _stamp(self, message: AIMessage, request: Request, started: float) -> AIMessage:
         # A reply that reused an id would replace the earlier message instead of following it.
         is_new = message.id and message.id not in [m.id for m in request.state["messages"]]
         message_id = message.id if is_new else str(uuid.uuid4())
         return timed(message, started, id=message_id, **({"name": self.name} if self.name else {}))
+
+
+async def _with_output(
+    request: Request, output: Output, caller: ModelCaller, io: Io
+) -> tuple[Request, bool]:
+    """The request with the schema added, and whether the model is held to it natively."""
+    if output.mode == "native" or (
+        output.mode == "auto" and await caller.has_native_output(request, io)
+    ):
+        settings = {**output.native_settings(), **request.settings}
+        note = request.note or output.instructions or None
+        return replace(request, settings=settings, note=note), True
+    tools = [*request.tools, *(shape.tool for shape in output.shapes)]
+    return replace(request, tools=tools, tool_choice="any"), False
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:
