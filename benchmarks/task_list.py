@@ -53,6 +53,19 @@ KINDS = {
     ],
 }  # fmt: skip
 
+ROUTES = {
+    "one call": ["get_weather", "convert_dollars", "find_employee", "read_file", "product_info",
+                 "book_room"],
+    "several": ["get_weather", "next_train convert_dollars", "product_info", "read_file multiply",
+                "find_employee", "track_parcel product_info"],
+    "chain": ["find_employee days_off_left", "get_order track_parcel", "find_employee get_weather",
+              "read_file", "get_order product_info", "find_employee"],
+    "tool error": ["get_order", "read_file", "next_train? next_bus", "book_room", "read_file",
+                   "get_order"],
+    "no tool": [""] * 6,
+}  # fmt: skip
+"""The tools that each task needs. One with a question mark is fair to try, and not needed."""
+
 _MARKUP = re.compile(r"</?tool_call>|\"arguments\"\s*:")
 
 
@@ -61,6 +74,7 @@ class Task:
     name: str
     kind: str
     held_out: bool
+    route: Sequence[str]
     tools: Sequence[Callable]
     question: str
     facts: Sequence[str]
@@ -72,9 +86,16 @@ class Task:
             return False
         return all(re.search(rf"(?<!\w)(?:{fact})(?!\w)", answer, re.I) for fact in self.facts)
 
+    def unasked(self, called: Sequence[str]) -> int:
+        """How many calls were of a tool that the task has no use for."""
+        return sum(name not in self.route and f"{name}?" not in self.route for name in called)
+
+    def skips_a_tool(self, called: Sequence[str]) -> bool:
+        return any(name not in called for name in self.route if not name.endswith("?"))
+
 
 TASKS = [
-    Task(f"{kind.replace(' ', '-')}-{number}", kind, number > TUNED_PER_KIND, *row)
+    Task(f"{kind.replace(' ', '-')}-{number}", kind, number > TUNED_PER_KIND, route.split(), *row)
     for kind, rows in KINDS.items()
-    for number, row in enumerate(rows, 1)
+    for number, (route, row) in enumerate(zip(ROUTES[kind], rows, strict=True), 1)
 ]

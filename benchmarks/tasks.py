@@ -1,6 +1,6 @@
 """Judge an Ollama model on thirty tool-calling tasks, in glassloop and in LangChain's agent.
 
-    python benchmarks/tasks.py --model qwen3:4b
+    python benchmarks/tasks.py --model qwen3:4b-instruct
 
 Both agents get the same model settings, tools and number of steps, and no system prompt.
 """
@@ -23,6 +23,13 @@ MAX_REPLY_TOKENS = 256
 WINDOW = 4096
 AGENTS = ("glassloop", "prebuilt", "prebuilt+errors")
 SPLITS = {"all": (False, True), "tuning": (False,), "held-out": (True,)}
+TOTALS = {
+    "unasked": "unasked calls",
+    "made_up": "answers without a needed tool",
+    "tokens_read": "tokens read",
+    "tokens_written": "tokens written",
+    "seconds": "seconds",
+}
 
 
 def build(agent: str, task: Task, model: ChatOllama, tool_calling: str):
@@ -47,14 +54,20 @@ def attempt(agent: str, task: Task, model: ChatOllama, tool_calling: str) -> dic
             messages = state["messages"]
     except Exception as raised:
         error = f"{type(raised).__name__}: {raised}"
-    calls = sum(len(message.tool_calls) for message in messages if isinstance(message, AIMessage))
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    called = [call["name"] for reply in replies for call in reply.tool_calls]
+    usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
     answer = "" if error else messages[-1].text
     return {
         "agent": agent,
         "task": task.name,
         "kind": task.kind,
         "held_out": task.held_out,
-        "solved": task.is_solved(answer, calls),
+        "solved": task.is_solved(answer, len(called)),
+        "unasked": task.unasked(called),
+        "made_up": bool(answer) and task.skips_a_tool(called),
+        "tokens_read": sum(usage["input_tokens"] for usage in usages),
+        "tokens_written": sum(usage["output_tokens"] for usage in usages),
         "seconds": round(time.perf_counter() - started, 1),
         "error": error,
         "answer": answer,
@@ -66,14 +79,17 @@ def table(rows: list[dict]) -> Iterator[str]:
     def score(rows: list[dict]) -> str:
         return f"{sum(row['solved'] for row in rows)}/{len(rows)}"
 
-    yield f"| agent | {' | '.join(KINDS)} | tuning | held out | all | crashes |"
-    yield "|---" * (len(KINDS) + 5) + "|"
+    heads = ["agent", *KINDS, "tuning", "held out", "all", "crashes", *TOTALS.values()]
+    yield f"| {' | '.join(heads)} |"
+    yield "|---" * len(heads) + "|"
     for agent in dict.fromkeys(row["agent"] for row in rows):
         own = [row for row in rows if row["agent"] == agent]
         groups = [[row for row in own if row["kind"] == kind] for kind in KINDS]
         groups += [[row for row in own if row["held_out"] is held] for held in (False, True)]
         crashes = sum(bool(row["error"]) for row in own)
-        yield f"| {agent} | {' | '.join(map(score, [*groups, own]))} | {crashes} |"
+        totals = [round(sum(row[key] for row in own)) for key in TOTALS]
+        cells = [agent, *map(score, [*groups, own]), crashes, *totals]
+        yield f"| {' | '.join(map(str, cells))} |"
 
 
 def parse_arguments() -> argparse.Namespace:

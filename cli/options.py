@@ -3,16 +3,40 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from glassloop.base.errors import UsageError
 
-DEFAULT_MODEL = "qwen3:4b"
+DEFAULT_MODEL = "qwen3:4b-instruct"
+THINKING_TWIN = "qwen3:4b"
+"""Stands in for the default where it is pulled and the default is not."""
 DEFAULT_DB = "glassloop.db"
+
+
+def _or_its_twin(context: Context, name: str) -> str:
+    """The model that was named. If none was, the default, unless only its twin is pulled."""
+    source = context.get_parameter_source("model")
+    if source and source.name != "DEFAULT":
+        return name
+    import httpx
+    import ollama
+
+    try:
+        pulled = {entry.model for entry in ollama.Client(timeout=5).list().models}
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL, ollama.ResponseError):
+        return name  # The first call to the model says what is wrong.
+    return THINKING_TWIN if THINKING_TWIN in pulled and name not in pulled else name
+
 
 Model = Annotated[
     str,
-    Option("--model", "-m", envvar="GLASSLOOP_MODEL", help="An Ollama model, or provider:model."),
+    Option(
+        "--model",
+        "-m",
+        envvar="GLASSLOOP_MODEL",
+        callback=_or_its_twin,
+        help="An Ollama model, or provider:model.",
+    ),
 ]
 ToolFiles = Annotated[
     list[Path] | None,

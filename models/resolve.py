@@ -20,7 +20,9 @@ def resolve_model(model: object) -> Model:
     if isinstance(model, Runnable):
         return model
     if not isinstance(model, str) or not (name := model.strip().removeprefix("ollama:")):
-        raise UsageError(f"model must be a chat model or a name such as 'qwen3:4b', not {model!r}.")
+        raise UsageError(
+            f"model must be a chat model or a name such as 'qwen3:4b-instruct', not {model!r}."
+        )
     provider, colon, _ = model.strip().partition(":")
     if colon and provider in PROVIDERS:
         hosted: Model = require("langchain.chat_models", "langchain").init_chat_model(name)

@@ -1,16 +1,24 @@
 """Run a command with OLLAMA_HOST pointing at a private Ollama that has the given models.
 
-python scripts/local_ollama.py --model small --model small-native -- python my_benchmark.py
+python scripts/local_ollama.py --model medium --model small -- python my_benchmark.py
 """
 
 import argparse
 
 from bootstrap.command import run_against
 from bootstrap.console import SetupError, run_script
-from bootstrap.models import MODELS, SMALL, SMALL_NATIVE, TINY, ensure_model
+from bootstrap.models import MEDIUM, MODELS, SMALL, SMALL_NATIVE, TINY, ensure_model
 from bootstrap.server import private_server
 
-__all__ = ["SMALL", "SMALL_NATIVE", "TINY", "SetupError", "ensure_model", "private_server"]
+__all__ = [
+    "MEDIUM",
+    "SMALL",
+    "SMALL_NATIVE",
+    "TINY",
+    "SetupError",
+    "ensure_model",
+    "private_server",
+]
 
 
 def main() -> int:

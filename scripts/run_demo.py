@@ -6,16 +6,18 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import ollama
 from bootstrap.cache import cache_dir
 from bootstrap.command import run_against
 from bootstrap.console import SetupError, reason, run_script, say
-from bootstrap.models import SMALL, TINY, ensure_model, has_model
+from bootstrap.models import MEDIUM, SMALL, TINY, ensure_model, has_model, load
 from bootstrap.pull import pull
 from bootstrap.server import OLLAMA_ERRORS, is_running, private_server
 
-PREFERRED = "qwen3:4b"
+from glassloop.cli.options import DEFAULT_MODEL, THINKING_TWIN
+
 DEFAULT_HOST = "http://127.0.0.1:11434"
 
 
@@ -36,9 +38,10 @@ def choose_model(host: str, *, retry: bool = False) -> str:
     """The name of the best model that the Ollama at `host` has or can get."""
     try:
         with ollama.Client(host, timeout=30) as client:
-            if has_model(client, PREFERRED):
-                return PREFERRED
-            has_small, has_tiny = has_model(client, SMALL.name), has_model(client, TINY.name)
+            for name in [DEFAULT_MODEL] if retry else [DEFAULT_MODEL, THINKING_TWIN]:
+                if has_model(client, name):
+                    return name
+            imported = [model for model in (MEDIUM, SMALL, TINY) if has_model(client, model.name)]
     except OLLAMA_ERRORS as error:
         raise SetupError(
             f"The Ollama at {host} cannot list its models ({reason(error)}). Restart it."
@@ -46,23 +49,24 @@ def choose_model(host: str, *, retry: bool = False) -> str:
 
     # The tests import the tiny model too, so its presence alone does not mean that all else failed.
     settled_for_tiny = cache_dir() / "demo-settled-for-tiny"
-    if not retry and (has_small or (has_tiny and settled_for_tiny.exists())):
-        model = SMALL if has_small else TINY
+    if imported and not retry and (imported != [TINY] or settled_for_tiny.exists()):
+        best = imported[0]
         again = shlex.join([sys.executable, os.path.relpath(__file__), "--pull"])
-        say(f"Using {model.name}, imported earlier. To get {PREFERRED} instead, run: {again}")
-        return ensure_model(host, model)
+        say(f"Using {best.name}, imported earlier. To get {DEFAULT_MODEL} instead, run: {again}")
+        return ensure_model(host, best)
 
     try:
-        pull(host, PREFERRED)
+        pull(host, DEFAULT_MODEL)
     except OLLAMA_ERRORS as error:
-        say(f"Could not pull {PREFERRED} ({reason(error)}). Using {SMALL.weights.name} instead.")
+        say(f"Could not pull {DEFAULT_MODEL} ({reason(error)}). Using {MEDIUM.name} instead.")
     else:
-        return PREFERRED
+        return DEFAULT_MODEL
 
-    try:
-        return ensure_model(host, SMALL)
-    except SetupError as error:
-        say(f"{error} Using {TINY.weights.name} on a one-tool question instead.")
+    for model, smaller in pairwise((MEDIUM, SMALL, TINY)):
+        try:
+            return ensure_model(host, model)
+        except SetupError as error:
+            say(f"{error} Using {smaller.name} instead.")
     name = ensure_model(host, TINY)
     settled_for_tiny.touch()
     return name
@@ -76,11 +80,15 @@ def demo_command(model: str) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--pull", action="store_true", help=f"try to pull {PREFERRED} even if a fallback is there"
+        "--pull",
+        action="store_true",
+        help=f"try to pull {DEFAULT_MODEL} even if a fallback is there",
     )
     arguments = parser.parse_args()
     with any_server() as host:
-        return run_against(host, demo_command(choose_model(host, retry=arguments.pull)))
+        model = choose_model(host, retry=arguments.pull)
+        load(host, model)
+        return run_against(host, demo_command(model))
 
 
 if __name__ == "__main__":

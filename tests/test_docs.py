@@ -23,7 +23,7 @@ PAGES = [
 def test_examples_run(page, request, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     if any("qwen3:4b" in example for example in EXAMPLE.findall(text)):
-        text = text.replace("qwen3:4b", request.getfixturevalue("real_ollama"))
+        text = re.sub(r"qwen3:4b(-instruct)?", request.getfixturevalue("real_ollama"), text)
     monkeypatch.chdir(tmp_path)
     module = ModuleType("doc_example")
     monkeypatch.setitem(sys.modules, module.__name__, module)

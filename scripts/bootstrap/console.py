@@ -3,11 +3,21 @@
 import signal
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 
 class SetupError(Exception):
     """A failure whose message names the cause and the fix."""
+
+
+class Bar(tqdm):  # type: ignore[misc]
+    """Progress in bytes, on stderr. A log gets it too, every ten seconds."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        pace = 0.2 if sys.stderr.isatty() else 10
+        super().__init__(*args, **{"unit": "B", "unit_scale": True, **settings}, mininterval=pace)
 
 
 def say(message: str) -> None:

@@ -14,6 +14,7 @@ import local_ollama
 import ollama
 import pytest
 from bootstrap import weights
+from bootstrap.models import Model
 from bootstrap.server import is_running
 from local_ollama import SMALL_NATIVE, TINY, SetupError, ensure_model, private_server
 
@@ -76,6 +77,24 @@ def test_known_weights_are_reused_and_the_tool_template_gives_native_tools(
         assert "tools" in (client.show(ensure_model(host, native)).capabilities or [])
     finally:
         client.delete(plain.name)
+
+
+def test_an_import_shows_its_progress_and_its_quantized_model_works(
+    host: str, capsys: pytest.CaptureFixture[str]
+) -> None:
+    model = Model(f"import-test-{os.getpid()}", replace(TINY.weights, quantization="Q8_0"))
+    client = ollama.Client(host)
+    ensure_model(host, model)
+    try:
+        question = {"role": "user", "content": "What is the capital of France? Answer briefly."}
+        assert "Paris" in (
+            client.chat(model.name, [question], options=OPTIONS).message.content or ""
+        )
+    finally:
+        client.delete(model.name)
+    shown = capsys.readouterr().err
+    assert "model.safetensors: 100%" in shown
+    assert "Converting: 100%" in shown
 
 
 def test_a_failed_download_names_the_fix_and_leaves_nothing(

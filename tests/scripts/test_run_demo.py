@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import run_demo
 from bootstrap.console import SetupError
-from bootstrap.models import SMALL, TINY, Model
+from bootstrap.models import MEDIUM, SMALL, TINY, Model
 from bootstrap.server import free_port, is_running
 
 LAYER = {"status": "pulling", "digest": "sha256:1", "total": 2000, "completed": 2000}
@@ -68,13 +68,14 @@ def test_the_preferred_model_is_pulled_with_a_progress_bar(
 ) -> None:
     mock.models = [f"{TINY.name}:latest"]
     mock.pull_replies = [{"status": "pulling manifest"}, LAYER, {"status": "success"}]
-    assert run_demo.choose_model(mock.host) == "qwen3:4b"
+    assert run_demo.choose_model(mock.host) == "qwen3:4b-instruct"
     assert "100%" in capsys.readouterr().err
 
 
-def test_a_model_that_is_there_is_not_pulled(mock: MockOllama) -> None:
-    mock.models = [f"{SMALL.name}:latest", "qwen3:4b"]
-    assert run_demo.choose_model(mock.host) == "qwen3:4b"
+@pytest.mark.parametrize("pulled", [["qwen3:4b"], ["qwen3:4b", "qwen3:4b-instruct"]])
+def test_a_model_that_is_there_is_not_pulled(mock: MockOllama, pulled: list[str]) -> None:
+    mock.models = [f"{SMALL.name}:latest", *pulled]
+    assert run_demo.choose_model(mock.host) == pulled[-1]
     assert mock.pulls == 0
 
 
@@ -85,13 +86,15 @@ def test_a_failed_pull_is_explained_in_a_line(
     mock: MockOllama, capsys: pytest.CaptureFixture[str], replies: list[object], cause: str
 ) -> None:
     mock.pull_replies = replies
-    assert run_demo.choose_model(mock.host) == SMALL.name
+    assert run_demo.choose_model(mock.host) == MEDIUM.name
     line = capsys.readouterr().err.splitlines()[-1]
     assert line.startswith("Could not pull qwen3:4b")
     assert cause in line
 
 
-@pytest.mark.parametrize(("unavailable", "expected"), [([], SMALL), ([SMALL], TINY)])
+@pytest.mark.parametrize(
+    ("unavailable", "expected"), [([], MEDIUM), ([MEDIUM], SMALL), ([MEDIUM, SMALL], TINY)]
+)
 def test_after_a_fallback_the_pull_is_retried_only_on_request(
     mock: MockOllama, capsys: pytest.CaptureFixture[str], unavailable: list[Model], expected: Model
 ) -> None:
@@ -100,11 +103,11 @@ def test_after_a_fallback_the_pull_is_retried_only_on_request(
     assert mock.pulls == 1
     assert "--pull" in capsys.readouterr().err
     mock.pull_replies = [{"status": "success"}]
-    assert run_demo.choose_model(mock.host, retry=True) == "qwen3:4b"
+    assert run_demo.choose_model(mock.host, retry=True) == "qwen3:4b-instruct"
 
 
 def test_no_model_at_all_is_a_setup_error(mock: MockOllama) -> None:
-    mock.unavailable = [SMALL, TINY]
+    mock.unavailable = [MEDIUM, SMALL, TINY]
     with pytest.raises(SetupError, match=TINY.name):
         run_demo.choose_model(mock.host)
 
@@ -123,9 +126,11 @@ def test_the_demo_runs_on_the_running_ollama_and_gives_its_status(
     )
     monkeypatch.chdir(package.parent)
     monkeypatch.setattr(sys, "argv", ["run_demo.py"])
-    mock.unavailable = [SMALL]
+    mock.unavailable = [MEDIUM, SMALL]
     assert run_demo.main() == 3
-    assert capfd.readouterr().out == f"{mock.host} demo --model {TINY.name} --one-tool\n"
+    printed = capfd.readouterr()
+    assert printed.out == f"{mock.host} demo --model {TINY.name} --one-tool\n"
+    assert f"Loading {TINY.name}" in printed.err
 
 
 @pytest.mark.ollama
