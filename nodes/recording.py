@@ -1,0 +1,108 @@
+"""`record=True`: keeping what each model call was sent.
+
+A record is a write beside the step's checkpoint, so it is no part of the state, and goes when
+that checkpoint goes. docs/replay.md has the format.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import zstandard
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base.id import uuid6
+from langgraph.runtime import get_runtime
+
+from glassloop.base.io import Io
+from glassloop.base.upstream.storage import CHECKPOINTER, Relay, Saver, durability_of, unwrapped
+from glassloop.models.caller import ModelCaller
+from glassloop.models.request import Request, Sent
+from glassloop.nodes.outline import as_asked, as_json, as_sent, digest, plain
+
+CHANNEL = "_sent"
+
+_REACH = 256
+"""How many records back a record's base may lie. It is the last but for parallel steps."""
+
+_latest: WeakKeyDictionary[Saver, bytes] = WeakKeyDictionary()
+"""The last outline of each run. A run has a `Relay` of its own, and its thread to itself."""
+
+
+class RecordingCaller(ModelCaller):
+    async def reply(self, request: Request, io: Io) -> AIMessage:
+        earlier = len(request.log.sent)
+        try:
+            return await super().reply(request, io)
+        finally:  # what a failed call was sent matters most
+            try:
+                await _store(request, request.log.sent[earlier:], io)
+            except Exception:
+                logging.getLogger("glassloop").warning("A call was not recorded.", exc_info=True)
+
+
+def outlines(records: Iterable[Any]) -> Iterator[tuple[str, bytes]]:
+    """Each record's task and outline, oldest first. One whose base was pruned is passed over."""
+    recent: dict[str, bytes] = {}
+    for record in records:
+        if (base := recent.get(record["base"]) if record["base"] else b"") is not None:
+            unpacker = zstandard.ZstdDecompressor(dict_data=_dictionary(base))
+            outline = unpacker.decompress(record["outline"])
+            recent.pop(key := digest(outline), None)
+            recent[key] = outline
+            if len(recent) > _REACH:
+                del recent[next(iter(recent))]
+            yield record["task"], outline
+
+
+async def _store(request: Request, calls: Sequence[Sent], io: Io) -> None:
+    saver, task = request.config["configurable"].get(CHECKPOINTER), get_runtime().execution_info
+    stores_steps = durability_of(request.config, None) != "exit"
+    if not (isinstance(saver, BaseCheckpointSaver) and task and stores_steps):
+        return
+    namespace = task.checkpoint_ns.rpartition("|")[0]
+    where: RunnableConfig = {
+        "configurable": {
+            "thread_id": task.thread_id,
+            "checkpoint_ns": namespace,
+            "checkpoint_id": task.checkpoint_id,
+        }
+    }
+    outline = _outline(request, calls)
+    base = _latest.get(saver) or await _stored_outline(unwrapped(saver), where, io)
+    packed = zstandard.ZstdCompressor(dict_data=_dictionary(base)).compress(outline)
+    record = {"task": task.task_id, "base": digest(base) if base else None, "outline": packed}
+    # The id is a time, so that savers give the records of one checkpoint in order.
+    await io.either(saver.put_writes, saver.aput_writes, where, [(CHANNEL, record)], str(uuid6()))
+    if isinstance(saver, Relay):
+        _latest[saver] = outline
+
+
+def _outline(request: Request, calls: Sequence[Sent]) -> bytes:
+    """The request as JSON, with a digest in the place of each message that the thread holds."""
+    thread = {message.id: message for message in request.state["messages"] if message.id}
+
+    def entry(message: BaseMessage) -> Any:
+        form, held = plain(message), thread.get(message.id)
+        return digest(as_json(form)) if held is message or (held and plain(held) == form) else form
+
+    asked, *sent = parts = [as_asked(request), *map(as_sent, calls)]
+    for part in parts:
+        part["messages"] = [entry(message) for message in part["messages"]]
+    differences = [{k: v for k, v in call.items() if v != asked.get(k)} for call in sent]
+    return as_json({"asked": asked, "sent": differences})
+
+
+async def _stored_outline(saver: Saver, where: RunnableConfig, io: Io) -> bytes:
+    twins = saver.get_delta_channel_history, saver.aget_delta_channel_history
+    history = await io.either(*twins, config=where, channels=[CHANNEL])
+    last = b""
+    for _, last in outlines(record for _, _, record in history[CHANNEL]["writes"]):  # noqa: B007
+        pass
+    return last
+
+
+def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)

@@ -1,0 +1,102 @@
+"""Reading back what the model calls of a recorded thread were sent."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, messages_from_dict
+
+from glassloop.base.upstream.storage import Saver
+from glassloop.base.upstream.stored_tasks import overwritten, stored_value
+from glassloop.nodes.history import as_messages
+from glassloop.nodes.outline import as_json, digest, digest_of
+from glassloop.nodes.recording import CHANNEL, outlines
+
+Messages = list[BaseMessage | None]
+"""The system prompt comes first. Equal messages are one object; None is one that is not stored."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    """One call of a model, as its client got it."""
+
+    model: str
+    messages: Messages
+    tools: list[dict[str, Any]]
+    settings: dict[str, Any]
+    failed: bool
+
+
+@dataclass(frozen=True)
+class Asked:
+    """One request as the graph made it, and the calls that it took."""
+
+    messages: Messages
+    note: str | None
+    tools: list[dict[str, Any]]
+    settings: dict[str, Any]
+    calls: list[Sent]
+
+
+def read_sent(saver: Saver, thread_id: str, namespace: str = "") -> dict[str, list[Sent]]:
+    """Each model call by its task's id, failed and corrected ones too. Empty if unrecorded."""
+    requests = read_asked(saver, thread_id, namespace)
+    return {task: [c for asked in each for c in asked.calls] for task, each in requests.items()}
+
+
+def read_asked(saver: Saver, thread_id: str, namespace: str = "") -> dict[str, list[Asked]]:
+    """Each request by its task's id. A task makes several when it tries again."""
+    records, pool = _stored(saver, thread_id, namespace)
+    known_tools: dict[bytes, list[Any]] = {}
+
+    def message(entry: Any) -> BaseMessage | None:
+        if isinstance(entry, str):
+            return pool.get(entry)
+        if (key := digest(as_json(entry))) not in pool:
+            (pool[key],) = messages_from_dict([{"type": entry["type"], "data": entry}])
+        return pool[key]
+
+    def filled(part: dict[str, Any]) -> dict[str, Any]:
+        if "messages" in part:
+            part["messages"] = list(map(message, part["messages"]))
+        if "tools" in part:
+            part["tools"] = known_tools.setdefault(as_json(part["tools"]), part["tools"])
+        return part
+
+    found = defaultdict(list)
+    for task, outline in outlines(records):
+        parts = json.loads(outline)
+        asked = filled(parts["asked"])
+        shared = {key: asked[key] for key in ("messages", "tools", "settings")}
+        calls = [Sent(**shared | filled(call)) for call in parts["sent"]]
+        found[task].append(Asked(**asked, calls=calls))
+    return dict(found)
+
+
+def _stored(
+    saver: Saver, thread_id: str, namespace: str
+) -> tuple[list[Any], dict[str, BaseMessage]]:
+    """The records, oldest first, and each form that a message has had, by its digest."""
+    records: list[tuple[str, Any]] = []
+    messages: list[BaseMessage] = []
+    copied: dict[tuple[str | None, int], BaseMessage] = {}
+    where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": namespace}}
+    for saved in saver.list(where):
+        for message in _messages(stored_value(saved, "messages")):
+            copied[message.id, len(message.content)] = message
+        for write_id, channel, item in saved.pending_writes or ():
+            if channel == CHANNEL:
+                records.append((write_id, item))
+            elif channel == "messages":
+                is_overwrite, value = overwritten(item)
+                messages += _messages(value if is_overwrite else item)
+    pool = {digest_of(m): m for m in [*copied.values(), *messages]} if records else {}
+    return [record for _, record in sorted(records, key=lambda pair: pair[0])], pool
+
+
+def _messages(value: Any) -> Iterator[BaseMessage]:
+    with suppress(ValueError, NotImplementedError, KeyError, TypeError):  # it holds something else
+        yield from as_messages(value or [])
