@@ -55,7 +55,12 @@ class ModelCall:
         around: Callable[[Ask], Ask] = lambda ask: ask,
     ) -> None:
         """`around` may change each request, or its reply."""
-        caller = ModelCaller(Setup(tool_calling, recover_calls, frozenset(repeatable)))
+        kind = ModelCaller
+        if record:
+            from glassloop.nodes.recording import RecordingCaller
+
+            kind = RecordingCaller
+        caller = kind(Setup(tool_calling, recover_calls, frozenset(repeatable)))
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
