@@ -27,9 +27,8 @@ def command(
     from rich.text import Text
 
     from glassloop import open_checkpointer
-    from glassloop.diagrams.stored import choose_turn
     from glassloop.diagrams.timeline import summary, timeline
-    from glassloop.threads.reading import read_turns
+    from glassloop.threads.reading import choose_turn, read_turns
 
     if every and turn is not None:
         raise UsageError("Give --turn or --all, not both.")
@@ -52,4 +51,4 @@ def command(
                 (f"  ({entry.cost})" if entry.cost else "", "dim"),
             )
             console.print(line)
-        console.print(Text(summary(turns[index])))
+        console.print(Text("\n".join(summary(turns[index]))))

@@ -10,17 +10,17 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START
 
 from glassloop.base.errors import UsageError
-from glassloop.diagrams.default_graphs import picture_for
+from glassloop.diagrams.default_graphs import default_agent
 from glassloop.diagrams.formats.dot import to_dot
 from glassloop.diagrams.formats.images import to_png, to_svg
 from glassloop.diagrams.formats.mermaid import to_mermaid
 from glassloop.diagrams.formats.outline import to_outline
-from glassloop.diagrams.overlay import lay_over, outcome
+from glassloop.diagrams.overlay import lay_over, outcome, what_ran
 from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.retrace import retrace
-from glassloop.diagrams.stored import choose_turn, lay_stored
 from glassloop.diagrams.structure import compiled, picture_of
-from glassloop.threads.reading import Saver, StoredTurn, read_turns
+from glassloop.threads.reading import Saver, choose_turn, read_turns
+from glassloop.threads.records import StoredTurn
 
 FORMATS: dict[str, Callable[[Picture, bool], str | bytes]] = {
     "mmd": to_mermaid,
@@ -105,9 +105,21 @@ def _with_thread(
             "durability='exit'. "
             "`glassloop trace` still shows its messages."
         )
-    picture = picture_for(turn) if graph is None else picture_of(graph, depth)
-    lay_stored(picture, saver, thread, [("", turn)])
+    picture = _picture_for([turn]) if graph is None else picture_of(graph, depth)
+    lay_over(picture, [turn])
     picture.caption[:0] = _caption(f"Thread {plain(thread, 40)}, turn {index + 1}", turn)
+    return picture
+
+
+def _picture_for(turns: list[StoredTurn]) -> Picture:
+    """A picture for turns whose graph is unknown. Its tools and limits are unknown too."""
+    picture, ran = picture_of(compiled(default_agent()), depth=0), what_ran(turns)
+    if not (all(turn.is_ours for turn in turns) and ran.edges.keys() <= picture.edges.keys()):
+        ran.caption = ["No graph was given: this is only what ran."]
+        return ran
+    for node in picture.nodes.values():
+        node.notes.clear()
+    picture.caption = ["No graph was given: this is the default agent's."]
     return picture
 
 

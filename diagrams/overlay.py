@@ -1,26 +1,35 @@
 """Laying a run over a picture: the edges taken, the time per node, failures, and the stop."""
 
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import groupby
-from typing import TypeGuard, cast
+from typing import cast
 
-from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
-from glassloop.base.metadata_keys import DURATION, NOT_RUN, UNKNOWN
-from glassloop.diagrams.picture import WIDTH, Node, Note, Picture, Tone, counted, duration, plain
+from glassloop.diagrams.picture import (
+    WIDTH,
+    Kind,
+    Node,
+    Note,
+    Picture,
+    Tone,
+    counted,
+    duration,
+    plain,
+)
 from glassloop.nodes.notices import WHY
 from glassloop.nodes.state import StopReason
-from glassloop.threads.reading import StoredTurn, Visit
+from glassloop.threads.records import Step, StoredTurn, by_agent, has_failed, has_run, seconds_in
 
 MAX_FAILURES = 5
+_LOOKS: dict[str, Kind] = {"model": "model", "tool": "tools", "guard": "guard"}
 
 
 def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
-    """Show the turns on one level of a picture. A subgraph can have had several, or none."""
+    """Show turns on a picture, and what ran inside them. A box can have had several, or none."""
     visits = [visit for turn in turns for visit in turn.visits]
     if strangers := sorted({visit.node for visit in visits} - picture.nodes.keys()):
         raise UsageError(
@@ -29,7 +38,7 @@ def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
         )
     for edge in picture.edges.values():
         edge.taken = 0
-    for _, superstep in groupby(visits, lambda visit: visit.started):
+    for _, superstep in groupby(visits, lambda visit: visit.checkpoint_id):
         for way in dict.fromkeys(way for visit in superstep for way in _ways(picture, visit)):
             edge = picture.edges.get(way) or picture.connect(*way, "not declared")
             edge.taken = (edge.taken or 0) + 1
@@ -38,7 +47,8 @@ def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
         node.skipped = not own and not (name == END and _reached_end(picture))
         if own and name != START:
             _note_work(node, own)
-    _note_failures(picture, visits, [message for turn in turns for message in turn.messages])
+        _note_nested(node, [turn for visit in own for turn in visit.nested])
+    _note_failures(picture, visits)
     for turn in turns[-1:]:
         for name, note in _stops(turn).items():
             picture.node(name).note(*note)
@@ -59,7 +69,7 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
         elif visit.status == "pending":
             found.setdefault(visit.node, Note("did not finish", "pause"))
     if turn.stop_reason and turn.visits and not found:
-        tone: Tone = "bad" if turn.stop_reason in WHY else "run"
+        tone: Tone = "bad" if turn.is_cut_short else "run"
         found[turn.visits[-1].node] = Note(f"stopped here: {turn.stop_reason}", tone)
     return found
 
@@ -70,20 +80,13 @@ def outcome(turn: StoredTurn) -> str:
     if turn.stop_reason is None:
         where = "; ".join(f"{name}: {note.text}" for name, note in _stops(turn).items())
         return plain(f"Unfinished{steps}" + (f" ({where})" if where else ""))
-    if why := WHY.get(cast(StopReason, turn.stop_reason)):
-        return f"Stopped{steps}: {why} ({turn.stop_reason})"
+    if turn.is_cut_short:
+        why = WHY.get(cast(StopReason, turn.stop_reason), "a rule of its own ended the turn")
+        return plain(f"Stopped{steps}: {why} ({turn.stop_reason})")
     return f"Done{steps}" + ("" if turn.stop_reason == "done" else f" ({turn.stop_reason})")
 
 
-def seconds_in(visits: Iterable[Visit]) -> float | None:
-    """The time that visits took, where those of one superstep ran side by side."""
-    timed = (visit for visit in visits if visit.seconds is not None)
-    supersteps = groupby(timed, lambda visit: visit.started)
-    longest = [max(visit.seconds or 0 for visit in together) for _, together in supersteps]
-    return sum(longest) if longest else None
-
-
-def _ways(picture: Picture, visit: Visit) -> list[tuple[str, str]]:
+def _ways(picture: Picture, visit: Step) -> list[tuple[str, str]]:
     if visit.status != "finished":
         return []
     to_end = picture.edges.get((visit.node, END))
@@ -95,7 +98,7 @@ def _reached_end(picture: Picture) -> bool:
     return any(edge.taken for (_, target), edge in picture.edges.items() if target == END)
 
 
-def _note_work(node: Node, visits: list[Visit]) -> None:
+def _note_work(node: Node, visits: list[Step]) -> None:
     finished = [visit for visit in visits if visit.status == "finished"]
     results = sum(has_run(m) for visit in finished for m in visit.messages)
     is_tools = node.kind == "tools" and any(visit.messages for visit in finished)
@@ -105,15 +108,17 @@ def _note_work(node: Node, visits: list[Visit]) -> None:
         node.note(count if seconds is None else f"{count}, {duration(seconds)}", "run")
 
 
-def _note_failures(picture: Picture, visits: list[Visit], own: list[BaseMessage]) -> None:
-    """Name each tool that failed, with its last error, on the node that ran it."""
-    failed = {message.tool_call_id for message in own if has_failed(message)}
-    errors: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name, result in _failures(visits):
-        if result.tool_call_id in failed and name != START and not picture.node(name).inside:
-            errors[name][result.name or "a tool"].append(result.text)
-    for name, by_tool in errors.items():
-        node = picture.node(name)
+def _note_failures(picture: Picture, visits: list[Step]) -> None:
+    """Name each tool that failed, with its last error, on the innermost node that is drawn."""
+    for name, node in picture.nodes.items():
+        own = [visit for visit in visits if visit.node == name]
+        results = [message for visit in own for message in visit.made]
+        if not node.inside:
+            inner = (turn for visit in own for outer in visit.nested for _, turn in outer.walk())
+            results += [result for turn in inner for result in turn.results]
+        by_tool: dict[str, list[str]] = defaultdict(list)
+        for result in filter(has_failed, results):
+            by_tool[result.name or "a tool"].append(result.text)
         for tool, texts in list(by_tool.items())[:MAX_FAILURES]:
             node.note(f"{plain(tool, WIDTH)} failed ×{len(texts)}", "bad")
             for line in textwrap.wrap(plain(texts[-1], 2 * WIDTH), WIDTH - 8):
@@ -122,24 +127,41 @@ def _note_failures(picture: Picture, visits: list[Visit], own: list[BaseMessage]
             node.note(f"and {len(by_tool) - MAX_FAILURES} more failed", "bad")
 
 
-def _failures(visits: list[Visit]) -> Iterator[tuple[str, ToolMessage]]:
-    """Each failed result with the node that wrote it first. A subgraph writes its input again."""
-    seen: set[tuple[str, str | None]] = set()
+def _note_nested(node: Node, turns: list[StoredTurn]) -> None:
+    _note_agents(node, turns)
+    if not node.inside:
+        return
+    # A node's own code may run other graphs than the one that is drawn in it.
+    drawn = [t for t in turns if t.visits and all(v.node in node.inside.nodes for v in t.visits)]
+    if drawn or node.skipped:
+        lay_over(node.inside, drawn)
+    else:
+        node.note("its steps were not stored")
+
+
+def _note_agents(node: Node, turns: list[StoredTurn]) -> None:
+    """A line for each agent that ran inside a node, and one for each way that it was stopped."""
+    inner = turns if node.inside else [turn for outer in turns for _, turn in outer.walk()]
+    for name, own in by_agent(inner).items():
+        steps, tokens = sum(t.step_count for t in own), sum(t.tokens for t in own)
+        spent = [counted(steps, "step"), *([counted(tokens, "token")] if tokens else [])]
+        node.note(f"{plain(name, WIDTH)}: {', '.join(spent)}", "run")
+        for reason, times in Counter(t.stop_reason for t in own if t.is_cut_short).items():
+            node.note(f"stopped: {reason}" + (f" ×{times}" if times > 1 else ""), "bad")
+
+
+def what_ran(turns: Sequence[StoredTurn]) -> Picture:
+    """A picture of only the nodes and edges that turns took, for when their graph is unknown."""
+    picture, visits = Picture(), [visit for turn in turns for visit in turn.visits]
     for visit in visits:
-        for result in filter(has_failed, visit.messages):
-            call = result.tool_call_id
-            # A result may get its id only after it is written, but a repeat always has one.
-            if not (result.id and seen & {(call, result.id), (call, None)}):
-                seen.add((call, result.id))
-                yield visit.node, result
-
-
-def has_run(message: BaseMessage) -> TypeGuard[ToolMessage]:
-    """Whether this is a tool's result, and no stand-in for a call that left none."""
-    stands_in = {NOT_RUN, UNKNOWN} & message.response_metadata.keys()
-    was_timed = DURATION in message.response_metadata and NOT_RUN not in stands_in
-    return isinstance(message, ToolMessage) and (was_timed or not stands_in)
-
-
-def has_failed(message: BaseMessage) -> TypeGuard[ToolMessage]:
-    return has_run(message) and message.status == "error"
+        node = picture.node(visit.node)
+        if visit.kind in _LOOKS:
+            node.kind = _LOOKS[visit.kind]
+        for target in visit.went_to or ([END] if visit.status == "finished" else []):
+            picture.connect(visit.node, target)
+    for name, node in picture.nodes.items():
+        own = (visit for visit in visits if visit.node == name and not visit.calls)
+        inner = [turn for visit in own for turn in visit.nested]
+        if any(visit.node == START for turn in inner for visit in turn.visits):
+            node.inside = what_ran(inner)
+    return picture

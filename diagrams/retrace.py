@@ -6,7 +6,7 @@ they are filled in only where the graph has one way through them.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
@@ -19,7 +19,7 @@ from glassloop.base.metadata_keys import DURATION, NOT_RUN, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
 from glassloop.nodes.history import as_messages
-from glassloop.threads.reading import StoredTurn, Visit
+from glassloop.threads.records import Step, StoredTurn
 
 Stop = tuple[str, list[BaseMessage]]
 """A node that is known to have run, and what it wrote."""
@@ -49,16 +49,25 @@ def retrace(picture: Picture, result: Any) -> StoredTurn:
             [] if is_silent and (node, following) in picture.edges else between(node, following)
         )
         path += [(node, written), *((name, []) for name in passed)]
-    visits = [
-        Visit(node, "", datetime.min + timedelta(i), _seconds(written), "finished", [], written)
-        for i, (node, written) in enumerate(path)
-    ]
-    for visit, following_visit in pairwise(visits):
-        visit.went_to.append(following_visit.node)
-    replies = sum(node == models[0] and bool(written) for node, written in stops)
-    return StoredTurn(
-        datetime.min, datetime.min, messages, visits=visits, step_count=replies, stop_reason=reason
+    never, onward = datetime.min, [(node,) for node, _ in path[1:]]
+    steps = tuple(
+        Step(
+            "node",
+            node,
+            never,
+            never,
+            _seconds(written),
+            "finished",
+            i,
+            str(i),
+            went_to=went_to,
+            messages=tuple(written),
+        )
+        for i, ((node, written), went_to) in enumerate(zip(path, [*onward, ()], strict=True))
     )
+    question = Step("input", "", never, never, messages=tuple(messages[:1]))
+    replies = sum(node == models[0] and bool(written) for node, written in stops)
+    return StoredTurn(never, never, (question, *steps), replies, reason)
 
 
 def _latest_turn(messages: list[BaseMessage], steps: int | None) -> list[BaseMessage]:

@@ -1,24 +1,23 @@
 """A stored turn as a timeline: decisions, results, errors, tokens and time."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall
-from langgraph.graph import END, START
+from langgraph.graph import END
 
 from glassloop.base.metadata_keys import DURATION
-from glassloop.diagrams.overlay import has_failed, has_run, outcome, seconds_in
+from glassloop.diagrams.overlay import outcome
 from glassloop.diagrams.picture import Node, counted, duration, plain
-from glassloop.nodes.results import trace_entries
-from glassloop.threads.reading import StoredTurn, Visit
+from glassloop.nodes.results import call_text, trace_entries
+from glassloop.threads.records import Step, StoredTurn, by_agent, has_failed
 
-_UNFINISHED = {
-    "paused": ("paused", "waits for a person"),
-    "waiting": ("pending", "was next, and has not run"),
-    "pending": ("pending", "did not finish, and may have started"),
+UNFINISHED = {
+    "paused": "waits for a person",
+    "waiting": "was next, and has not run",
+    "pending": "did not finish, and may have started",
 }
 
 
@@ -29,104 +28,82 @@ class Entry:
     at: float
     """Seconds from the start of the turn until this was stored."""
     node: str
+    """In a nested agent, after the names that lead there."""
     kind: str
     text: str
     cost: str = ""
 
 
 def timeline(turn: StoredTurn) -> list[Entry]:
-    writers: dict[Hashable, Visit] = {}
-    replies: dict[str | None, list[tuple[Visit, BaseMessage]]] = defaultdict(list)
-    for visit in turn.visits:
-        for message in visit.messages:
-            writers.setdefault(message.id or (message.type, message.text), visit)
-            if message.id and _calls(message):  # which a later node may edit
-                replies[message.id].append((visit, message))
-    entries: list[Entry] = []
-    heard = set()
-    for message, when in zip(turn.messages, turn.stored_at, strict=True):
-        writer = writers.get(message.id) or writers.get((message.type, message.text))
-        heard.add(id(writer))
-        node = plain(writer.node, 40) if writer and writer.node != START else ""
-        cost, at = _cost(message, writer), _since(turn, when)
-        if writer and when == writer.started:  # no checkpoint followed, to tell the time
-            at += writer.seconds or 0
-        versions = replies[message.id]
-        is_edited = len(versions) > 1 and _calls(versions[0][1]) != _calls(message)
-        for kind, text in trace_entries(versions[0][1] if is_edited else message):
-            entries.append(Entry(at, node, kind, text, cost))
-            cost = ""
-        for (_, old), (editor, new) in pairwise(versions):
-            entries += _edits(turn, editor, old, new)
-    for visit in turn.visits:
-        entries += _of_visit(turn, visit, is_heard=id(visit) in heard)
-    entries.sort(key=lambda entry: round(entry.at, 6))
-    end = max([_since(turn, turn.ended), *(entry.at for entry in entries)])
-    for visit in turn.visits:
-        if visit.status in _UNFINISHED:
-            kind, text = _UNFINISHED[visit.status]
-            entries.append(Entry(end, plain(visit.node, 40), kind, _about(turn, visit, text)))
-    return entries
+    return list(_entries(turn, turn.started, ()))
 
 
-def summary(turn: StoredTurn) -> str:
-    """How the turn ended, and what it spent."""
-    results = list(filter(has_run, turn.messages))
-    failed = sum(map(has_failed, results))
+def summary(turn: StoredTurn) -> list[str]:
+    """How the turn ended and what it spent in all, and then a line for each agent inside it."""
+    turns = [inner for _, inner in turn.walk()]
+    lines = [f"{outcome(turn)}. {_spent(turns, turn.seconds)}."]
+    for name, own in by_agent(turns[1:]).items():
+        ends = Counter(inner.stop_reason or "unfinished" for inner in own).items()
+        how = ", ".join(f"{end} ×{times}" if own[1:] else end for end, times in ends)
+        steps = counted(sum(inner.step_count for inner in own), "step")
+        spent = _spent(own, sum(inner.seconds or 0 for inner in own) or None)
+        lines.append("  " + plain(f"{name}: {steps}, {spent} ({how})"))
+    return lines
+
+
+def _spent(turns: Sequence[StoredTurn], seconds: float | None) -> str:
+    results = [result for turn in turns for result in turn.results]
+    failed, tokens = sum(map(has_failed, results)), sum(turn.tokens for turn in turns)
     spent = [counted(len(results), "tool call") + (f" ({failed} failed)" if failed else "")]
-    usage = [
-        m.usage_metadata for m in turn.messages if isinstance(m, AIMessage) and m.usage_metadata
-    ]
-    if usage:
-        spent.append(counted(sum(one["total_tokens"] for one in usage), "token"))
-    if (seconds := seconds_in(turn.visits)) is not None:
-        spent.append(duration(seconds))
-    return f"{outcome(turn)}. {', '.join(spent)}."
+    spent += [counted(tokens, "token")] if tokens else []
+    return ", ".join(spent + ([] if seconds is None else [duration(seconds)]))
 
 
-def _of_visit(turn: StoredTurn, visit: Visit, *, is_heard: bool) -> Iterator[Entry]:
-    """What no message says: an exception, or where a silent node went."""
-    at, node = _since(turn, visit.started), plain(visit.node, 40)
-    if visit.was_cancelled:
-        yield Entry(at, node, "stop", _about(turn, visit, "was cancelled"))
-    elif visit.error:
-        yield Entry(at, node, "crash", plain(visit.error))
-    if visit.status == "finished" and not is_heard and visit.node != START:
-        targets = ", ".join(Node(name).title for name in dict.fromkeys(visit.went_to or [END]))
-        cost = "" if visit.seconds is None else duration(visit.seconds)
-        yield Entry(at + (visit.seconds or 0), node, "route", plain(f"to {targets}"), cost)
+def _entries(turn: StoredTurn, start: datetime, path: tuple[str, ...]) -> Iterator[Entry]:
+    for step in turn.steps:
+        for inner in step.nested:
+            yield from _entries(inner, start, (*path, plain(inner.name, 40)))
+        node = "/".join(filter(None, [*path, "" if step.kind == "input" else plain(step.node, 40)]))
+        at = (step.ended - start).total_seconds()
+        yield from (Entry(at, node, *line) for line in _lines(step, is_nested=bool(path)))
 
 
-def _about(turn: StoredTurn, visit: Visit, text: str) -> str:
-    """The text, after the calls that the visit was to make."""
-    calls = {call["id"]: call for message in turn.messages for call in _calls(message)}
-    return " ".join([*(_shown(calls[id]) for id in visit.call_ids if id in calls), text])
-
-
-def _edits(turn: StoredTurn, visit: Visit, old: BaseMessage, new: BaseMessage) -> Iterator[Entry]:
-    for call in _calls(new):
-        if call not in _calls(old):
-            at = _since(turn, visit.started) + (visit.seconds or 0)
-            yield Entry(at, plain(visit.node, 40), "edit", _shown(call))
+def _lines(step: Step, *, is_nested: bool) -> Iterator[tuple[str, str, str]]:
+    """A step's kinds, texts and costs. A nested agent's input can be the whole thread so far."""
+    about = "".join(f"{call_text(call)} " for call in step.calls)
+    if step.was_cancelled:
+        yield "stop", f"{about}was cancelled", ""
+    elif step.error:
+        yield "crash", plain(step.error), ""
+    given = step.messages[-1:] if is_nested else step.messages
+    said = given if step.kind == "input" else step.made
+    for message in said:
+        cost = _cost(message, step)
+        for kind, text in trace_entries(message):
+            yield kind, text, cost
+            cost = ""
+    for old, new in step.edits:
+        yield from (("edit", call_text(c), "") for c in _calls(new) if c not in _calls(old))
+    if step.status in UNFINISHED:
+        kind = "paused" if step.status == "paused" else "pending"
+        yield kind, about + UNFINISHED[step.status], ""
+    elif step.status == "finished" and not said and step.kind != "input" and step.checkpoint_id:
+        targets = ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))
+        cost = "" if step.seconds is None else duration(step.seconds)
+        yield "route", plain(f"to {targets}"), cost
 
 
 def _calls(message: BaseMessage) -> list[ToolCall]:
     return message.tool_calls if isinstance(message, AIMessage) else []
 
 
-def _shown(call: ToolCall) -> str:
-    return "".join(text for _, text in trace_entries(AIMessage("", tool_calls=[call])))
-
-
-def _cost(message: BaseMessage, writer: Visit | None) -> str:
+def _cost(message: BaseMessage, step: Step) -> str:
+    if step.kind == "input":
+        return ""
     seconds = message.response_metadata.get(DURATION)
-    if seconds is None and writer and writer.node != START and len(writer.messages) == 1:
-        seconds = writer.seconds
+    if seconds is None and len(step.messages) == 1:
+        seconds = step.seconds
     parts = [] if seconds is None else [duration(seconds)]
     if isinstance(message, AIMessage) and (usage := message.usage_metadata):
         parts.append(f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out")
     return ", ".join(parts)
-
-
-def _since(turn: StoredTurn, when: datetime) -> float:
-    return (when - turn.started).total_seconds()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
 from glassloop.base.metadata_keys import RECOVERED, RETURN_DIRECT, SHRUNK, STOP_REASON
 from glassloop.base.text import one_line
@@ -59,10 +59,15 @@ def trace_entries(message: BaseMessage) -> Iterator[tuple[str, str]]:
             yield "says" if message.tool_calls else "answer", one_line(message.text)
         how = f"  [recovered: {metadata[RECOVERED]}]" if RECOVERED in metadata else ""
         for call in message.tool_calls:
-            pairs = (
-                f"{key}={json.dumps(item, ensure_ascii=False, default=str)}"
-                for key, item in call["args"].items()
-            )
-            yield "call", one_line(f"{call['name']}({', '.join(pairs)})") + how
+            yield "call", call_text(call) + how
     elif message.type != "remove":
         yield "user" if message.type == "human" else message.type[:7], one_line(message.text)
+
+
+def call_text(call: ToolCall) -> str:
+    """A call as Python would spell it, on one line."""
+    pairs = (
+        f"{key}={json.dumps(item, ensure_ascii=False, default=str)}"
+        for key, item in call["args"].items()
+    )
+    return one_line(f"{call['name']}({', '.join(pairs)})")

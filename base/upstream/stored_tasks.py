@@ -7,29 +7,30 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from langgraph._internal._config import recast_checkpoint_ns
-from langgraph._internal._constants import (
-    ERROR,
-    ERROR_SOURCE_NODE,
-    INTERRUPT,
-    NS_END,
-    NS_SEP,
-    PULL,
-    PUSH,
-    RESUME,
-    TASKS,
-)
+from langchain_core.messages import ToolCall
 from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import ChannelVersions, CheckpointTuple
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS, _DeltaSnapshot
 from langgraph.graph import START
-from langgraph.graph.state import _DEFAULT_ERROR_HANDLER_NODE
 from langgraph.pregel._algo import _xxhash_str
 
+# These are part of the stored format, which LangGraph cannot change without losing old threads.
 _TRIGGER, _JOIN = "branch:to:", "join:"
-_NO_RESULT = (ERROR, ERROR_SOURCE_NODE, INTERRUPT, RESUME)
+_PULL, _PUSH = "__pregel_pull", "__pregel_push"
+_NO_RESULT = (ERROR, "__error_source_node__", INTERRUPT, RESUME)
+_DEFAULT_HANDLER = "__default_error_handler__"
+
+
+class Caller(NamedTuple):
+    """The task that ran a nested graph."""
+
+    namespace: str
+    checkpoint_id: str
+    node: str
+    task_id: str
+    """Empty for a graph with `checkpointer=True`, which has one namespace for all of its runs."""
 
 
 @dataclass(frozen=True)
@@ -59,21 +60,30 @@ class Task:
         return [pause.value for pauses in self.written(INTERRUPT) for pause in pauses]
 
     @property
-    def call_ids(self) -> list[str]:
+    def answers(self) -> list[Any]:
+        return next((list(given) for given in self.written(RESUME)), [])
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
         """The tool calls that were sent to it, by our agent or a prebuilt one."""
         sent = [self.sent.get("tool_call")] if isinstance(self.sent, dict) else self.sent
-        calls = sent if isinstance(sent, list) else []
-        return [call["id"] for call in calls if isinstance(call, dict) and "id" in call]
+        calls: Any = sent if isinstance(sent, list) else []
+        return tuple(c for c in calls if isinstance(c, dict) and c.keys() >= {"id", "name", "args"})  # type: ignore[misc]
 
     @property
     def error(self) -> str | None:
         return next((str(error) for error in self.written(ERROR)), None)
 
     @property
-    def went_to(self) -> list[str]:
+    def went_to(self) -> tuple[str, ...]:
         """The nodes that it routed to: once for each `Send`."""
         triggered = dict.fromkeys(_node_of(name) for name, _ in self.writes)
-        return [*filter(None, triggered), *(send.node for send in self.written(TASKS))]
+        return *filter(None, triggered), *(send.node for send in self.written(TASKS))
+
+    def callers(self, saved: CheckpointTuple) -> list[Caller]:
+        """What `caller_of` gives for a graph that this task ran."""
+        namespace, start = namespace_of(saved), saved.checkpoint["id"]
+        return [Caller(namespace, start, self.node, task_id) for task_id in (self.id, "")]
 
 
 def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Iterator[Task]:
@@ -82,12 +92,12 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
     for task_id, channel, item in saved.pending_writes or ():
         writes[task_id].append((channel, item))
 
-    own_namespace = saved.config["configurable"].get("checkpoint_ns", "")
+    own_namespace = namespace_of(saved)
 
     def task(node: str, *path: str, namespace: str = own_namespace) -> Task:
         task_id = _xxhash_str(
             uuid.UUID(saved.checkpoint["id"]).bytes,
-            f"{namespace}{NS_SEP}{node}" if namespace else node,
+            f"{namespace}|{node}" if namespace else node,
             str(saved.metadata["step"] + 1),
             node,
             *path,
@@ -95,10 +105,10 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         return Task(node, task_id, writes[task_id])
 
     def with_handler(found: Task) -> list[Task]:
-        inside = task_namespace(own_namespace, found.node, found.id, 0)
-        names = (f"__error_handler__{found.node}", _DEFAULT_ERROR_HANDLER_NODE)
+        inside = f"{own_namespace}|{found.node}:{found.id}".removeprefix("|")
+        names = (f"__error_handler__{found.node}", _DEFAULT_HANDLER)
         for name in names if found.error else ():
-            handler = task(name, PUSH, "node_error_handler", found.id, namespace=inside)
+            handler = task(name, _PUSH, "node_error_handler", found.id, namespace=inside)
             if handler.writes:
                 return [replace(found, writes=[*found.writes, (_TRIGGER + name, None)]), handler]
         return [found]
@@ -108,7 +118,7 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
     for node in sorted({node for channel in values if (node := _node_of(channel))}):
         own_joins = [join for join in joins if _node_of(join) == node]
         triggers = [START] if node == START else sorted([_TRIGGER + node, *own_joins])
-        found = task(node, PULL, *triggers)
+        found = task(node, _PULL, *triggers)
         if following:
             is_due = _seen(following, node) != _seen(saved, node)
         else:
@@ -116,7 +126,7 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         if is_due:
             yield from with_handler(found)
     for index, send in enumerate(values.get(TASKS, ())):
-        yield from with_handler(replace(task(send.node, PUSH, str(index)), sent=send.arg))
+        yield from with_handler(replace(task(send.node, _PUSH, str(index)), sent=send.arg))
 
 
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:
@@ -139,14 +149,26 @@ def overwritten(write: Any) -> tuple[bool, Any]:
     return _get_overwrite(write)
 
 
-def task_namespace(parent: str, node: str, task_id: str, call: int) -> str:
-    """Where a task's subgraph is stored. A task that runs several numbers them from 0."""
-    return NS_SEP.join(filter(None, [parent, f"{node}{NS_END}{task_id}", str(call or "")]))
+def depth(namespace: str) -> int:
+    return namespace.count("|")
 
 
-def kept_namespace(parent: str, node: str) -> str:
-    """Where a subgraph with `checkpointer=True` is stored, whichever task runs it."""
-    return NS_SEP.join(filter(None, [recast_checkpoint_ns(parent), node]))
+def caller_of(saved: CheckpointTuple) -> Caller:
+    """The task that ran the nested graph whose checkpoint this is."""
+    own, parents = namespace_of(saved), saved.metadata.get("parents", {})
+    around = max(parents.keys() - {own}, key=len, default="")
+    parts = [part for part in own.split("|") if not part.isdecimal()]  # which numbers a task's runs
+    outer = [part for part in around.split("|") if part and not part.isdecimal()]
+    node, _, task_id = parts[min(len(outer), len(parts) - 1)].partition(":")
+    return Caller(around, parents.get(around, ""), node, task_id)
+
+
+def agent_name(saved: CheckpointTuple) -> str:
+    return str(saved.metadata.get("lc_agent_name", ""))
+
+
+def namespace_of(saved: CheckpointTuple) -> str:
+    return str(saved.config["configurable"].get("checkpoint_ns", ""))
 
 
 def _seen(saved: CheckpointTuple, node: str) -> ChannelVersions:

@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, Overwrite, interrupt
-from picture_kit import chain, graph_of, nothing
+from langgraph.types import Command, Overwrite, Send, interrupt
+from picture_kit import around, chain, graph_of, nothing
 
 from glassloop import (
     Limits,
@@ -19,6 +19,8 @@ from glassloop import (
     StorageError,
     Threads,
     UsageError,
+    as_node,
+    as_tool,
     create_agent,
     open_checkpointer,
 )
@@ -69,10 +71,11 @@ def test_turns(make, saver):
     first, second = read_turns(saver, "t")
     assert texts(first) == ["Add.", "", "3", "3", "Three."]
     assert path(first) == ["agent", "tools", "tools", "agent"]
-    assert [visit.went_to for visit in first.visits[:2]] == [["agent"], ["tools", "tools"]]
+    assert [visit.went_to for visit in first.visits[:2]] == [("agent",), ("tools", "tools")]
+    assert [step.kind for step in first.steps] == ["input", "model", "tool", "tool", "model"]
     assert (first.step_count, first.stop_reason, first.supersteps) == (2, "done", 3)
     assert (texts(second), second.step_count) == (["Thanks.", "Bye."], 1)
-    assert first.started <= first.stored_at[0] <= first.ended <= second.started
+    assert first.started <= first.steps[0].ended <= first.ended <= second.started
     assert all(visit.seconds >= 0 for visit in first.visits)
     assert_same_thread(agent)
 
@@ -227,3 +230,92 @@ def test_replies_in_the_input_are_no_steps_and_a_critic_starts_no_turn(saver):
     graph = graph_of().add_node("a", lambda state: {"messages": said}).add_edge(START, "a")
     graph.compile(saver).invoke({"messages": ["Hi.", ("ai", "Hello."), "Write."]}, THREAD)
     assert [turn.step_count for turn in read_turns(saver, "t")] == [2]
+
+
+def spending(tokens, *calls):
+    usage = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
+    calls = [{**one, "id": f"call-{tokens}-{i}"} for i, one in enumerate(calls)]
+    return AIMessage("" if calls else "Done.", tool_calls=calls, usage_metadata=usage)
+
+
+def worker(**options):
+    model = ScriptedModel([lambda _: spending(10, ADD), lambda _: spending(1)], loop=True)
+    return create_agent(model, [add], limits=Limits(max_steps=1), **options)
+
+
+def agents(turn):
+    found = ((path, inner) for path, inner in turn.walk() if inner.is_agent)
+    return [("/".join(path), t.step_count, t.tokens, t.stop_reason) for path, t in found]
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, as_node])
+def test_an_agent_as_a_node_has_its_own_books_in_each_turn(saver, wrap):
+    graph = around(wrap(worker())).compile(saver)
+    for question in ("First.", "Second."):
+        graph.invoke({"messages": [question]}, THREAD)
+    assert [agents(turn) for turn in read_turns(saver, "t")] == [
+        [("inner", 1, 11, "max_steps")]
+    ] * 2
+
+
+def test_an_agent_that_remembers_has_each_turn_under_the_step_that_ran_it(saver):
+    graph = around(as_node(worker(name="scribe"), remember=True)).compile(saver)
+    for question in ("First.", "Second."):
+        graph.invoke({"messages": [question]}, THREAD)
+    nested = [[texts(t)[0] for _, t in turn.walk()][1:] for turn in read_turns(saver, "t")]
+    assert nested == [["First."], ["Second."]]
+
+
+def test_agents_as_tools_under_sends_three_levels_down(saver):
+    replies = [lambda sent: spending(200) if sent[1:] else spending(100, call("sums", task="Go."))]
+    boss = create_agent(ScriptedModel(replies, loop=True), [as_tool(worker(), name="sums")])
+    graph = graph_of().add_node("boss", as_node(boss))
+    graph.add_conditional_edges(START, lambda _: [Send("boss", "A."), Send("boss", "B.")])
+    graph.compile(saver).invoke({"messages": []}, THREAD, max_concurrency=1)
+    (turn,) = read_turns(saver, "t")
+    assert [row[0] for row in agents(turn)] == ["boss", "boss/sums"] * 2
+    assert [(step.sent, texts(step.nested[0])[0]) for step in turn.steps[1:]] == [
+        ("A.", "A."),
+        ("B.", "B."),
+    ]
+    assert (turn.tokens, agents(turn)[0]) == (0, ("boss", 2, 300, "done"))
+
+
+def test_a_node_that_runs_the_prebuilt_twice(saver):
+    inner = prebuilt(ScriptedModel([spending(5), spending(7)]), name="theirs")
+
+    def twice(state):
+        for question in ("One.", "Two."):
+            inner.invoke({"messages": [question]})
+
+    around(twice).compile(saver).invoke({"messages": []}, THREAD)
+    assert agents(read_turns(saver, "t")[0]) == [("theirs", 1, 5, "done"), ("theirs", 1, 7, "done")]
+
+
+def test_a_pause_is_on_the_step_that_asked_with_its_answer(saver):
+    inner = create_agent(ScriptedModel([ADD, "Done."]), [add], approve=["add"])
+    graph = around(as_node(inner)).compile(saver)
+
+    def pauses():
+        steps = (step for _, turn in read_turns(saver, "t")[0].walk() for step in turn.steps)
+        return [(step.kind, pause) for step in steps for pause in step.pauses]
+
+    graph.invoke({"messages": ["Go."]}, THREAD)
+    ((kind, waiting),) = pauses()
+    assert (kind, waiting.is_answered) == ("approval", False)
+    answer = {"decisions": [{"type": "edit", "edited_action": call("add", a=4, b=5)}]}
+    graph.invoke(Command(resume=answer), THREAD)
+    ((_, answered),) = pauses()
+    assert (answered.question, answered.answer) == (waiting.question, answer)
+
+
+def test_changes_that_no_node_made(make, saver):
+    agent = make([call("ask"), "Hello."])
+    agent.invoke("Go.", THREAD)
+    question = agent.invoke("Never mind.", THREAD)["messages"][0]
+    agent.update_state(THREAD, {"messages": [question.model_copy(update={"content": "Stop."})]})
+    agent.update_state(THREAD, {"messages": [RemoveMessage(question.id)]})
+    repair, *_, edit, removal = read_turns(saver, "t")[1].steps
+    assert (repair.kind, [m.type for m in repair.messages]) == ("repair", ["tool"])
+    assert [(old.text, new.text) for old, new in edit.edits] == [("Go.", "Stop.")]
+    assert (removal.kind, [m.text for m in removal.removed]) == ("update", ["Stop."])

@@ -1,0 +1,240 @@
+"""From a thread's checkpoints to its turns and steps, with each nested run in its place."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from itertools import zip_longest
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph import START
+
+from glassloop.base.metadata_keys import DURATION
+from glassloop.base.upstream import stored_tasks
+from glassloop.base.upstream.stored_tasks import Caller, Task
+from glassloop.nodes.state import TURN
+from glassloop.threads import recovery
+from glassloop.threads.branches import (
+    Branch,
+    changes,
+    message_writes,
+    time_of,
+    whole_copy,
+)
+from glassloop.threads.ledger import Ledger
+from glassloop.threads.records import Kind, Pause, Status, Step, StoredTurn
+
+Nested = Mapping[Caller, list[StoredTurn]]
+"""The turns that the tasks of one graph ran."""
+
+_MODEL_NODES = ("agent", "model")
+_KINDS: dict[str, Kind] = {"ai": "model", "tool": "tool"}
+
+
+def turns_of(branches: Mapping[str, Branch]) -> list[StoredTurn]:
+    """The turns of the thread's own graph. The innermost graphs are read first."""
+    nested: dict[str, dict[Caller, list[StoredTurn]]] = defaultdict(lambda: defaultdict(list))
+    for namespace in sorted(filter(None, branches), key=stored_tasks.depth, reverse=True):
+        for first, turn in _Reader(nested[namespace]).turns(branches[namespace]):
+            caller = stored_tasks.caller_of(first)
+            nested[caller.namespace][caller].append(turn)
+    return [turn for _, turn in _Reader(nested[""]).turns(branches[""])]
+
+
+class _Reader:
+    """Reads one branch from its start, since what is new in a step depends on all before it."""
+
+    def __init__(self, nested: Nested) -> None:
+        self._nested = nested
+        self._ledger = Ledger()
+        self._entered: set[str] = set()
+        """The tasks whose writes the ledger has."""
+        self._name = ""
+
+    def turns(self, branch: Branch) -> Iterator[tuple[CheckpointTuple, StoredTurn]]:
+        """Each turn, after its first checkpoint."""
+        starts = [i for i, one in enumerate(branch) if not i or _starts_turn(branch[i - 1], one)]
+        for start, end in zip(starts, [*starts[1:], len(branch)], strict=True):
+            turn = self._turn(branch[start - 1] if start else None, branch[start:end])
+            if turn.steps or turn.supersteps:
+                yield branch[start], turn
+
+    def _turn(self, before: CheckpointTuple | None, own: Branch) -> StoredTurn:
+        first, last = own[0], own[-1].checkpoint
+        self._name = stored_tasks.agent_name(first)
+        steps = self._steps(before, own)
+        supersteps, earlier = _supersteps(before, own), tuple[BaseMessage, ...]()
+        is_merged = not before and first.metadata.get("source") != "input"  # as pruning does
+        if is_merged and steps and steps[0].kind == "input" and (earlier := steps[0].messages[:-1]):
+            steps[0], supersteps = replace(steps[0], messages=steps[0].messages[-1:]), 0
+
+        books = before.checkpoint["channel_versions"].get(TURN) if before else None
+        if is_ours := last["channel_versions"].get(TURN) != books:
+            step_count = last["channel_values"].get("step_count", 0)
+            stop_reason = last["channel_values"].get("stop_reason")
+        else:
+            added = (m for step in steps if step.kind != "input" for m in step.messages)
+            step_count = sum(isinstance(message, AIMessage) for message in added)
+            stop_reason = "done" if all(step.status == "finished" for step in steps) else None
+        return StoredTurn(
+            time_of(first),
+            time_of(own[-1]),
+            tuple(steps),
+            step_count,
+            stop_reason,
+            supersteps,
+            is_ours,
+            self._name,
+            stored_tasks.namespace_of(first),
+            first.checkpoint["id"],
+            first.checkpoint["channel_values"].get(START),
+            earlier,
+        )
+
+    def _steps(self, before: CheckpointTuple | None, own: Branch) -> list[Step]:
+        steps: list[Step] = []
+        unfinished: list[Step] = []
+        for parent, saved, after in zip_longest([before, *own[:-1]], own, own[1:]):
+            steps += self._untold(
+                parent, saved, has_input=any(s.kind == "input" for s in steps[:3])
+            )
+            source = after.metadata.get("source") if after else None
+            if source == "fork":
+                continue  # the fork runs these tasks anew
+            if after and _skips(saved, after):
+                unfinished = []
+                continue
+            result = after if source == "loop" else None
+            found = [self._step(t, saved, result) for t in stored_tasks.tasks_of(saved, result)]
+            steps += [step for step in found if step.status == "finished"]
+            left = [step for step in found if step.status != "finished"]
+            is_edit = saved.metadata.get("source") == "update" and not recovery.was_left(saved)
+            if not (is_edit and unfinished and left and all(s.status == "pending" for s in left)):
+                unfinished = left
+        return steps + unfinished
+
+    def _step(self, task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -> Step:
+        self._entered.add(task.id)
+        change = self._ledger.enter(map(changes, task.written("messages")))
+        only = change["messages"][0] if len(change["messages"]) == 1 else None
+        seconds = only.response_metadata.get(DURATION) if only and task.node != START else None
+        is_exact = isinstance(only, ToolMessage) and seconds is not None
+        started = time_of(saved)
+        if result and not is_exact and not stored_tasks.was_resumed(saved, result):
+            seconds = (time_of(result) - started).total_seconds()
+        status: Status = "finished"
+        if not (result or task.finished):
+            silent: Status = "waiting" if recovery.is_paused(saved) else "pending"
+            status = "failed" if task.error else "paused" if task.paused else silent
+        turns = [turn for caller in task.callers(saved) for turn in self._nested.get(caller, ())]
+        nested = self._named(turns, task.calls[0]["name"] if len(task.calls) == 1 else task.node)
+        ends = [started + timedelta(seconds=seconds or 0), *(turn.ended for turn in nested)]
+        step = Step(
+            "node",
+            task.node,
+            started,
+            time_of(result) if result else max(ends),
+            seconds,
+            status,
+            superstep=saved.metadata["step"] + 1,
+            checkpoint_id=saved.checkpoint["id"],
+            task_id=task.id,
+            writes=tuple(task.writes),
+            went_to=task.went_to,
+            sent=None if task.calls else task.sent,
+            calls=task.calls,
+            pauses=_pauses(task, nested),
+            error=task.error,
+            nested=nested,
+            **change,
+        )
+        return replace(step, kind=_kind(step, TURN in saved.checkpoint["channel_versions"]))
+
+    def _untold(
+        self, parent: CheckpointTuple | None, saved: CheckpointTuple, *, has_input: bool
+    ) -> list[Step]:
+        """The steps for what a checkpoint holds that no stored run of a node accounts for."""
+        source, copy, when = saved.metadata.get("source"), whole_copy(saved), time_of(saved)
+        needs_writes = parent and (copy is None or source == "update")
+        writes = message_writes(parent, self._entered) if parent and needs_writes else []
+        change = self._ledger.enter(writes, copy or ())
+        if source != "loop" and (parent or source == "update"):
+            kind: Kind = "repair" if source == "input" else "update"
+            return [Step(kind, "", when, when, **change)] if any(change.values()) else []
+
+        messages, steps = change["messages"], []
+        asked = max((i + 1 for i, m in enumerate(messages) if m.type == "human"), default=0)
+        if asked and not has_input:
+            steps.append(Step("input", "", when, when, messages=messages[:asked]))
+            messages = messages[asked:]
+        for message in messages:
+            kind, seconds = (
+                _KINDS.get(message.type, "node"),
+                message.response_metadata.get(DURATION),
+            )
+            steps.append(Step(kind, "", when, when, seconds, messages=(message,)))
+        return steps
+
+    def _named(self, turns: list[StoredTurn], otherwise: str) -> tuple[StoredTurn, ...]:
+        """In order. A graph without a name of its own is stored under that of the one around it."""
+        named = (t if t.name not in ("", self._name) else replace(t, name=otherwise) for t in turns)
+        return tuple(sorted(named, key=lambda turn: turn.started))
+
+
+def _starts_turn(before: CheckpointTuple, saved: CheckpointTuple) -> bool:
+    """New input has a checkpoint of its own, unless only the run's end was stored."""
+    source = saved.metadata.get("source")
+    if source != "loop":
+        return source == "input"
+    had_input = START in before.checkpoint["channel_values"]
+    return not had_input and stored_tasks.took_input(before, saved)
+
+
+def _skips(before: CheckpointTuple, saved: CheckpointTuple) -> bool:
+    """Whether there were supersteps between the two that were not stored."""
+    is_loop = saved.metadata.get("source") == "loop"
+    return is_loop and saved.metadata["step"] > before.metadata["step"] + 1
+
+
+def _supersteps(before: CheckpointTuple | None, own: Branch) -> int:
+    count, step = 0, before.metadata["step"] if before else -2
+    for saved in own:
+        if saved.metadata.get("source") == "loop":
+            count += saved.metadata["step"] - step
+        step = saved.metadata["step"]
+    taking_the_input = 1 if own[0].metadata.get("source") == "input" else 2
+    return max(count - taking_the_input, 0)
+
+
+def _pauses(task: Task, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:
+    """A nested graph's question is stored on each task around it as well."""
+    inner = (step for outer in nested for _, turn in outer.walk() for step in turn.steps)
+    theirs = [pause.question for step in inner for pause in step.pauses]
+    question = next((one for one in task.questions if one not in theirs), None)
+    pauses = [Pause(None, True, answer) for answer in task.answers]
+    if (
+        task.paused
+        and not task.finished
+        and not task.error
+        and (question is not None or not theirs)
+    ):
+        return (*pauses, Pause(question))
+    return (*pauses[:-1], *(replace(last, question=question) for last in pauses[-1:]))
+
+
+def _kind(step: Step, is_ours: bool) -> Kind:
+    """A node's role is not stored, so it is told from what the node was given and what it did."""
+    if step.node == START:
+        return "input"
+    if is_ours and step.node == "guard":
+        return "guard"
+    if step.calls or (step.made and all(isinstance(m, ToolMessage) for m in step.made)):
+        return "tool"
+    questions = (pause.question for pause in step.pauses if isinstance(pause.question, Mapping))
+    if (is_ours and step.node == "approve") or any("action_requests" in one for one in questions):
+        return "approval"
+    replies = [message for message in step.made if isinstance(message, AIMessage)]
+    if step.node in _MODEL_NODES and not step.nested and (replies or step.status != "finished"):
+        return "model"
+    return "model" if any(m.usage_metadata or m.response_metadata for m in replies) else "node"
