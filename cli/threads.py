@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from glassloop.cli import options
 
 if TYPE_CHECKING:
     from glassloop import Threads
+    from glassloop.threads.listing import ThreadInfo
 
 command = typer.Typer(
     help="List, show, export, delete and prune stored threads.", no_args_is_help=True
@@ -36,25 +39,37 @@ def list_(
     as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False,
 ) -> None:
     """The threads, the most recently used first."""
+    with _open(db) as threads:
+        (_print_json if as_json else _print_table)(islice(threads, limit))
+
+
+def _print_json(threads: Iterator["ThreadInfo"]) -> None:
+    print(end="[")
+    for index, thread in enumerate(threads):
+        fields = {**vars(thread), "updated": thread.updated.isoformat()}
+        print(", " if index else "", json.dumps(fields), sep="", end="")
+    print("]")
+
+
+def _print_table(threads: Iterator["ThreadInfo"]) -> None:
+    """The first rows set the widths, so that the others can be printed as they are read."""
     from rich.cells import cell_len
 
-    with _open(db) as threads:
-        found = threads.list(limit)
-    if as_json:
-        print(json.dumps([{**vars(t), "updated": t.updated.isoformat()} for t in found]))
-        return
-    if not found:
+    rows = map(_row, threads)
+    first = [("ID", "UPDATED", "STATUS", "MESSAGES", "FIRST QUESTION"), *islice(rows, 200)]
+    if not first[1:]:
         print("There are no threads yet.", file=sys.stderr)
         return
-    rows = [("ID", "UPDATED", "STATUS", "MESSAGES", "FIRST QUESTION")]
-    for thread in found:
-        when = f"{thread.updated.astimezone():%Y-%m-%d %H:%M}"
-        status = one_line(thread.stop_reason or thread.status)
-        rows.append((one_line(thread.id), when, status, str(thread.message_count), thread.title))
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
+    widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, rows):
         cells = (c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True))
         print("  ".join(cells).rstrip())
+
+
+def _row(thread: "ThreadInfo") -> tuple[str, ...]:
+    when = f"{thread.updated.astimezone():%Y-%m-%d %H:%M}"
+    status = one_line(thread.stop_reason or thread.status)
+    return one_line(thread.id), when, status, str(thread.message_count), thread.title
 
 
 @command.command()

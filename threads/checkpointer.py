@@ -16,6 +16,14 @@ T = TypeVar("T")
 LOCK_TIMEOUT = 60.0
 """Seconds that a run waits for its thread."""
 
+RECENCY_INDEX = "glassloop_recency ON checkpoints (checkpoint_id) WHERE checkpoint_ns = ''"
+
+_BY_RECENCY = """
+    SELECT thread_id FROM checkpoints c WHERE checkpoint_ns = '' AND checkpoint_id = (
+        SELECT max(checkpoint_id) FROM checkpoints
+        WHERE thread_id = c.thread_id AND checkpoint_ns = '')
+    ORDER BY checkpoint_id DESC
+"""
 _LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 
@@ -50,8 +58,8 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         """Raise a `StorageError` if it is known that writes will fail."""
 
     @abstractmethod
-    def thread_ids(self) -> builtins.list[str]:
-        """The most recently used first."""
+    def _column(self, query: str, *values: str) -> builtins.list[Any]:
+        """What a query of one column gives."""
 
     @abstractmethod
     def namespaces(self, thread_id: str) -> builtins.list[str]:
@@ -60,6 +68,10 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
     @abstractmethod
     def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
         """Delete checkpoints in one transaction, and count them. Those spared lose their parent."""
+
+    def thread_ids(self, limit: int | None = None) -> builtins.list[str]:
+        """The most recently used first."""
+        return self._column(_BY_RECENCY if limit is None else f"{_BY_RECENCY} LIMIT {limit:d}")
 
     def delete_thread(self, thread_id: str) -> None:
         self.drop(str(thread_id), up_to=_LAST_ID, but=())

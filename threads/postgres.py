@@ -6,16 +6,17 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import psycopg
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.checkpointer import RECENCY_INDEX, Checkpointer
 from glassloop.threads.postgres_locks import AdvisoryLocks
 from glassloop.threads.postgres_server import Server
 from glassloop.threads.serializer import serializer
@@ -25,6 +26,7 @@ T = TypeVar("T")
 POOL_SIZE = 8
 
 _SET_UP_LOCK = 0x676C6173736C6F6F
+_HAS_INDEX = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(%s) AND indisvalid"
 _OLD = "thread_id = %(thread)s AND checkpoint_id <= %(up_to)s"
 _DROPPED = f"{_OLD} AND checkpoint_id <> ALL(%(spared)s)"
 _UNUSED_BLOBS = """
@@ -65,12 +67,24 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         if not (has_tables or create):
             raise self._server.error("it holds no threads. Check the address.")
         applied = self._column("SELECT v FROM checkpoint_migrations") if has_tables else []
-        if len(applied) < len(self.MIGRATIONS):
+        if len(applied) < len(self.MIGRATIONS) or (create and not self._has_index()):
             # A statement that waited for the lock would deadlock with CREATE INDEX CONCURRENTLY.
             while not self.locks.try_lock(_SET_UP_LOCK):
                 time.sleep(0.05)
-            self._attempt(self.setup)
+            if len(applied) < len(self.MIGRATIONS):
+                self._attempt(self.setup)
+            if not self._has_index():
+                self._add_index()
             self.locks.unlock(_SET_UP_LOCK)
+
+    def _has_index(self) -> bool:
+        return bool(self._column(_HAS_INDEX, "glassloop_recency"))
+
+    def _add_index(self) -> None:
+        """Only the tables' owner can. Without it, a list of threads is slower."""
+        with suppress(psycopg.Error), self._pool.connection() as connection:
+            connection.execute("DROP INDEX CONCURRENTLY IF EXISTS glassloop_recency")  # half built
+            connection.execute(f"CREATE INDEX CONCURRENTLY {RECENCY_INDEX}")
 
     def close(self) -> None:
         self._finalizer()
@@ -96,11 +110,6 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         write = partial(super().put_writes, config, writes, task_id, task_path)
         where = config["configurable"]
         self._write(where["thread_id"], where["checkpoint_id"], write)
-
-    def thread_ids(self) -> builtins.list[str]:
-        return self._column(
-            "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
-        )
 
     def namespaces(self, thread_id: str) -> builtins.list[str]:
         return self._column(

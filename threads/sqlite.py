@@ -15,7 +15,7 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from glassloop.threads.checkpointer import Checkpointer
+from glassloop.threads.checkpointer import RECENCY_INDEX, Checkpointer
 from glassloop.threads.errors import StorageError
 from glassloop.threads.file_locks import locks_beside
 from glassloop.threads.serializer import serializer
@@ -94,6 +94,8 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0.005, 0.05))
+        with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
+            self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
 
     def close(self) -> None:
         with self.lock:
@@ -127,15 +129,9 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         """LangGraph's version, less the random part that only its other savers need."""
         return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
-    def thread_ids(self) -> builtins.list[str]:
-        query = "SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
-        with self.cursor() as cursor:
-            return [thread_id for (thread_id,) in cursor.execute(query)]
-
     def namespaces(self, thread_id: str) -> builtins.list[str]:
         query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
-        with self.cursor() as cursor:
-            return [namespace for (namespace,) in cursor.execute(query, [thread_id])]
+        return self._column(query, thread_id)
 
     def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
         values = {"thread": thread_id, "up_to": up_to, "spared": json.dumps([*but])}
@@ -148,6 +144,10 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
             self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
         return deleted
+
+    def _column(self, query: str, *values: str) -> builtins.list[Any]:
+        with self.cursor() as cursor:
+            return [item for (item,) in cursor.execute(query, values)]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

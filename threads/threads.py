@@ -2,39 +2,22 @@
 
 import builtins
 import os
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from pydantic_core import to_jsonable_python
 
 from glassloop.base.errors import GlassloopError, UsageError
-from glassloop.base.text import one_line
-from glassloop.base.upstream import storage as upstream
 from glassloop.nodes.results import format_trace
-from glassloop.threads import recovery
 from glassloop.threads.checkpointer import Checkpointer
-from glassloop.threads.errors import StorageError
+from glassloop.threads.listing import ThreadInfo, each_thread, thread_info
 from glassloop.threads.locks import lock_thread
 from glassloop.threads.opening import open_checkpointer
 from glassloop.threads.pruning import prune_thread
-from glassloop.threads.reading import read_messages, thread_ids
-
-Status = Literal["finished", "paused", "unfinished", "damaged"]
-
-
-@dataclass(frozen=True)
-class ThreadInfo:
-    id: str
-    updated: datetime
-    status: Status
-    """Unfinished: it is running, or was cut short. Damaged: its history cannot be read."""
-    stop_reason: str | None
-    message_count: int
-    title: str
-    """The start of the first question."""
+from glassloop.threads.reading import read_messages
 
 
 class Threads:
@@ -53,12 +36,15 @@ class Threads:
             raise UsageError("Threads needs a database, a checkpointer, or a graph that has one.")
         self._saver = saver
 
+    def __iter__(self) -> Iterator[ThreadInfo]:
+        """As `list`, but each thread is read when its turn comes."""
+        return each_thread(self._saver)
+
     def list(self, limit: int | None = None) -> builtins.list[ThreadInfo]:
         """The most recently used first."""
         if limit is not None and limit < 0:
             raise UsageError(f"limit must be 0 or more, not {limit}.")
-        found = (self._listed(thread_id) for thread_id in thread_ids(self._saver)[:limit])
-        return [info for info in found if info]
+        return [*islice(self, limit)]
 
     def messages(self, thread_id: str) -> builtins.list[BaseMessage]:
         """The whole conversation, with the results that an unfinished turn has so far."""
@@ -71,7 +57,7 @@ class Threads:
     def export(self, thread_id: str) -> dict[str, Any]:
         """The thread as JSON's types. Its `messages` are valid input for an agent."""
         messages = self.messages(thread_id)
-        info = _info(str(thread_id), self._latest(thread_id), messages)
+        info = thread_info(str(thread_id), self._latest(thread_id), messages)
         exported = {
             "thread_id": info.id,
             "updated": info.updated.isoformat(),
@@ -131,35 +117,7 @@ class Threads:
             f"There is no thread {thread_id!r}. `glassloop threads list` shows those there are."
         )
 
-    def _listed(self, thread_id: str) -> ThreadInfo | None:
-        saved = self._saver.get_tuple({"configurable": {"thread_id": thread_id}})
-        if saved is None:  # it was deleted just now
-            return None
-        try:
-            return _info(thread_id, saved, self.messages(thread_id))
-        except (StorageError, UsageError):
-            return _info(thread_id, saved, None)
-
-
-def _info(thread_id: str, saved: CheckpointTuple, messages: list[BaseMessage] | None) -> ThreadInfo:
-    status = "damaged" if messages is None else _status(saved)
-    question = next((message.text for message in messages or () if message.type == "human"), "")
-    return ThreadInfo(
-        thread_id,
-        datetime.fromisoformat(saved.checkpoint["ts"]),
-        status,
-        saved.checkpoint["channel_values"].get("stop_reason") if status == "finished" else None,
-        len(messages or ()),
-        one_line(question, 60),
-    )
-
 
 def _as_dict(message: BaseMessage) -> dict[str, Any]:
     """Without the empty fields, some of which LangChain would read back as a provider's own."""
     return {key: item for key, item in message.model_dump().items() if item or key == "content"}
-
-
-def _status(saved: CheckpointTuple) -> Status:
-    if upstream.is_interrupted(saved) or recovery.is_paused(saved):
-        return "paused"
-    return "unfinished" if upstream.due_nodes(saved.checkpoint) else "finished"

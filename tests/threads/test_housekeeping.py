@@ -111,6 +111,19 @@ def test_list(saver):
     assert [t.id for t in Threads(saver).list(2)] == ["running", "theirs"]
 
 
+def test_a_long_list_is_read_as_it_goes_and_has_each_thread_once(saver):
+    agent = create_agent(calls_then_answer(), checkpointer=saver)
+    for number in range(40):
+        agent.invoke("hi", on(number))
+    listing = iter(Threads(saver))
+    first = next(listing)
+    agent.invoke("again", on(0))
+    agent.invoke("again", on(39))
+    rest = {thread.id: thread.message_count for thread in listing}
+    assert (first.id, len(rest), rest["0"]) == ("39", 39, 4)
+    assert [thread.id for thread in Threads(saver).list(3)] == ["39", "0", "38"]
+
+
 def test_an_export_is_json_that_an_agent_takes(where, saver):
     agent = adder(saver)
     state = agent.invoke("héllo", THREAD)
