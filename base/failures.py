@@ -1,15 +1,63 @@
-"""The text of the result of a tool that raised, and the way back to its bare message."""
+"""The results that glassloop gives to calls that have none of their own, and reading them back."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+
+from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 
 _WAYS_ON = "\nTry other arguments or another tool, or tell the user what went wrong."
 _OPENING = re.compile(r"\AError in \S+: (?:(?:ValueError|RuntimeError|Exception): )?")
 
+Call = Mapping[str, Any]
 
-def failure_text(tool: str, error: Exception, message: str) -> str:
-    return f"Error in {tool}: {type(error).__name__}: {message}{_WAYS_ON}"
+
+def error_result(call: Call, text: str, **metadata: Any) -> ToolMessage:
+    return ToolMessage(
+        text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
+    )
+
+
+def raised(call: Call, error: Exception, message: str) -> ToolMessage:
+    return _failed(call, f"{type(error).__name__}: {message}{_WAYS_ON}")
+
+
+def given_up(call: Call, why: str) -> ToolMessage:
+    """The result of a call that is still running."""
+    text = (
+        f"{why}. Its outcome is unknown: it may still take effect. Check before you repeat it, "
+        "or go on without it."
+    )
+    return _failed(call, text, **{UNKNOWN: True})
+
+
+def not_run(call: Call, why: str) -> ToolMessage:
+    """The result of a call that was never started."""
+    return error_result(call, f"This call was not run: {why}.", **{NOT_RUN: True})
+
+
+def outcome_unknown(call: Call, cause: str = "") -> ToolMessage:
+    """The result of a call that may have been started, and left no result."""
+    text = (
+        "This call left no result, so its outcome is unknown: it may or may not have taken "
+        "effect. Check before you repeat it."
+    )
+    if cause:
+        text += f" Its round ended with {cause[:500]}"
+    return error_result(call, text, **{UNKNOWN: True})
+
+
+def stands_in(result: ToolMessage) -> bool:
+    """Whether a result says nothing of how its call went: it never ran, or left no outcome."""
+    return NOT_RUN in result.response_metadata or UNKNOWN in result.response_metadata
 
 
 def gist(text: str) -> str:
     """A failure without our words around it, and without a type that says nothing."""
     return _OPENING.sub("", text.removesuffix(_WAYS_ON))
+
+
+def _failed(call: Call, text: str, **metadata: Any) -> ToolMessage:
+    return error_result(call, f"Error in {call['name']}: {text}", **metadata)

@@ -16,7 +16,10 @@ from langchain_core.messages import (
 )
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
+from glassloop.base.failures import error_result as error_result
+from glassloop.base.failures import not_run as not_run
+from glassloop.base.failures import outcome_unknown as outcome_unknown
+from glassloop.base.failures import stands_in
 from glassloop.nodes.history import as_messages
 
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
@@ -24,28 +27,6 @@ StandIn = Callable[[Mapping[str, Any]], ToolMessage]
 
 class _Paired(list[BaseMessage]):
     """A thread that this step has checked already."""
-
-
-def error_result(call: Mapping[str, Any], text: str, **metadata: Any) -> ToolMessage:
-    return ToolMessage(
-        text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
-    )
-
-
-def not_run(call: Mapping[str, Any], why: str) -> ToolMessage:
-    """The result of a call that was never started."""
-    return error_result(call, f"This call was not run: {why}.", **{NOT_RUN: True})
-
-
-def outcome_unknown(call: Mapping[str, Any], cause: str = "") -> ToolMessage:
-    """The result of a call that may have been started, and left no result."""
-    text = (
-        "This call left no result, so its outcome is unknown: it may or may not have taken "
-        "effect. Check before you repeat it."
-    )
-    if cause:
-        text += f" Its round ended with {cause[:500]}"
-    return error_result(call, text, **{UNKNOWN: True})
 
 
 def last_round(
@@ -95,7 +76,7 @@ def mend(messages: Sequence[BaseMessage], stand_in: StandIn = outcome_unknown) -
     for message in messages:
         if isinstance(message, ToolMessage) and message.tool_call_id in owner:
             results = owner[message.tool_call_id]
-            if message.tool_call_id not in results or not _stands_in(message):
+            if message.tool_call_id not in results or not stands_in(message):
                 results[message.tool_call_id] = message
         else:
             rounds.append((message, {}))
@@ -143,7 +124,3 @@ def _calls(message: BaseMessage) -> list[Mapping[str, Any]]:
         return []
     calls: list[Mapping[str, Any]] = [*message.tool_calls, *message.invalid_tool_calls]
     return [call for call in calls if call["id"] is not None]
-
-
-def _stands_in(result: ToolMessage) -> bool:
-    return NOT_RUN in result.response_metadata or UNKNOWN in result.response_metadata

@@ -107,7 +107,4 @@ def _wait_blocking(
 
 
 def _timeout(seconds: float | None) -> ToolTimeout:
-    return ToolTimeout(
-        f"it timed out after {seconds:g} seconds. Its outcome is unknown: it may still take "
-        "effect. Check before you repeat it, or go on without it."
-    )
+    return ToolTimeout(f"it timed out after {seconds:g} seconds")

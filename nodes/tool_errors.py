@@ -7,8 +7,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 
 from glassloop.base.errors import UsageError
-from glassloop.base.failures import failure_text
-from glassloop.base.metadata_keys import UNKNOWN
+from glassloop.base.failures import given_up, raised
 from glassloop.base.upstream.tasks import is_control_flow
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
 from glassloop.nodes.pairing import error_result
@@ -46,7 +45,7 @@ class ToolErrors:
         name = call["name"]
         if isinstance(error, ToolTimeout):
             logger.warning("Tool %s timed out.", name)
-            return error_result(call, f"Error in {name}: {error}", **{UNKNOWN: True})
+            return given_up(call, str(error))
         if is_control_flow(error) or not isinstance(error, self._handled):
             raise error
         logger.warning("Tool %s failed.", name, exc_info=error)
@@ -56,7 +55,7 @@ class ToolErrors:
             return error_result(call, str(self._handling(error)))
         if isinstance(error, ToolException):  # written for the model
             return error_result(call, f"Error: {_clip(str(error))}")
-        return error_result(call, failure_text(name, error, _clip(str(error))))
+        return raised(call, error, _clip(str(error)))
 
 
 def invalid_arguments(name: str, faults: str) -> str:

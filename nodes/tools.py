@@ -16,6 +16,7 @@ from langgraph.types import Command
 
 from glassloop.base.io import Io, Step, run_now, wrapped
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
+from glassloop.base.repeats import fingerprint
 from glassloop.base.upstream.tasks import read_state
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
@@ -27,7 +28,6 @@ from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.nodes.notices import WHY
 from glassloop.nodes.pairing import error_result, last_round, not_run, open_calls
-from glassloop.nodes.repeats import fingerprint
 from glassloop.nodes.run import Deadline, Run
 from glassloop.nodes.state import TURN, value
 from glassloop.nodes.timeouts import run_async, run_blocking

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 
+from glassloop.base import repeats
 from glassloop.base.metadata_keys import DURATION
-from glassloop.nodes import repeats
 from glassloop.nodes.limits import Limits
 from glassloop.nodes.pairing import StandIn, last_round
 from glassloop.nodes.state import TURN, StopReason, value
