@@ -1,13 +1,10 @@
 """Graphs to draw where the user has none at hand: no model is ever called."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.runnables import Runnable
 from langgraph.graph import END
 
-from glassloop.base.errors import UsageError
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.structure import compiled, picture_of
 from glassloop.graph.factory import create_agent
@@ -22,25 +19,6 @@ DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS
 def default_agent(tools: Sequence[Any] = (), limits: Limits = DEFAULT_LIMITS) -> Any:
     """What `create_agent` builds, by default around the demo's tools."""
     return create_agent(ScriptedModel([]), tools or DEMO_TOOLS, limits=limits)
-
-
-def built(source: Any, tools: Sequence[Any] = ()) -> Any:
-    """A graph as it is, or what `build()`, `build(model)` or `build(model, tools)` gives."""
-    if isinstance(source, Runnable | type) or not callable(source):
-        return source
-    stand_ins = {"model": ScriptedModel([]), "tools": list(tools or DEMO_TOOLS), "config": {}}
-    parameters = inspect.signature(source).parameters.values()
-    needed = [
-        p
-        for p in parameters
-        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    if unknown := [p.name for p in needed if p.name not in (*stand_ins, "llm")]:
-        raise UsageError(
-            f"This function needs {', '.join(unknown)}. Name a graph, or a function that builds "
-            "one from nothing, from `model`, or from `model` and `tools`."
-        )
-    return source(**{p.name: stand_ins.get(p.name, stand_ins["model"]) for p in needed})
 
 
 def picture_for(turn: StoredTurn) -> Picture:

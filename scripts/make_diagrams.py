@@ -11,8 +11,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from glassloop import Limits, ScriptedModel, build_graph, create_agent, draw
-from glassloop.diagrams.default_graphs import DEMO_TOOLS, built, default_agent
-from glassloop.tools.loading import load_object
+from glassloop.diagrams.default_graphs import DEMO_TOOLS, default_agent
+from glassloop.diagrams.loading import load_graph
 
 ROOT = Path(__file__).resolve().parent.parent
 PICTURES = ROOT / "diagrams" / "pictures"
@@ -32,7 +32,7 @@ def subjects() -> Iterator[Subject]:
 
 def examples() -> Iterator[Subject]:
     for name in EXAMPLES:
-        graph = built(load_object(f"{ROOT / 'examples' / name}.py:build"))
+        graph = load_graph(f"{ROOT / 'examples' / name}.py:build")
         yield f"example-{name}", graph, {"depth": 0} if name == "router" else {}  # four agents
 
 

@@ -1,10 +1,15 @@
-"""Loading a user's Python file, for its tools or for one named object."""
+"""Loading a user's Python code, for its tools or for one named object."""
 
 import importlib.util
 import inspect
+import os
 import symtable
 import sys
+import sysconfig
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +19,9 @@ from langchain_core.tools import BaseTool
 from glassloop.base.errors import UsageError
 from glassloop.tools.convert import as_tools
 from glassloop.tools.text_files import read_text
+
+_PROJECT_FILES = ("pyproject.toml", "langgraph.json")
+_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def load_tools(path: str | Path) -> list[BaseTool]:
@@ -38,15 +46,60 @@ def load_tools(path: str | Path) -> list[BaseTool]:
 
 
 def load_object(spec: str) -> Any:
-    """The object that `file.py:name` names."""
-    path, _, name = spec.rpartition(":")
-    if not path or not name.isidentifier():
-        raise UsageError(f"{spec!r} names no object. Write it as file.py:name.")
-    module, _ = _run_file(Path(path))
-    if not hasattr(module, name):
-        names = ", ".join(key for key in vars(module) if not key.startswith("_")) or "nothing"
-        raise UsageError(f"{path} has no {name!r}. It has: {names}.")
-    return getattr(module, name)
+    """The object that `file.py:name` or `module:name` names. The name may have dots."""
+    where, _, name = spec.rpartition(":")
+    if not where or not _is_dotted(name):
+        raise UsageError(f"{spec!r} names no object. Write it as file.py:name or module:name.")
+    if _is_dotted(where) and not where.endswith(".py") and not Path(where).is_file():
+        add_to_path(Path.cwd(), Path.cwd() / "src")
+        with explained(where):
+            found = importlib.import_module(where)
+    else:
+        found, _ = _run_file(Path(where).expanduser())
+    for part in name.split("."):
+        if not hasattr(found, part):
+            names = ", ".join(key for key in dir(found) if not key.startswith("_")) or "nothing"
+            raise UsageError(f"{where} has no {name!r}. It has: {names}.")
+        found = getattr(found, part)
+    return found
+
+
+def add_to_path(first: Path, *last: Path) -> None:
+    """Make folders importable. Only the first can hide what is installed."""
+    if str(first) not in sys.path:
+        sys.path.insert(0, str(first))
+    sys.path += [str(folder) for folder in dict.fromkeys(last) if str(folder) not in sys.path]
+
+
+@contextmanager
+def explained(what: str | Path) -> Iterator[None]:
+    """Report a failure of the user's code with its place, and with what is missing."""
+    try:
+        yield
+    except SyntaxError as error:
+        where = f"{error.filename or what}" + (f", line {error.lineno}" if error.lineno else "")
+        raise UsageError(f"{where}: {error.msg}. Fix the file and try again.") from error
+    except (Exception, SystemExit) as error:
+        frames = list(traceback.walk_tb(error.__traceback__))
+        own = [(f.f_code.co_filename, line) for f, line in frames if not is_library(f.f_globals)]
+        place = "".join(f" ({file}, line {line})" for file, line in own[-1:])
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            cause += f". Install what provides {error.name} beside glassloop, in {sys.prefix}."
+        elif isinstance(error, KeyError) and frames[-1][0].f_globals is vars(os):
+            cause = f"the environment variable {error.args[0]} is not set. Set it and try again."
+        raise UsageError(f"{what} failed as it loaded{place}: {cause}") from error
+
+
+def is_library(namespace: Mapping[str, Any]) -> bool:
+    """Whether a module's globals are those of Python, glassloop or an installed package."""
+    file = str(namespace.get("__file__"))
+    package = str(namespace.get("__name__")).partition(".")[0]
+    return package == "glassloop" or file.startswith(_INSTALLED) or "site-packages" in file
+
+
+def _is_dotted(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
 
 
 def _is_function_of(module: ModuleType, item: object) -> bool:
@@ -55,25 +108,31 @@ def _is_function_of(module: ModuleType, item: object) -> bool:
 
 
 def _run_file(path: Path) -> tuple[ModuleType, str]:
-    """Run a file as a module of its own, with its folder importable as it would be for a script."""
+    """Run a file as a module of its own, which can import its neighbours and its package."""
     source = _source(path)
     name = f"_glassloop_{path.stem}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path.resolve())
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.insert(0, folder)
-    try:
+    folder = path.resolve().parent
+    roots = _roots(folder)
+    add_to_path(*roots, folder)
+    package = next((folder.relative_to(root).parts for root in roots if root != folder), ())
+    module.__spec__ = ModuleSpec(".".join([*package, name]), None)  # for relative imports
+    with explained(path):
         exec(compile(source, module.__file__, "exec"), vars(module))
-    except SyntaxError as error:
-        where = f"{error.filename or path}" + (f", line {error.lineno}" if error.lineno else "")
-        raise UsageError(f"{where}: {error.msg}. Fix the file and try again.") from error
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module.__file__]
-        raise UsageError(
-            f"{path}{''.join(lines[-1:])} failed as it loaded: {type(error).__name__}: {error}"
-        ) from error
     return module, source
+
+
+def _roots(folder: Path) -> list[Path]:
+    """Where imports start: outside the folder's package, then in `src` and the project's folder."""
+    above = [folder, *folder.parents]
+    roots = [next((one for one in above if not (one / "__init__.py").exists()), folder)]
+    for one in above:
+        if one == Path.cwd() or any((one / name).exists() for name in _PROJECT_FILES):
+            return [*roots, one]
+        if one.name == "src":
+            roots.append(one)
+    return roots
 
 
 def _source(path: Path) -> str:
