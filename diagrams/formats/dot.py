@@ -52,7 +52,8 @@ def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
             _row(text, 11, ink if node.skipped else palette.TONES[tone].light)
             for text, tone in node.notes
         ]
-        style: dict[str, object] = {"label": _table(rows), "fillcolor": fill, "color": border}
+        style: dict[str, object] = {"id": ids[node], "label": _table(rows)}
+        style |= {"fillcolor": fill, "color": border}
         if node.inside:
             style |= {"style": "rounded,filled", "labelloc": "t", "labeljust": "l", "margin": 14}
             yield f"subgraph cluster_{ids[node]} {{"
@@ -73,7 +74,8 @@ def _edge(edge: Edge, ids: dict[Node, str]) -> str:
         line, ink, width = palette.TONES["run"], palette.TONES["run"], 2.2
     elif edge.taken == 0:
         line, ink = palette.FAINT, palette.FAINT_INK
-    style: dict[str, object] = {"color": line.light, "penwidth": width}
+    style: dict[str, object] = {"id": f"{ids[edge.source]}--{ids[edge.target]}"}
+    style |= {"color": line.light, "penwidth": width}
     if edge.label:
         style["label"] = _table([_row(edge.label, 11, ink.light)], padding=4)
     if edge.conditional:

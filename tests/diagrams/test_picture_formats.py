@@ -4,6 +4,7 @@ import io
 import socket
 import sys
 import warnings
+from xml.etree import ElementTree
 
 import pygraphviz
 import pytest
@@ -127,3 +128,10 @@ def test_each_colour_of_an_svg_has_one_twin_for_dark_pages():
     assert set(twins.items()) == set(palette.ALL)
     used = {part[:7] for part in svg.split('="')[1:] if part.startswith("#")}
     assert all(f'[fill="{colour}"]{{fill:{twins[colour]}}}' in svg for colour in used)
+
+
+def test_an_svg_has_an_id_for_each_node_box_and_edge():
+    svg = ElementTree.fromstring(draw(around(chain("a").compile()), format="svg"))
+    parts = {part.get("id"): part.get("class") for part in svg.iter() if part.get("class")}
+    assert (parts["n_a"], parts["n_inner"]) == ("node", "cluster")
+    assert parts["n_before--n_inner"] == parts["n2_START--n_a"] == "edge"
