@@ -1,6 +1,6 @@
 """Keeping thinking and call markup out of a person's token stream.
 
-For the length of one model call, each streaming callback handler is replaced by a `_Screen`
+For the length of one model call, each streaming callback handler is replaced by a `StreamFilter`
 around it. The model is not wrapped, and tracers still see all that it wrote.
 """
 
@@ -27,18 +27,18 @@ NewGate = Callable[[], Gate] | None
 """Makes the gate for one reply. None hides the reply's text altogether."""
 
 
-def screened(
+def filtered(
     config: RunnableConfig, new_gate: NewGate
 ) -> tuple[RunnableConfig, list["StreamFilter"]]:
-    """A config whose streams are screened, and the screens, which the caller has to `finish`."""
+    """A config whose streams are filtered, and the filters, which the caller has to `finish`."""
     callbacks = config.get("callbacks")
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
-    screens = {id(h): _screen_for(h)(h, new_gate) for h in handlers or () if is_stream(h)}
-    if not screens:
+    filters = {id(h): _filter_for(h)(h, new_gate) for h in handlers or () if is_stream(h)}
+    if not filters:
         return config, []
 
     def swapped(handlers: Any) -> list[Any]:
-        return [screens.get(id(handler), handler) for handler in handlers]
+        return [filters.get(id(handler), handler) for handler in handlers]
 
     if isinstance(callbacks, BaseCallbackManager):
         callbacks = callbacks.copy()
@@ -46,13 +46,16 @@ def screened(
         callbacks.inheritable_handlers = swapped(callbacks.inheritable_handlers)
     else:
         callbacks = swapped(callbacks)
-    return {**config, "callbacks": callbacks}, list(screens.values())
+    return {**config, "callbacks": callbacks}, list(filters.values())
 
 
-def _screen_for(handler: Any) -> type["StreamFilter"]:
+screened = filtered
+
+
+def _filter_for(handler: Any) -> type["StreamFilter"]:
     if wants_events(handler):
-        return _EventScreen
-    return _AsyncScreen if inspect.iscoroutinefunction(handler.on_llm_new_token) else StreamFilter
+        return _EventFilter
+    return _AsyncFilter if inspect.iscoroutinefunction(handler.on_llm_new_token) else StreamFilter
 
 
 @dataclass
@@ -165,13 +168,13 @@ class StreamFilter:
         await io.either(handle_event, ahandle_event, [self._handler], name, None, payload, **kwargs)
 
 
-class _AsyncScreen(StreamFilter):
+class _AsyncFilter(StreamFilter):
     async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **ids: Any) -> None:
         if sending := super().on_llm_new_token(token, chunk=chunk, **ids):
             await sending
 
 
-class _EventScreen(StreamFilter, WantsEvents):
+class _EventFilter(StreamFilter, WantsEvents):
     """For `stream_events(version="v3")`, where text comes as the deltas of a content block."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **ids: Any) -> None:

@@ -1,14 +1,35 @@
-"""The tools of a request, as names and JSON schemas."""
+"""The tools of a request, as names and JSON schemas, and calls made to fit them."""
 
-from collections.abc import Mapping, Sequence
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, InvalidToolCall, ToolCall
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
 
-from glassloop.models.arguments import Schema, fit
 from glassloop.models.request import Tool
+from glassloop.models.text.literals import Unreadable, exact_value
+
+Schema = Mapping[str, Any]
+
+_KINDS = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
+_STUCK_MARKUP = re.compile(
+    r"""<\|(?:channel|constrain)\|>\w*+ | <[^<>\s=]++> | \[(?:TOOL_CALLS|ARGS)\]
+      | \A(?:functions\.|call:) | (?:\.call|:\d++|\(\))\Z""",
+    re.VERBOSE,
+)
 
 
 def tool_name(tool: Any) -> str | None:
@@ -58,6 +79,96 @@ class Toolbox:
         candidates = self.schema(name).get("required") or list(self.parameters(name))
         return candidates[0] if len(candidates) == 1 else None
 
+    def with_defaults(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the tool will get them, for comparing two calls."""
+        schemas = self.parameters(name).items()
+        return {
+            k: s["default"] for k, s in schemas if isinstance(s, dict) and "default" in s
+        } | arguments
+
+    def meant(self, name: str) -> str:
+        """A tool's name, without the markup that stuck to it. Any other name stays as it is."""
+        bare = name if name in self.names else _STUCK_MARKUP.sub("", name).strip()
+        return bare if bare in self.names else name
+
+    def mend(self, call: ToolCall | InvalidToolCall) -> ToolCall | None:
+        """A native call, repaired where it has one meaning. None if its arguments have none."""
+        name, given = self.meant(call["name"] or ""), call["args"] or ""
+        if isinstance(given, str):
+            given = next(_decoded(given.strip() or "{}"), "")
+        if not name or not isinstance(given, dict):
+            return None
+        return {"name": name, "args": self.fit(name, given), "id": call["id"], "type": "tool_call"}
+
     def fit(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        fitted: dict[str, Any] = fit(arguments, self.schema(name))
+        fitted: dict[str, Any] = _fit(arguments, self.schema(name))
         return fitted
+
+
+def _fit(value: Any, schema: Any) -> Any:
+    """The value in the type that the schema asks for, or as it is for validation to judge."""
+    if not schema:
+        return value
+    choices = list(_choices(schema))
+    if not _taking(value, choices):
+        value = next((other for other in _readings(value) if _taking(other, choices)), value)
+    if not isinstance(value, dict | list) or len(takers := _taking(value, choices)) != 1:
+        return value
+    [shape] = takers
+    if isinstance(value, dict):
+        known, others = shape.get("properties", {}), shape.get("additionalProperties")
+        return {key: _fit(item, known.get(key, others)) for key, item in value.items()}
+    places = dict(enumerate(shape.get("prefixItems", ())))
+    return [_fit(item, places.get(at, shape.get("items"))) for at, item in enumerate(value)]
+
+
+def _choices(schema: Any) -> Iterator[Schema]:
+    """The plain schemas in a union."""
+    if not isinstance(schema, Mapping):
+        yield {}
+    elif "type" not in schema and (union := schema.get("anyOf") or schema.get("oneOf")):
+        for member in union:
+            yield from _choices(member)
+    elif len(schema.get("allOf", ())) == 1 and "properties" not in schema:
+        yield from _choices(schema["allOf"][0])
+    else:
+        yield schema
+
+
+def _taking(value: Any, choices: list[Schema]) -> list[Schema]:
+    """The choices that take a value of this type."""
+    kind = _KINDS.get(type(value))
+    kinds = {kind, "number"} if kind == "integer" else {kind}
+    return [choice for choice in choices if not (wanted := _types(choice)) or kinds & wanted]
+
+
+def _types(schema: Schema) -> set[str | None]:
+    stated = schema.get("type") or [_KINDS.get(type(member)) for member in schema.get("enum", ())]
+    return {stated} if isinstance(stated, str) else set(stated)
+
+
+def _readings(value: Any) -> Iterator[Any]:
+    """What else the model can have meant."""
+    if isinstance(value, str):
+        text = value.strip()
+        if text.lower() in ("true", "false"):
+            yield text.lower() == "true"
+        elif _WHOLE_NUMBER.fullmatch(text):
+            yield int(text)
+        else:
+            yield from _decoded(text)
+    elif isinstance(value, float) and value.is_integer():
+        yield from (int(value), str(value))
+    elif value is not None:
+        yield json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _decoded(text: str) -> Iterator[Any]:
+    try:
+        value = exact_value(text)
+    except Unreadable:
+        return
+    if not isinstance(value, float):
+        yield value
+    elif math.isfinite(value):
+        yield from (value, int(value)) if value.is_integer() else (value,)

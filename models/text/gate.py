@@ -1,11 +1,24 @@
 """Deciding, token by token, what is surely part of the answer."""
 
-from glassloop.models.text.dialects import MARKERS
-from glassloop.models.text.reader import CALL_CLOSERS, LONE_CLOSER, THINKING, THOUGHTS
+import re
+
+from glassloop.models.text.dialects import (
+    CALL_CLOSERS,
+    ENDINGS,
+    LONE_CLOSERS,
+    MARKERS,
+    PREFACES,
+    SIGN,
+    THINKING,
+)
+from glassloop.models.text.react import THOUGHTS
 from glassloop.models.text.unmarked import may_be_unmarked
 from glassloop.models.toolbox import Toolbox
 
 _MAX_OPENING = 400
+_LONGEST_SIGN = 100
+_OPEN_TAG = re.compile(r"<[^\s<>]*+(?: (?:n(?:a(?:me?)?)?)?|>[\s\[]*+(?:`++\w*+[\s\[]*+)?)?\Z")
+"""The end of a text that may yet become a `SIGN` which is not spelled out anywhere."""
 
 
 class Gate:
@@ -14,79 +27,91 @@ class Gate:
     def __init__(self, tools: Toolbox, *, structured: bool = False, thinking: bool = False) -> None:
         """`thinking` says that the reply may begin inside thinking, with no opening tag."""
         self._tools = tools
-        self._structured = structured
-        self._signs = (*THINKING, LONE_CLOSER, *((*MARKERS, *CALL_CLOSERS) if tools.names else ()))
-        self._held = ""
-        self._closer: str | None = None
+        self._may_be_bare = bool(tools.names) and not structured
+        self._signs: tuple[str, ...] = (*THINKING, *LONE_CLOSERS, *PREFACES, *ENDINGS)
+        self._signs += (*MARKERS, *CALL_CLOSERS) if tools.names else ()
+        self._held = self._answer = self._thought = self._closer = ""
+        self._after_markup = False
         self._state = self._unopened if thinking else self._opening
-        self._has_thought = False
 
     def feed(self, token: str) -> tuple[str, str]:
         """The answer text and the thinking that can be shown now."""
         self._held += token
-        return self._state()
+        self._answer = self._thought = ""
+        while self._state():  # Each state says whether there is more to do.
+            pass
+        return self._answer, self._thought
 
-    def _opening(self) -> tuple[str, str]:
+    def _opening(self) -> bool:
         text = self._held.lstrip()
-        if self._has_thought:
+        if self._after_markup:
             self._held = text
-        if opener := next((tag for tag in THINKING if text.startswith(tag)), None):
-            self._held, self._closer = text.removeprefix(opener), THINKING[opener]
-            self._state = self._thinking
-            return self._state()
-        starts = [sign.lstrip() for sign in self._signs] + list(
-            THOUGHTS if self._tools.names else ()
-        )
-        bare = (
-            bool(self._tools.names) and not self._structured and may_be_unmarked(text, self._tools)
-        )
-        if bare or text.startswith(tuple(starts)):
+        if opener := next((tag for tag in (*THINKING, *PREFACES) if text.startswith(tag)), None):
+            self._held, self._after_markup = text.removeprefix(opener), True
+            if opener in THINKING:
+                self._closer, self._state = THINKING[opener], self._thinking
+            return True
+        thoughts = THOUGHTS if self._tools.names else ()
+        bare = self._may_be_bare and may_be_unmarked(text, self._tools)
+        safe, is_sign = self._safe(f"\n{text}")
+        if bare or text.startswith(thoughts) or (is_sign and safe <= 1):
             self._state = self._shut
-        elif bare is False and not any(start.startswith(text) for start in starts):
+        elif bare is False and safe > 1 and not any(each.startswith(text) for each in thoughts):
             self._state = self._answering
-            return self._state()
         elif len(self._held) > _MAX_OPENING:
             self._state = self._shut
-        return "", ""
+        return self._state != self._opening
 
-    def _unopened(self) -> tuple[str, str]:
-        """Until the closing tag comes, this may be thinking or the answer: show it as neither."""
-        _, closed, rest = self._held.partition(LONE_CLOSER)
-        if not closed:
-            self._held = self._held[-len(LONE_CLOSER) :]
-            return "", ""
-        return self._after_thinking(rest), ""
+    def _unopened(self) -> bool:
+        """Until a closing tag comes, this may be thinking or the answer: show it as neither."""
+        if closer := next((tag for tag in LONE_CLOSERS if tag in self._held), None):
+            return self._reopen(self._held.partition(closer)[2])
+        self._held = self._held[-_LONGEST_SIGN:]
+        return False
 
-    def _thinking(self) -> tuple[str, str]:
-        assert self._closer
+    def _thinking(self) -> bool:
         thought, closed, rest = self._held.partition(self._closer)
-        if closed:
-            return self._after_thinking(rest), thought
-        return "", self._release(_safe_length(self._held, (self._closer,)))
+        self._thought += thought if closed else self._release(_settled(thought, (self._closer,)))
+        return bool(closed) and self._reopen(rest)
 
-    def _after_thinking(self, rest: str) -> str:
-        self._held, self._state, self._has_thought = rest, self._opening, True
-        return self._state()[0]
+    def _reopen(self, rest: str) -> bool:
+        self._held, self._state, self._after_markup = rest, self._opening, True
+        return True
 
-    def _answering(self) -> tuple[str, str]:
-        if found := [at for sign in self._signs if (at := self._held.find(sign)) >= 0]:
+    def _answering(self) -> bool:
+        safe, is_sign = self._safe(self._held)
+        self._answer += self._release(safe)
+        if is_sign:
             self._state = self._shut
-            return self._release(min(found)), ""
-        return self._release(_safe_length(self._held, self._signs)), ""
+        return False
 
-    def _shut(self) -> tuple[str, str]:
+    def _shut(self) -> bool:
         self._held = ""
-        return "", ""
+        return False
+
+    def _safe(self, text: str) -> tuple[int, bool]:
+        """How much of a text is surely no markup, and whether a whole sign follows that."""
+        length = _settled(text, self._signs)
+        if self._tools.names and (tag := _OPEN_TAG.search(text, max(0, len(text) - _LONGEST_SIGN))):
+            length = min(length, tag.start())
+        starts = [sign.start() for sign in SIGN.finditer(text) if self._matters(sign)]
+        starts += [text.index(tag) for tag in CALL_CLOSERS if self._tools.names and tag in text]
+        first = min([length, *starts])
+        return first, first < length
+
+    def _matters(self, sign: re.Match[str]) -> bool:
+        if sign["tag"]:
+            return sign[0][1:-1] in self._tools.names
+        return not sign["result"] and bool(self._tools.names or sign[0] in self._signs)
 
     def _release(self, length: int) -> str:
         released, self._held = self._held[:length], self._held[length:]
         return released
 
 
-def _safe_length(text: str, signs: tuple[str, ...]) -> int:
+def _settled(text: str, signs: tuple[str, ...]) -> int:
     """The length of the text, less an ending that may grow into one of the signs."""
-    firsts = {sign[0] for sign in signs}
-    for at in range(max(0, len(text) - max(map(len, signs))), len(text)):
-        if text[at] in firsts and any(sign.startswith(text[at:]) for sign in signs):
+    for at in range(max(0, len(text) - _LONGEST_SIGN), len(text)):
+        if text[at] in "<[\n" and any(sign.startswith(text[at:]) for sign in signs):
             return at
     return len(text)

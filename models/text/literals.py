@@ -16,8 +16,8 @@ _TOKEN = re.compile(
       (?P<string> {STRING} )
     | (?P<open> [{{\[(] )
     | (?P<close> [}}\])] )
-    | (?P<tag> </(?:tool_calls?|function|function_call)> )
-    | (?P<gap> " | (?<!\w)' | :\s*+[,}}] | \.\.\. )
+    | (?P<tag> </(?:tool_calls?|function|function_call)> | <tool_call\|> )
+    | (?P<gap> " | <escape> | (?<!\w)' | :\s*+[,}}] | \.\.\. )
     """,
     re.VERBOSE | re.DOTALL,
 )

@@ -2,9 +2,15 @@
 
 import re
 
-_LOOK_BACK = 80
-_CLOSING_TAGS = r"(?:\s*+</\w++>)*+"
+from glassloop.models.text.dialects import CLOSING_TAG
 
+_LOOK_BACK = 80
+_CLOSING_TAGS = rf"(?:\s*+{CLOSING_TAG})*+"
+
+_IN_QUOTES = re.compile(r"""(?<=["'`“‘«])(?<![^\s(:].)[<\[]""")
+_PAYLOAD = re.compile(
+    r"""\s*+(?:[{\[]|```|<(?!/))|["']?[\w.:-]++["']?(?:[(\[{]|<(?!/)|>\s*+[{<])"""
+)
 _MID_SENTENCE = re.compile(r"(?<=[\w,] )(?!\n)")
 _MID_CLAUSE = re.compile(r"(?:[:;(*—–]|\S -) ?\Z")
 _LINE_START = re.compile(r"\n[ \t]*+\Z")
@@ -28,9 +34,19 @@ def is_mid_sentence(text: str, start: int) -> bool:
     return bool(_MID_SENTENCE.match(text, start))
 
 
+def is_in_quotes(text: str, start: int) -> bool:
+    return bool(_IN_QUOTES.match(text, start))
+
+
+def is_named_marker(text: str, start: int, end: int) -> bool:
+    """Whether a marker that no readable call follows is only a word, or part of an example."""
+    is_word = is_mid_sentence(text, start) and not _PAYLOAD.match(text, end)
+    return is_word or is_in_quotes(text, start) or _follows(_EXAMPLE, text, start)
+
+
 def is_quoted_call(text: str, start: int, end: int) -> bool:
     """Whether a call is announced as an example, or is part of a sentence that goes on."""
-    if _follows(_EXAMPLE, text, start):
+    if is_in_quotes(text, start) or _follows(_EXAMPLE, text, start):
         return True
     if text[start] == "\n":  # A dialect of whole lines.
         return False
@@ -48,7 +64,7 @@ def next_in_row(text: str, end: int) -> int:
 
 
 def is_named_tag(text: str, start: int, end: int) -> bool:
-    """Whether a tag for thinking stands as a word, in a sentence, a list or a table."""
+    """Whether a tag that is no call's stands as a word, in a sentence, a list or a table."""
     if _follows(_LIST_ITEM, text, start):
         return True
     if is_mid_sentence(text, start):

@@ -2,47 +2,36 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+from langchain_core.messages import BaseMessage
 
 from glassloop.models.text import mentions
-from glassloop.models.text.dialects import MARKERS, NO_ACTION
+from glassloop.models.text.copies import is_copy
+from glassloop.models.text.dialects import CALL_CLOSERS, CLOSING_TAG, SIGN, THINKING
 from glassloop.models.text.literals import PARSE_ERRORS, Unreadable
+from glassloop.models.text.marked import marked
+from glassloop.models.text.react import thought_and_answer
 from glassloop.models.text.shapes import FINAL_ANSWER, Call, Found
 from glassloop.models.text.unmarked import unmarked
 from glassloop.models.toolbox import Toolbox
 
-THINKING = {"<think>": "</think>", "<thinking>": "</thinking>", "[THINK]": "[/THINK]"}
-LONE_CLOSER = "</think>"
-"""Ends thinking that the model's template opened, so that the reply has no opening tag."""
-THOUGHTS = ("Thought:", "**Thought")
-"""How a reply in the ReAct style begins."""
-CALL_CLOSERS = ("</tool_call>", "</tool_calls>", "</function_call>", "</function>")
-
-_INVENTED_RESULTS = ("\nObservation:", "<tool_response>", "[TOOL_RESULTS]")
-_SIGNS = "|".join(map(re.escape, [*MARKERS, *THINKING, LONE_CLOSER, *_INVENTED_RESULTS]))
-_SHOWN = rf"""(?P<shown>
+_MAY_BE_MARKUP = re.compile(r"[<{\[`]|Action|Thought|to=|\A\s*+[\w.-]++\(")
+_SHOWN = r"""(?P<shown>
       (?<![`~])(?!(?:(?<=\S[ ])|(?<=\())```++(?:[ ]++\w|[,.)]))        # unless it is a word,
       (?P<fence>```++|~~~++(?=\w*+\n)) .*? (?:(?P=fence)|\Z)           # fenced code
     | (?<!`)`++[^`\n]++`++                                             # inline code
     | (?<=\S)\n(?:\n(?:[ ][ ][ ][ ]|\t)[^\n]*+)++                      # indented code
     | \n>[^\n]*+                                                       # a block quote
-    | (?<![^\s(:])["'`“‘«](?=[<\[])(?:{_SIGNS})(?:\s*+<function=)?     # a tag in quotes
 )"""
-_ANY_SIGN = re.compile(_SIGNS)
-_TOKEN = re.compile(f"{_SHOWN}|{_SIGNS}", re.VERBOSE | re.DOTALL)
-_PAYLOAD = re.compile(r"""\s*+(?:[{\[]|```|<function=)|["']?[\w.-]++["']?(?:[(\[{]|>\s*+[{<])""")
-_FINAL_ANSWER = re.compile(r"\n\**Final Answer\**:\**")
-_NO_ACTION = re.compile(
-    rf"(?:\A|\n)\**Action\**:[ *`]*+{NO_ACTION}[ *`.\r]*+(?:\s*+(\**Action[ _]Input)[^\n]*+|$)",
-    re.MULTILINE,
-)
-_CUT_MARKER = "|".join(
-    re.escape(marker[:cut])
-    for marker in MARKERS
-    if not marker.startswith("\n")
-    for cut in range(len("<tool"), len(marker))
-)
-_LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{'|'.join(CALL_CLOSERS)})\s*+)++)\Z")
+_TOKEN = re.compile(f"(?x:{_SHOWN})|{SIGN.pattern}", re.DOTALL)
+_CUT_MARKER = r"<[|｜][\w▁|]{3,}+|<(?:tool|func)\w*+|\[TOOL\w*+"
+_CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
+_LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
+_CLOSER = re.compile(CLOSING_TAG)
+_JSON_START = re.compile(r"\s*+(?:\{|\[(?![A-Z]))")
 _LOOK_BACK = 200
 
 
@@ -55,40 +44,44 @@ class Reading:
     dialect: str | None = None
     broken: bool = False
     """A call was begun, but is cut off or garbled."""
+    call_in_thinking: bool = False
+    """There is no answer and no call, but the thinking has a call."""
     opened_by_template: bool = False
 
 
-def read(text: str, tools: Toolbox, *, structured: bool = False) -> Reading:
-    """Read a reply. With no tools nothing is a call, and when `structured` no bare JSON is."""
-    reading = _Reader(text, tools, structured).read()
-    if tools.names:
-        _take_react_thought(reading)
+def read(
+    text: str,
+    tools: Toolbox,
+    *,
+    structured: bool = False,
+    thought: str = "",
+    thread: Sequence[BaseMessage] = (),
+) -> Reading:
+    """Read a reply. With no tools nothing is a call, and when `structured` no bare JSON is.
+
+    `thought` is thinking that came apart from the text. A call copied from the `thread` is text.
+    """
+    reading = Reading(text)
+    if _MAY_BE_MARKUP.search(text):
+        reading = _Reader(text, tools, structured, thread).read()
+    if not (reading.text.strip() or reading.calls or reading.broken):
+        drafts = (_Reader(each, tools).read() for each in (thought, *reading.thinking) if each)
+        reading.call_in_thinking = any(draft.calls or draft.broken for draft in drafts)
     return reading
 
 
-def _take_react_thought(reading: Reading) -> None:
-    """Leave only the answer of a reply in the ReAct style."""
-    text = reading.text
-    idle = _NO_ACTION.search(text)
-    has_thought = text.startswith(THOUGHTS)
-    if not has_thought and not (idle and idle[1] and idle.start() == 0):
-        return
-    before_answer = _FINAL_ANSWER.search(text) or idle
-    if not (before_answer or reading.dialect or reading.broken):
-        return
-    if has_thought:
-        end = min((each.start() for each in (idle, before_answer) if each), default=len(text))
-        reading.thinking.append(text[:end].partition(":")[2].strip("* \n"))
-    reading.text = (
-        text[before_answer.end() :].strip() if before_answer and not reading.calls else ""
-    )
-
-
 class _Reader:
-    def __init__(self, text: str, tools: Toolbox, structured: bool) -> None:
+    def __init__(
+        self,
+        text: str,
+        tools: Toolbox,
+        structured: bool = False,
+        thread: Sequence[BaseMessage] = (),
+    ) -> None:
         self.text = f"\n{text}"  # So that the first line starts as every other does.
         self.tools = tools
         self.structured = structured
+        self.is_copy = partial(is_copy, thread=thread, tools=tools)
         self.reading = Reading()
         self.said: list[str] = []
         self.kept = 1
@@ -99,14 +92,12 @@ class _Reader:
         self.last_closers = {tag: self.text.rfind(closer) for tag, closer in THINKING.items()}
 
     def read(self) -> Reading:
-        position = 0
-        loose_end = _LOOSE_END.search(self.text, max(0, len(self.text) - _LOOK_BACK))
-        done = self._take_whole() or not (loose_end or _ANY_SIGN.search(self.text))
+        position, done, reading_from = 0, self._take_whole(), self.kept
         while not done and (token := _TOKEN.search(self.text, position)):
-            had_thought = bool(self.reading.thinking)
-            position = token.end() if token["shown"] else self._take(token)
-            if self.reading.thinking and not had_thought and not "".join(self.said).strip():
-                done = not self.reading.dialect and self._take_whole()
+            position = self._take(token)
+            if self.kept > reading_from and not (self.said or self.reading.dialect):
+                done, reading_from = self._take_whole(), self.kept
+        loose_end = _LOOSE_END.search(self.text, max(self.kept, len(self.text) - _LOOK_BACK))
         if loose_end and not done and loose_end.start() >= position:
             self._take_loose_end(loose_end)
         if self.kept == 1:
@@ -114,43 +105,55 @@ class _Reader:
         else:
             self._cut(len(self.text), len(self.text))
             self.reading.text = "".join(self.said).strip()
+        if self.tools.names:
+            self._take_react_thought()
         return self.reading
 
     def _take_whole(self) -> bool:
         """Whether the rest is all unmarked calls, or all data with markers only in its strings."""
-        rest = self.text[self.kept :]
+        found, broken = None, False
         try:
-            whole = unmarked(rest, self.tools) if self.tools.names and not self.structured else None
+            if self.tools.names and not self.structured:
+                found = unmarked(self.text, self.kept, self.tools)
         except Unreadable:
-            whole, self.reading.broken = ("json", Found(0)), True
-        if whole:
-            self.kept = len(self.text)
-            self._add(*whole)
-        return bool(whole) or _is_json(rest)
+            found, broken = Found(0), True
+        if found and not self.is_copy(self.text[self.kept :], found.calls):
+            self.kept, self.reading.broken = len(self.text), broken
+            self._add(found)
+        return bool(found) or _is_json(self.text, self.kept)
 
     def _take(self, token: re.Match[str]) -> int:
-        """Deal with one tag or marker, and say where to go on."""
-        sign, (start, end) = token[0], token.span()
-        if sign in MARKERS:
-            return self._take_call(token) if self.tools.names else end
-        if sign in THINKING:
-            return self._take_thinking(token)
-        if sign in _INVENTED_RESULTS:
-            self.done_calling |= bool(self.reading.calls)
-        elif mentions.is_named_tag(self.text, start, end):
-            pass
-        elif self.reading.thinking:
-            return self._cut(start, end)
-        else:
-            self.reading = Reading(thinking=[self.text[:start].strip()], opened_by_template=True)
-            self.said, self.kept, self.done_calling = [], end, False
+        """Deal with one sign, and say where to go on."""
+        start, end = token.span()
+        match token.lastgroup:
+            case "marker" | "wrapper" | "tag" if self.tools.names and not self.done_calling:
+                return self._take_call(token)
+            case _ if mentions.is_in_quotes(self.text, start):
+                pass
+            case "thinking":
+                return self._take_thinking(token)
+            case "result":
+                self.done_calling |= bool(self.reading.calls)
+            case "preface" if not self._follows_text(start):
+                self._cut(start, end)
+            case _ if mentions.is_named_tag(self.text, start, end):
+                pass
+            case "lone_closer" if not self.reading.thinking:
+                self.reading = Reading(
+                    thinking=[self.text[:start].strip()], opened_by_template=True
+                )
+                self.said, self.kept, self.done_calling = [], end, False
+            case "lone_closer" | "preface" | "ending":
+                self._cut(start, end)
         return end
+
+    def _follows_text(self, start: int) -> bool:
+        return bool(self.text[max(self.kept, start - _LOOK_BACK) : start].strip())
 
     def _take_thinking(self, token: re.Match[str]) -> int:
         """After some of the answer, a tag opens thinking only where a new thought can begin."""
         text, (start, end), closer = self.text, token.span(), THINKING[token[0]]
-        follows_text = text[max(self.kept, start - _LOOK_BACK) : start].strip()
-        in_answer = follows_text and not self.reading.dialect
+        in_answer = self._follows_text(start) and not self.reading.dialect
         if in_answer and mentions.is_named_tag(text, start, end):
             return end
         is_closed = self.last_closers[token[0]] >= end
@@ -170,7 +173,7 @@ class _Reader:
         before = self.text[self.kept : markup.start()]
         if not markup["cut"] and (
             self.reading.dialect
-            or any(marker in before for marker in MARKERS)
+            or any(sign["marker"] or sign["wrapper"] for sign in SIGN.finditer(before))
             or mentions.is_mid_sentence(self.text, markup.start())
         ):
             return
@@ -179,35 +182,42 @@ class _Reader:
         self.reading.broken = bool(markup["cut"]) or not said or said.endswith("}")
 
     def _take_call(self, token: re.Match[str]) -> int:
-        name, parse = MARKERS[token[0]]
-        if self.done_calling:
-            return token.end()
+        text, (start, end) = self.text, token.span()
         try:
-            found = parse(self.text, token.end(), self.tools)
+            found = marked(token, self.tools)
         except Unreadable:
-            mid_sentence = mentions.is_mid_sentence(self.text, token.start())
-            if mid_sentence and not _PAYLOAD.match(self.text, token.end()):
-                return token.end()
-            self._cut(token.start(), token.end())
-            self.reading.dialect, self.reading.broken, self.done_calling = name, True, True
-            return token.end()
+            return end if mentions.is_named_marker(text, start, end) else self._take_broken(start)
         if found is None:
-            return token.end()
+            return end
         row_end, quoted = self.row
-        if token.start() != row_end:
-            quoted = mentions.is_quoted_call(self.text, token.start(), found.end)
-        self.row = (mentions.next_in_row(self.text, found.end), quoted)
-        if found.calls and quoted:
-            return found.end
-        self._cut(token.start(), found.end)
-        self._add(found.dialect or name, found)
+        if start != row_end:
+            quoted = mentions.is_quoted_call(text, start, found.end)
+        self.row = (mentions.next_in_row(text, found.end), quoted)
+        if not (found.calls and (quoted or self.is_copy(text[start : found.end], found.calls))):
+            self._cut(start, found.end)
+            self._add(found)
         return found.end
 
-    def _add(self, dialect: str, found: Found) -> None:
+    def _take_broken(self, start: int) -> int:
+        closer = _CLOSER.search(self.text, start)
+        end = closer.start() if closer else len(self.text)
+        if self.is_copy(self.text[start:end], ()):
+            return end
+        self._cut(start, start + 1)
+        self.reading.dialect, self.reading.broken, self.done_calling = "unknown", True, True
+        return start + 1
+
+    def _take_react_thought(self) -> None:
+        reading = self.reading
+        if parts := thought_and_answer(reading.text, acted=bool(reading.dialect or reading.broken)):
+            reading.thinking.append(parts[0])
+            reading.text = "" if reading.calls else parts[1]
+
+    def _add(self, found: Found) -> None:
         answers = [call.args["answer"] for call in found.calls if call.name == FINAL_ANSWER]
         calls = [call for call in found.calls if call.name != FINAL_ANSWER]
         if not self.reading.calls:
-            self.reading.dialect = dialect
+            self.reading.dialect = found.dialect
         self.reading.calls += calls
         if answers and not self.reading.calls:
             [answer, *_] = answers
@@ -217,14 +227,15 @@ class _Reader:
 
     def _cut(self, start: int, end: int) -> int:
         """Leave a span out of the answer. After a call, nothing more is kept."""
-        if not self.reading.dialect:
-            self.said.append(self.text[self.kept : start])
+        before = self.text[self.kept : start]
+        if not self.reading.dialect and (self.said or before.strip()):
+            self.said.append(before)
         self.kept = end
         return end
 
 
-def _is_json(text: str) -> bool:
+def _is_json(text: str, start: int) -> bool:
     try:
-        return text.lstrip().startswith(("{", "[")) and json.loads(text) is not None
+        return bool(_JSON_START.match(text, start)) and json.loads(text[start:]) is not None
     except PARSE_ERRORS:
         return False

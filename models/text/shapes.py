@@ -10,11 +10,14 @@ from glassloop.models.toolbox import Toolbox
 
 NAME = r"[^\W\d][\w.\-]{0,127}+"
 FINAL_ANSWER = "final answer"
+FENCE = re.compile(r"(?:\s*+```\w*+)?")
 
 _NAME_KEYS = ("name", "action", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "action_input", "tool_input", "input")
-_OTHER_KEYS = ("id", "type", "index", "thought")
+_OTHER_KEYS = ("id", "tool_call_id", "type", "index", "thought")
 _ENVELOPE_KEYS = ("tool_calls", "function_call", "tool_call", "function")
+JSON_CALL = rf"""\{{(?=\s*+["']?(?:{"|".join(_NAME_KEYS + _ARGUMENT_KEYS + _OTHER_KEYS)})\b)"""
+"""Where an object opens that may be a call."""
 _NEXT_VALUE = re.compile(r"[\s,;]*+(?=\{|\[\s*+[{\]])")
 _NEXT_CALL = re.compile(rf"[\s,;]*+({NAME})(?=\()")
 _MORE_MEMBERS = re.compile(r"""\s*+,\s*+["']\w++["']\s*+:""")
@@ -33,8 +36,7 @@ class Found:
 
     end: int
     calls: list[Call] = field(default_factory=list)
-    dialect: str | None = None
-    """Set when the call is in another dialect than the marker before it."""
+    dialect: str = "json"
 
 
 def json_calls(text: str, start: int, tools: Toolbox, *, marked: bool = True) -> Found | None:
@@ -51,7 +53,7 @@ def json_calls(text: str, start: int, tools: Toolbox, *, marked: bool = True) ->
 def python_calls(text: str, start: int, tools: Toolbox) -> Found | None:
     """`f(a=1)`, several in a row, or a list of them."""
     opened = _LIST_START.match(text, start)
-    found = Found(opened.end() if opened else start)
+    found = Found(opened.end() if opened else start, dialect="python")
     while head := _NEXT_CALL.match(text, found.end):
         source, found.end = bracketed(text, head.end())
         found.calls.append(_python_call(head[1], source, tools))
@@ -60,6 +62,17 @@ def python_calls(text: str, start: int, tools: Toolbox) -> Found | None:
             raise Unreadable
         found.end = closed.end()
     return found if found.calls else None
+
+
+def named_call(name: str, text: str, start: int, tools: Toolbox) -> Found:
+    """A call whose name is known, and whose arguments open at `start`."""
+    given, end = value_at(text, start)
+    return Found(end, [Call(name, arguments_for(name, given, tools))])
+
+
+def skip(pattern: re.Pattern[str], text: str, start: int) -> int:
+    match = pattern.match(text, start)
+    return match.end() if match else start
 
 
 def arguments_for(name: str, given: Any, tools: Toolbox) -> dict[str, Any]:
@@ -97,6 +110,8 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
     for key in _ENVELOPE_KEYS:
         if isinstance(value.get(key), dict | list) and not isinstance(value.get("name"), str):
             return _calls_in(value[key], tools, marked)
+    if marked and len(value) == 1 and (name := next(iter(value))) in tools.names - _NAME_KEYS:
+        return [Call(name, arguments_for(name, value[name], tools))]  # {"f": {"a": 1}}
     name = next((value[key] for key in _NAME_KEYS if key in value), None)
     given = [value[key] for key in _ARGUMENT_KEYS if key in value]
     strays = {k: v for k, v in value.items() if k not in _NAME_KEYS + _ARGUMENT_KEYS + _OTHER_KEYS}
@@ -105,7 +120,7 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
         raise Unreadable
     if name.lower() == FINAL_ANSWER and given:
         return [Call(FINAL_ANSWER, {"answer": given[0]})]
-    name = _bound_name(name, tools)
+    name = tools.meant(name)
     arguments = arguments_for(name, given[0] if given else strays, tools)
     if (strays.keys() & tools.parameters(name).keys()) - arguments.keys():  # One would be lost.
         raise Unreadable
@@ -114,7 +129,7 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
 
 def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
     node = expression(f"call{parentheses}")
-    name = _bound_name(name, tools)
+    name = tools.meant(name)
     places = list(tools.parameters(name))
     if not isinstance(node, ast.Call) or len(node.args) > len(places):
         raise Unreadable
@@ -128,9 +143,3 @@ def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
 def begins_name(text: str, tools: Toolbox) -> bool:
     """Whether the text is a tool's name, or what is left of one that was cut off."""
     return any(name.startswith(text) for name in tools.names)
-
-
-def _bound_name(name: str, tools: Toolbox) -> str:
-    """The name without the `functions.` or `.call` that some models put around it."""
-    bare = name.removeprefix("functions.").removesuffix(".call")
-    return bare if name not in tools.names and bare in tools.names else name

@@ -1,4 +1,4 @@
-"""Quoted strings as models write them, and text that UTF-8 can carry."""
+"""Quoted strings as models write them."""
 
 import re
 
@@ -6,9 +6,11 @@ STRING = r"""(?:
       (?:(?<!\w)r)? (?: "{3}(?:[^"\\]|\\.|"(?!""))*+"{3} | "(?:[^"\\]|\\.|"\w[^"\\\n:]*+")*+" )
     | (?<!\w)r? (?: '{3}(?:[^'\\]|\\.|'(?!''))*+'{3} | '(?:[^'\\]|\\.|(?<=\w)'(?=\w))*+' )
     | “[^“”]*+”
+    | <\|"\|> .*? <\|"\|> | <escape> .*? <escape>
 )"""
 """A verbose pattern. A quote that a word follows directly cannot be the end: "say "hi"", 'it's'."""
 
+_GEMMA_QUOTES = ('<|"|>', "<escape>")
 _ESCAPE = re.compile(
     r"""\\(?:
           (?P<quote> ["'] )
@@ -26,13 +28,20 @@ def unquoted(source: str) -> str | None:
 
     None if it also has escapes, which may then be plain backslashes too, as in `C:\new\dir`.
     """
+    for quote in _GEMMA_QUOTES:
+        if source.startswith(quote):
+            return source[len(quote) : -len(quote)]
     quoted = source.removeprefix("r")
     width = 3 if quoted.startswith(('"""', "'''")) else 1
     body = quoted[width:-width]
     if source.startswith("r"):
         return body
     kinds = {escape.lastgroup for escape in _ESCAPE.finditer(body)}
-    return None if "stray" in kinds and kinds - {"stray", "quote"} else _ESCAPE.sub(_meaning, body)
+    return None if "stray" in kinds and kinds - {"stray", "quote"} else unescaped(body)
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPE.sub(_meaning, text)
 
 
 def _meaning(escape: re.Match[str]) -> str:

@@ -9,6 +9,7 @@ from glassloop.models.text.shapes import (
     Found,
     begins_name,
     json_calls,
+    named_call,
     python_calls,
 )
 from glassloop.models.toolbox import Toolbox
@@ -17,11 +18,12 @@ JSON_FENCES = ("", "json")
 CALL_FENCES = ("tool_code", "tool_call")
 """The labels of code fences that may hold a call. In any other, a call is shown as code."""
 
-_OPENING = re.compile(r"\s*+(?:```(\w*+))?\s*+")
-_CLOSING = re.compile(r"\s*+(?:```|</tool_call>|<\|\w++\|>)?\s*+\Z")
+_OPENING = re.compile(r"\s*+(?:```(\w*+)|functools(?=\[))?\s*+")
+_CLOSING = re.compile(r"\s*+(?:```|</[\w-]++>|<\|\w++\|>)?\s*+\Z")
 _JSON_HEAD = re.compile(
     rf"""["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["']\s*+,\s*+["'](?:arg|param|action_)"""
 )
+_NAME_LINE = re.compile(rf"\s*+({NAME})\r?\n(?=\{{)")
 _HEAD_LENGTH = 300
 _NEXT_OBJECT = re.compile(r"[\s,;]*+(?=\{)")
 _PYTHON_HEAD = re.compile(rf"""\[?\s*+({NAME})\(\s*+(?:\w++\s*+=|["'\d\[{{-]|\w*+\Z)""")
@@ -34,44 +36,52 @@ _CUT_HEADS = (
 """Calls that end before their arguments begin."""
 
 
-def unmarked(text: str, tools: Toolbox) -> tuple[str, Found] | None:
-    """The dialect and the calls, if the reply is nothing but calls."""
-    label, start = _opening(text)
+def unmarked(text: str, start: int, tools: Toolbox) -> Found | None:
+    """The calls, if the text from `start` on is nothing but calls."""
+    label, start = _opening(text, start)
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return None
     if any((cut := head.match(text, start)) and begins_name(cut[1], tools) for head in _CUT_HEADS):
         raise Unreadable
+    found = bound_calls(text, start, tools, python=label not in JSON_FENCES)
+    return found if found and _CLOSING.match(text, found.end) else None
+
+
+def bound_calls(text: str, start: int, tools: Toolbox, *, python: bool = False) -> Found | None:
+    """Calls that nothing vouches for but their shape, and the names of bound tools."""
+    if (line := _NAME_LINE.match(text, start)) and line[1] in tools.names:
+        return named_call(line[1], text, line.end(), tools)
     try:
-        name, found = "json", json_calls(text, start, tools, marked=False)
-        if found is None and label not in JSON_FENCES:
-            name, found = "python", python_calls(text, start, tools)
+        found = json_calls(text, start, tools, marked=False)
+        if found is None and python:
+            found = python_calls(text, start, tools)
     except Unreadable:
         if _is_failed_call(text, start, tools):
             raise
         return None
-    if not found or not found.calls or not _CLOSING.match(text, found.end):
+    if not found or not found.calls:
         return None
     known = all(call.name in tools.names or call.name == FINAL_ANSWER for call in found.calls)
-    return (name, found) if known else None
+    return found if known else None
 
 
 def may_be_unmarked(beginning: str, tools: Toolbox) -> bool | None:
     """Whether a reply that begins so has to be read whole. None when it is too soon to tell."""
-    label, start = _opening(beginning)
+    label, start = _opening(beginning, 0)
     rest = beginning[start:].removeprefix("[").lstrip()
-    if not rest or "```".startswith(beginning.strip()):
+    if not rest or any(o.startswith(beginning.strip()) for o in ("```", "functools")):
         return None
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return False
-    heads = ["{", *(f"{name}(" for name in tools.names)]
+    heads = ["{", *(name + then for name in tools.names for then in ("(", "\n{", "\r\n{"))]
     if rest.startswith(tuple(heads)):
         return True
     return None if any(head.startswith(rest) for head in heads) else False
 
 
-def _opening(text: str) -> tuple[str | None, int]:
+def _opening(text: str, start: int) -> tuple[str | None, int]:
     """The label of the fence that the text opens with, if any, and where its content starts."""
-    opening = _OPENING.match(text)
+    opening = _OPENING.match(text, start)
     assert opening
     return opening[1] and opening[1].lower(), opening.end()
 
