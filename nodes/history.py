@@ -1,31 +1,103 @@
-"""The reducer behind `history="delta"`: `add_messages`, made safe to replay.
+"""`history="delta"`: a thread is stored as its writes, and now and then whole.
 
-A delta thread is stored as its writes and rebuilt at each load. So this reducer takes many
-writes at once, and must give the same messages, ids included, however they are batched.
+It is rebuilt at each load. So its reducer, `add_messages` made safe to replay, takes many writes
+at once, and must give the same messages, ids included, however they are batched.
 """
 
 import uuid
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
+    HumanMessage,
     RemoveMessage,
     ToolMessage,
     convert_to_messages,
     message_chunk_to_message,
 )
+from langgraph.channels import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base.errors import UsageError
+from glassloop.nodes.copies import are_same, copies
 
 SNAPSHOT_EVERY = 1000
-"""Writes between whole copies of the thread. Fewer cost bytes; more make a load replay more."""
+
+FEWEST_UPDATES = 24
+"""Between two whole copies of a thread that only grows."""
+
+REPLAYED_SHARE = 1 / 3
+"""Of the thread, the most that a load replays. All its copies add up to three times its size."""
 
 _id = attrgetter("id")
 _ROLES = {"human", "user", "ai", "assistant", "system", "developer"}
+
+
+class History(DeltaChannel[Any]):
+    """Asks for a whole copy when the writes are too many, or do not add up to the messages.
+
+    A message that is edited in place makes no write. So beside the run's messages this keeps
+    those that a load would give, and nobody else sees them. What it is loaded from stays as it is.
+    """
+
+    _stored: DeltaChannel[Any] | None = None
+    """None until there is something to store: a run with no checkpointer never asks."""
+    _is_due = _has_asked = False
+
+    @property  # type: ignore[misc]
+    def snapshot_frequency(self) -> int:
+        """LangGraph reads this as it makes a checkpoint, and obeys 0 at once."""
+        if not self.is_available():
+            return FEWEST_UPDATES
+        if self._is_due or not (self._stored and are_same(self.value, self._stored.value)):
+            self._stored = _plain(copies(self.value))
+            self._is_due = self._has_asked = True
+            return 0
+        return max(FEWEST_UPDATES, int(len(self.value) * REPLAYED_SHARE))
+
+    @snapshot_frequency.setter
+    def snapshot_frequency(self, _: int) -> None:
+        pass
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        loaded = super().from_checkpoint(checkpoint)
+        if loaded.value:
+            loaded._stored, loaded.value = _plain(loaded.value), copies(loaded.value)
+        return loaded
+
+    def replay_writes(self, writes: Sequence[Any]) -> None:
+        self._stored = self._stored or _plain([])
+        self._stored.replay_writes(writes)
+        super().replay_writes(copies(writes))
+
+    def update(self, values: Sequence[Any]) -> bool:
+        if not self._stored:
+            return super().update(values)
+        before, has_changed = len(self.value), super().update(values)
+        written = sum(len(value) if type(value) is list else 1 for value in values)
+        made_void = before + written - len(self.value)
+        is_owed = self._is_due and not self._has_asked
+        self._is_due, self._has_asked = is_owed or made_void > before * REPLAYED_SHARE, False
+        try:
+            self._stored.update(copies(values))
+        except UsageError:  # it removes a message that was added in place
+            self._is_due = True
+        return has_changed
+
+    def copy(self) -> Any:
+        """For a router, which reads the state with its node's writes. None of that is stored."""
+        return _plain(list(self.value)) if self.is_available() else history_channel()
+
+
+def history_channel() -> History:
+    return History(apply_writes)
+
+
+def _plain(messages: list[Any]) -> DeltaChannel[Any]:
+    return DeltaChannel(apply_writes).from_checkpoint(messages)
 
 
 def as_messages(written: Any) -> list[BaseMessage]:
@@ -53,11 +125,11 @@ def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[B
 
 
 def _only_new(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
-    """The written messages, if they are replies and results to append: the case of each round."""
+    """The written messages, if they are only to be appended: the case of each round."""
     new: list[Any] = [
         item for written in writes for item in (written if type(written) is list else [None])
     ]
-    if not set(map(type, new)) <= {AIMessage, ToolMessage}:
+    if not set(map(type, new)) <= {HumanMessage, AIMessage, ToolMessage}:
         return []
     ids = set(map(_id, new))
     try:

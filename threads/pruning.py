@@ -8,8 +8,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from glassloop.base.errors import UsageError
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream import storage as upstream
-from glassloop.base.upstream.graphs import delta_channel
-from glassloop.nodes.history import SNAPSHOT_EVERY, apply_writes
+from glassloop.nodes.history import history_channel
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.errors import StorageError
 from glassloop.threads.history import Checked
@@ -50,7 +49,7 @@ def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Ma
     """The channels that can replay these keys. Without the graph, only `messages` is known."""
     for node, _ in upstream.nesting(namespace):
         graph = graph and dict(graph.get_subgraphs()).get(node)
-    known = {"messages": delta_channel(apply_writes, SNAPSHOT_EVERY)}
+    known = {"messages": history_channel()}
     known |= graph.channels if graph else {}
     if unknown := [key for key in keys if key not in known]:
         raise UsageError(
