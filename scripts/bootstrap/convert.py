@@ -19,9 +19,10 @@ in such tokens, and put stray characters into a call's arguments.
 """
 
 
-def convert(folder: Path, target: Path, quant: Quant) -> None:
+def convert(folder: Path, target: Path, quantization: str) -> None:
     """Convert one tensor at a time, so that a model of any size fits in memory."""
     config = json.loads((folder / "config.json").read_bytes())
+    quant = Quant[quantization]
     writer = gguf.GGUFWriter(target, config["model_type"])
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant.name}"])
     _add_sizes(writer, config)

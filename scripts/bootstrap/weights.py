@@ -33,14 +33,14 @@ def converted(weights: Weights) -> Iterator[Path]:
 
     Only an interruption leaves the finished downloads behind, for the next run to use.
     """
-    from bootstrap.convert import Quant, convert  # It loads NumPy, which only an import needs.
+    from bootstrap.convert import convert  # It loads NumPy, which only an import needs.
 
     work = cache_dir() / "imports" / weights.name
     download, gguf = work / "download", work / "model.gguf"
     try:
         _check_space(weights, download)
         _download(weights, download)
-        convert(download, gguf, Quant[weights.quantization])
+        convert(download, gguf, weights.quantization)
         yield gguf
     except Exception:
         shutil.rmtree(work, ignore_errors=True)
