@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from fake_ollama import FakeOllama
+from fixed_models import fixed, stage  # noqa: F401
 
 from glassloop.models import retries
 
