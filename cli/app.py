@@ -16,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _name in ("demo", "run", "chat", "trace", "draw", "sweep", "threads"):
+for _name in ("demo", "run", "chat", "view", "trace", "replay", "draw", "sweep", "threads"):
     if importlib.util.find_spec(f"glassloop.cli.{_name}"):
         _command = importlib.import_module(f"glassloop.cli.{_name}").command
         if isinstance(_command, typer.Typer):

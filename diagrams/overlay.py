@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import cast
 
+from langchain_core.messages import BaseMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
@@ -29,7 +30,13 @@ _LOOKS: dict[str, Kind] = {"model": "model", "tool": "tools", "guard": "guard"}
 
 
 def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
-    """Show turns on a picture, and what ran inside them. A box can have had several, or none."""
+    """Show turns on a picture, and what ran inside them."""
+    lay_route(picture, turns)
+    _lay_notes(picture, turns)
+
+
+def lay_route(picture: Picture, turns: Sequence[StoredTurn]) -> None:
+    """Count the edges that turns took, and dim the nodes that they never came to."""
     visits = [visit for turn in turns for visit in turn.visits]
     if strangers := sorted({visit.node for visit in visits} - picture.nodes.keys()):
         raise UsageError(
@@ -39,16 +46,43 @@ def lay_over(picture: Picture, turns: Sequence[StoredTurn]) -> None:
     for edge in picture.edges.values():
         edge.taken = 0
     for _, superstep in groupby(visits, lambda visit: visit.checkpoint_id):
-        for way in dict.fromkeys(way for visit in superstep for way in _ways(picture, visit)):
+        for way in dict.fromkeys(way for visit in superstep for way in ways(picture, visit)):
             edge = picture.edges.get(way) or picture.connect(*way, "not declared")
             edge.taken = (edge.taken or 0) + 1
     for name, node in picture.nodes.items():
         own = [visit for visit in visits if visit.node == name]
         node.skipped = not own and not (name == END and _reached_end(picture))
-        if own and name != START:
-            _note_work(node, own)
-        _note_nested(node, [turn for visit in own for turn in visit.nested])
-    _note_failures(picture, visits)
+        drawn = drawn_in(node, [turn for visit in own for turn in visit.nested])
+        if node.inside and (drawn or node.skipped):
+            lay_route(node.inside, drawn)
+        elif node.inside:
+            node.note("its steps were not stored")
+
+
+def fitting(picture: Picture, turns: Sequence[StoredTurn]) -> list[StoredTurn]:
+    """Those of the turns whose route is stored, and lies within the picture."""
+    routes = ((turn, {visit.node for visit in turn.visits}) for turn in turns)
+    return [turn for turn, nodes in routes if nodes and nodes <= picture.nodes.keys()]
+
+
+def drawn_in(node: Node, turns: Sequence[StoredTurn]) -> list[StoredTurn]:
+    """A node's own code may run other graphs than the one that is drawn in it."""
+    return fitting(node.inside, turns) if node.inside else []
+
+
+def _lay_notes(picture: Picture, turns: Sequence[StoredTurn]) -> None:
+    visits = [visit for turn in turns for visit in turn.visits]
+    for name, node in picture.nodes.items():
+        own = [visit for visit in visits if visit.node == name and name != START]
+        nested = [turn for visit in own for turn in visit.nested]
+        _note_work(node, own)
+        if node.inside:
+            _lay_notes(node.inside, drawn_in(node, nested))
+        else:
+            nested = [turn for outer in nested for _, turn in outer.walk()]
+        _note_agents(node, nested)
+        hidden = [] if node.inside else [result for turn in nested for result in turn.results]
+        _note_failures(node, [*(message for visit in own for message in visit.made), *hidden])
     for turn in turns[-1:]:
         for name, note in _stops(turn).items():
             picture.node(name).note(*note)
@@ -74,6 +108,10 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
     return found
 
 
+def why(reason: str) -> str:
+    return WHY.get(cast(StopReason, reason), "a rule of its own ended the turn")
+
+
 def outcome(turn: StoredTurn) -> str:
     """How the turn ended, as a sentence without its full stop."""
     steps = f" after {counted(turn.step_count, 'step')}" if turn.step_count else ""
@@ -81,12 +119,11 @@ def outcome(turn: StoredTurn) -> str:
         where = "; ".join(f"{name}: {note.text}" for name, note in _stops(turn).items())
         return plain(f"Unfinished{steps}" + (f" ({where})" if where else ""))
     if turn.is_cut_short:
-        why = WHY.get(cast(StopReason, turn.stop_reason), "a rule of its own ended the turn")
-        return plain(f"Stopped{steps}: {why} ({turn.stop_reason})")
+        return plain(f"Stopped{steps}: {why(turn.stop_reason)} ({turn.stop_reason})")
     return f"Done{steps}" + ("" if turn.stop_reason == "done" else f" ({turn.stop_reason})")
 
 
-def _ways(picture: Picture, visit: Step) -> list[tuple[str, str]]:
+def ways(picture: Picture, visit: Step) -> list[tuple[str, str]]:
     if visit.status != "finished":
         return []
     to_end = picture.edges.get((visit.node, END))
@@ -108,41 +145,22 @@ def _note_work(node: Node, visits: list[Step]) -> None:
         node.note(count if seconds is None else f"{count}, {duration(seconds)}", "run")
 
 
-def _note_failures(picture: Picture, visits: list[Step]) -> None:
-    """Name each tool that failed, with its last error, on the innermost node that is drawn."""
-    for name, node in picture.nodes.items():
-        own = [visit for visit in visits if visit.node == name]
-        results = [message for visit in own for message in visit.made]
-        if not node.inside:
-            inner = (turn for visit in own for outer in visit.nested for _, turn in outer.walk())
-            results += [result for turn in inner for result in turn.results]
-        by_tool: dict[str, list[str]] = defaultdict(list)
-        for result in filter(has_failed, results):
-            by_tool[result.name or "a tool"].append(result.text)
-        for tool, texts in list(by_tool.items())[:MAX_FAILURES]:
-            node.note(f"{plain(tool, WIDTH)} failed ×{len(texts)}", "bad")
-            for line in textwrap.wrap(plain(texts[-1], 2 * WIDTH), WIDTH - 8):
-                node.note(line, "bad")
-        if len(by_tool) > MAX_FAILURES:
-            node.note(f"and {len(by_tool) - MAX_FAILURES} more failed", "bad")
-
-
-def _note_nested(node: Node, turns: list[StoredTurn]) -> None:
-    _note_agents(node, turns)
-    if not node.inside:
-        return
-    # A node's own code may run other graphs than the one that is drawn in it.
-    drawn = [t for t in turns if t.visits and all(v.node in node.inside.nodes for v in t.visits)]
-    if drawn or node.skipped:
-        lay_over(node.inside, drawn)
-    else:
-        node.note("its steps were not stored")
+def _note_failures(node: Node, messages: list[BaseMessage]) -> None:
+    """Name each tool that failed, with its last error."""
+    by_tool: dict[str, list[str]] = defaultdict(list)
+    for result in filter(has_failed, messages):
+        by_tool[result.name or "a tool"].append(result.text)
+    for tool, texts in list(by_tool.items())[:MAX_FAILURES]:
+        node.note(f"{plain(tool, WIDTH)} failed ×{len(texts)}", "bad")
+        for line in textwrap.wrap(plain(texts[-1], 2 * WIDTH), WIDTH - 8):
+            node.note(line, "bad")
+    if len(by_tool) > MAX_FAILURES:
+        node.note(f"and {len(by_tool) - MAX_FAILURES} more failed", "bad")
 
 
 def _note_agents(node: Node, turns: list[StoredTurn]) -> None:
     """A line for each agent that ran inside a node, and one for each way that it was stopped."""
-    inner = turns if node.inside else [turn for outer in turns for _, turn in outer.walk()]
-    for name, own in by_agent(inner).items():
+    for name, own in by_agent(turns).items():
         steps, tokens = sum(t.step_count for t in own), sum(t.tokens for t in own)
         spent = [counted(steps, "step"), *([counted(tokens, "token")] if tokens else [])]
         node.note(f"{plain(name, WIDTH)}: {', '.join(spent)}", "run")

@@ -41,22 +41,22 @@ def timeline(turn: StoredTurn) -> list[Entry]:
 def summary(turn: StoredTurn) -> list[str]:
     """How the turn ended and what it spent in all, and then a line for each agent inside it."""
     turns = [inner for _, inner in turn.walk()]
-    lines = [f"{outcome(turn)}. {_spent(turns, turn.seconds)}."]
+    lines = [f"{outcome(turn)}. {spent(turns, turn.seconds)}."]
     for name, own in by_agent(turns[1:]).items():
         ends = Counter(inner.stop_reason or "unfinished" for inner in own).items()
         how = ", ".join(f"{end} ×{times}" if own[1:] else end for end, times in ends)
         steps = counted(sum(inner.step_count for inner in own), "step")
-        spent = _spent(own, sum(inner.seconds or 0 for inner in own) or None)
-        lines.append("  " + plain(f"{name}: {steps}, {spent} ({how})"))
+        cost = spent(own, sum(inner.seconds or 0 for inner in own) or None)
+        lines.append("  " + plain(f"{name}: {steps}, {cost} ({how})"))
     return lines
 
 
-def _spent(turns: Sequence[StoredTurn], seconds: float | None) -> str:
+def spent(turns: Sequence[StoredTurn], seconds: float | None) -> str:
     results = [result for turn in turns for result in turn.results]
     failed, tokens = sum(map(has_failed, results)), sum(turn.tokens for turn in turns)
-    spent = [counted(len(results), "tool call") + (f" ({failed} failed)" if failed else "")]
-    spent += [counted(tokens, "token")] if tokens else []
-    return ", ".join(spent + ([] if seconds is None else [duration(seconds)]))
+    parts = [counted(len(results), "tool call") + (f" ({failed} failed)" if failed else "")]
+    parts += [counted(tokens, "token")] if tokens else []
+    return ", ".join(parts + ([] if seconds is None else [duration(seconds)]))
 
 
 def _entries(turn: StoredTurn, start: datetime, path: tuple[str, ...]) -> Iterator[Entry]:

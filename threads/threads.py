@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import textwrap
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
@@ -11,13 +12,15 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from pydantic_core import to_jsonable_python
 
 from glassloop.base.errors import GlassloopError, UsageError
+from glassloop.base.text import one_line
 from glassloop.nodes.results import format_trace
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.listing import ThreadInfo, each_thread, thread_info
 from glassloop.threads.locks import lock_thread
 from glassloop.threads.opening import open_checkpointer
 from glassloop.threads.pruning import prune_thread
-from glassloop.threads.reading import read_messages
+from glassloop.threads.reading import read_messages, read_turns
+from glassloop.threads.records import StoredTurn
 
 
 class Threads:
@@ -51,8 +54,11 @@ class Threads:
         return read_messages(self._saver, thread_id)
 
     def show(self, thread_id: str) -> str:
-        """The conversation as `format_trace` gives it."""
-        return format_trace(self.messages(thread_id))
+        """The conversation as `format_trace` gives it, and then the turns of nested agents."""
+        shown, saver = format_trace(self.messages(thread_id)), self._saver
+        if isinstance(saver, Checkpointer) and not any(saver.namespaces(str(thread_id))):
+            return shown  # without reading each of its steps
+        return "\n\n".join(filter(None, [shown, *_nested_traces(read_turns(saver, thread_id))]))
 
     def export(self, thread_id: str) -> dict[str, Any]:
         """The thread as JSON's types. Its `messages` are valid input for an agent."""
@@ -116,6 +122,19 @@ class Threads:
         raise UsageError(
             f"There is no thread {thread_id!r}. `glassloop threads list` shows those there are."
         )
+
+
+def _nested_traces(turns: list[StoredTurn]) -> Iterator[str]:
+    for number, outer in enumerate(turns, 1):
+        for path, turn in outer.walk():
+            if not (path and turn.is_agent):
+                continue
+            books = f"steps: {turn.step_count}, tokens: {turn.tokens:,}"
+            ending = turn.stop_reason or "unfinished"
+            title = one_line(f"{'/'.join(path)}, in turn {number} ({books}, {ending})", 400)
+            said = (s.messages[-1:] if s.kind == "input" else s.made for s in turn.steps)
+            trace = format_trace(message for messages in said for message in messages)
+            yield f"{'agent':<8}{title}\n{textwrap.indent(trace, '  ')}"
 
 
 def _as_dict(message: BaseMessage) -> dict[str, Any]:

@@ -1,0 +1,52 @@
+"""`glassloop view`: a stored thread as one page."""
+
+import re
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from glassloop.base.errors import UsageError
+from glassloop.cli import draw, options
+
+
+def command(
+    thread: Annotated[
+        str | None, Argument(metavar="[ID]", help="The thread.", show_default="the latest")
+    ] = None,
+    db: options.Db = None,
+    graph: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="The graph that ran, to show all of it, as in draw."),
+    ] = None,
+    turn: Annotated[
+        int | None, Option(metavar="N", help="Only this turn. 1 is the first.", show_default="all")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="The page.", show_default="glassloop-ID.html"),
+    ] = None,
+    open_it: Annotated[
+        bool, Option("--open/--no-open", help="At a terminal, open the page in a browser.")
+    ] = True,
+) -> None:
+    """Write a stored thread as one HTML page, to step through in a browser."""
+    if thread is None:
+        db = db or options.DEFAULT_DB
+        thread = _latest_thread(db)
+    name = re.sub(r"[^\w-]+", "_", thread)[:50]
+    out = out or Path(f"glassloop-{name}.html")
+    draw.command(graph, out, format="html", thread=thread, turn=turn, db=db)
+    if open_it and sys.stdout.isatty():
+        webbrowser.open(out.expanduser().resolve().as_uri())
+
+
+def _latest_thread(db: str) -> str:
+    from glassloop import open_checkpointer
+
+    with open_checkpointer(db, create=False) as saver:
+        for thread in saver.thread_ids(1):
+            return thread
+    raise UsageError("No thread is stored there yet. `glassloop demo` stores one.")

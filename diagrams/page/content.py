@@ -1,0 +1,136 @@
+"""The messages, tools and requests of a page. Each is held once, and referred to by its index."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from pydantic_core import to_jsonable_python
+
+from glassloop.base.text import printable
+from glassloop.threads.sent import Sent
+
+Json = dict[str, Any]
+
+_ROLES = {"human": "user", "ai": "model", "tool": "result"}
+_SHOWN_APART = ("text", "reasoning", "tool_call", "invalid_tool_call")
+
+
+class Content:
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self.toolsets: list[list[Json]] = []
+        self.requests: list[Json] = []
+        self._by_form: dict[str, int] = {}
+        self._by_identity: dict[int, tuple[int, object]] = {}
+        """A shortcut, since each request repeats the thread. Holding an object keeps its id."""
+        self._latest: dict[str, int] = {}
+
+    def message(self, message: BaseMessage | None) -> int:
+        if id(message) not in self._by_identity:
+            shown = _message(message) if message else {"role": "missing", "text": ""}
+            self._by_identity[id(message)] = self._add(self.messages, shown), message
+        return self._by_identity[id(message)][0]
+
+    def request(self, sent: Sent, conversation: str) -> int:
+        """Add a call, which follows the last one in the same conversation."""
+        if id(sent.tools) not in self._by_identity:
+            tools = list(map(_tool, sent.tools))
+            self._by_identity[id(sent.tools)] = self._add(self.toolsets, tools), sent.tools
+        known, messages = len(self.messages), list(map(self.message, sent.messages))
+        self.requests.append(
+            {
+                "model": printable(sent.model),
+                "messages": _ranges(messages),
+                "only": list(range(known, len(self.messages))),  # which no step before it shows
+                "tools": self._by_identity[id(sent.tools)][0],
+                "settings": {key: as_text(item) for key, item in sent.settings.items()},
+                "before": self._latest.get(conversation),
+            }
+        )
+        self._latest[conversation] = len(self.requests) - 1
+        return len(self.requests) - 1
+
+    def _add(self, table: list[Any], item: Any) -> int:
+        index = self._by_form.setdefault(json.dumps(item), len(table))
+        if index == len(table):
+            table.append(item)
+        return index
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and any other value as JSON. Control characters are made visible."""
+    if isinstance(value, str):
+        return printable(value)
+    try:
+        return printable(json.dumps(value, indent=2, ensure_ascii=False, default=_jsonable))
+    except (TypeError, ValueError, RecursionError):  # such as a dict whose keys are tuples
+        return printable(repr(value))
+
+
+def fields_of(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Names and values, where long text keeps its lines and short text its quotes."""
+
+    def shown(item: Any) -> str:
+        is_short = isinstance(item, str) and "\n" not in item
+        return printable(json.dumps(item, ensure_ascii=False)) if is_short else as_text(item)
+
+    return [(printable(str(key)), shown(item)) for key, item in values.items()]
+
+
+def thinking_of(message: BaseMessage) -> str:
+    blocks: list[Any] = message.content_blocks
+    thoughts = (b.get("reasoning") or "(withheld)" for b in blocks if b["type"] == "reasoning")
+    return printable("\n\n".join(thoughts))
+
+
+def _jsonable(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+
+
+def _message(message: BaseMessage) -> Json:
+    text = "\n".join(filter(None, [message.text, *_attachments(message)]))
+    shown: Json = {"role": _ROLES.get(message.type, message.type), "text": printable(text)}
+    if isinstance(message, ToolMessage):
+        shown["role"] = "error" if message.status == "error" else "result"
+        shown |= {"name": printable(message.name or ""), "id": message.tool_call_id}
+    elif isinstance(message, AIMessage):
+        shown["thinking"] = thinking_of(message)
+        calls = [(c, fields_of(c["args"])) for c in message.tool_calls]
+        unread = [(c, [("unreadable", as_text(c["args"]))]) for c in message.invalid_tool_calls]
+        shown["calls"] = [
+            {"name": as_text(call["name"]), "id": call["id"], "fields": fields}
+            for call, fields in (*calls, *unread)
+        ]
+    return shown
+
+
+def _attachments(message: BaseMessage) -> Iterator[str]:
+    """What is not text. An image or a file is named, and its bytes are left out."""
+    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
+    for block in blocks:
+        if "base64" in block:
+            yield f"[{block.get('mime_type') or block['type']}, left out of this page]"
+        elif block["type"] not in _SHOWN_APART:
+            yield as_text(block.get("value", block))
+
+
+def _tool(schema: Json) -> Json:
+    tool = schema.get("function", schema)
+    rest = {key: item for key, item in tool.items() if key not in ("name", "description")}
+    return {
+        "name": as_text(tool.get("name") or tool.get("type")),
+        "description": as_text(tool.get("description", "")),
+        "schema": as_text(rest.get("parameters", rest)),
+    }
+
+
+def _ranges(indexes: Sequence[int]) -> list[list[int]]:
+    """As `[first, last]` pairs, so that the page grows with the thread and not with its square."""
+    ranges: list[list[int]] = []
+    for index in indexes:
+        if ranges and ranges[-1][1] == index - 1:
+            ranges[-1][1] = index
+        else:
+            ranges.append([index, index])
+    return ranges

@@ -1,0 +1,248 @@
+"""What the page says about one step, section by section."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from glassloop.base import metadata_keys as keys
+from glassloop.diagrams.overlay import outcome, why
+from glassloop.diagrams.page.content import Content, Json, as_text, fields_of, thinking_of
+from glassloop.diagrams.picture import counted, duration
+from glassloop.diagrams.timeline import UNFINISHED, spent
+from glassloop.nodes.results import call_text
+from glassloop.threads.records import Pause, Step, StoredTurn, has_failed, has_run
+from glassloop.threads.sent import Sent
+
+Tone = Literal["plain", "ours", "bad", "pause", "missing"]
+
+_DECIDED = {"approve": "approved", "edit": "edited to", "reject": "rejected", "respond": "answered"}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Json] = ()
+    """Each is one of: `text`, `code`, `fields`, `message`, `request`, or `beside` for two parts."""
+    tone: Tone = "plain"
+    tag: str = ""
+    """A word for it in the list of steps."""
+
+
+def text(value: Any, label: str = "") -> Json:
+    return {"text": as_text(value), "label": label}
+
+
+def code(value: Any, label: str = "") -> Json:
+    return {"code": as_text(value), "label": label}
+
+
+def beside(*parts: Json) -> Json:
+    return {"beside": parts}
+
+
+def ours(tag: str, title: str, *parts: Json) -> Section:
+    return Section(title, parts, "ours", tag)
+
+
+def missing(title: str, why: str) -> Section:
+    return Section(title, [text(why)], "missing")
+
+
+class Sections:
+    """Describes the steps of a thread, in their order."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self._calls: dict[str | None, ToolCall] = {}
+
+    def calls_of(self, step: Step) -> list[ToolCall]:
+        """Those that a step was sent, or else those that its results answer."""
+        ids = (m.tool_call_id for m in step.made if isinstance(m, ToolMessage))
+        return list(step.calls) or [self._calls[id] for id in ids if id in self._calls]
+
+    def of(self, step: Step, turn: StoredTurn, sent: Sequence[Sent]) -> list[Section]:
+        requests = list(self._requests(step, turn, sent))  # first, as they hold earlier messages
+        for message in (*step.messages, *(edit.new for edit in step.edits)):
+            self._calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
+        return [
+            *_standing(step, turn),
+            *(section for pause in step.pauses for section in _pause(pause, step, turn)),
+            *self._given(step, turn),
+            *map(_nested, step.nested),
+            *(section for message in step.made for section in self._made(message, step)),
+            *self._changes(step, turn),
+            *requests,
+        ]
+
+    def _shown(self, messages: Sequence[BaseMessage]) -> list[Json]:
+        return [{"message": self._content.message(message)} for message in messages]
+
+    def _given(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
+        if step.kind == "input":
+            if turn.earlier:
+                title = f"{counted(len(turn.earlier), 'earlier message')}, whose steps are gone"
+                yield Section(title, self._shown(turn.earlier), "missing")
+            if step.messages:
+                yield Section("Input", self._shown(step.messages))
+        elif step.kind == "tool":
+            for call in (calls := self.calls_of(step)):
+                title = f"Arguments of {call['name']}" if calls[1:] else "Arguments"
+                yield Section(title, [_fields(call["args"]) if call["args"] else text("None.")])
+        if step.sent is not None:
+            yield Section("Sent to this node", [_value(step.sent)])
+
+    def _made(self, message: BaseMessage, step: Step) -> Iterator[Section]:
+        metadata, index = message.response_metadata, self._content.message(message)
+        body = {"message": index, "bare": True}
+        if isinstance(message, AIMessage) and keys.NOTICE in metadata:
+            yield ours("", "Wrote this in place of an answer", body)
+        elif isinstance(message, AIMessage):
+            if thinking := thinking_of(message):
+                yield Section("Thinking", [{**text(thinking), "quiet": True}])
+            yield Section("Reply", [body])
+        elif not isinstance(message, ToolMessage):
+            yield Section("Added to the thread", self._shown([message]))
+        elif has_run(message):
+            yield (
+                Section("Error", [body], "bad")
+                if has_failed(message)
+                else Section("Result", [body])
+            )
+        else:
+            is_unrun = keys.NOT_RUN in metadata
+            fate = "which did not run" if is_unrun else "whose outcome is unknown"
+            call = self._calls.get(message.tool_call_id)
+            about = [code(call_text(call))] if call and step.kind != "tool" else []
+            tag = "healed" if step.kind == "repair" else "not run" if is_unrun else "unknown"
+            yield ours(tag, f"Answered a call {fate}", *about, body)
+        if isinstance(message, AIMessage):
+            yield from _interventions(message)
+
+    def _changes(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
+        for old, new in step.edits:
+            before, after = self._shown([old, new])
+            pair = beside({**before, "label": "Before"}, {**after, "label": "After"})
+            yield Section("Edited a message", [pair], tag="edited")
+        if step.removed:
+            title = f"Removed {counted(len(step.removed), 'message')} from the thread"
+            yield Section(title, self._shown(step.removed), tag="removed")
+        books = ("step_count", "stop_reason") if turn.is_ours else ()
+        if update := {k: v for k, v in step.update.items() if k not in books and v is not None}:
+            yield Section("Wrote to the state", [_fields(update)])
+
+    def _requests(self, step: Step, turn: StoredTurn, sent: Sequence[Sent]) -> Iterator[Section]:
+        for number, call in enumerate(sent, 1):
+            which = f", call {number} of {len(sent)}" if sent[1:] else ""
+            title = f"Sent to the model{which}" + (" (it failed)" if call.failed else "")
+            request = self._content.request(call, turn.namespace)
+            yield Section(title, [{"request": request}])
+        replies = (m for m in step.made if isinstance(m, AIMessage))
+        is_wrap_up = step.kind == "guard" and any(
+            keys.NOTICE not in m.response_metadata for m in replies
+        )
+        if not sent and (step.kind == "model" or is_wrap_up):
+            how = (
+                "create_agent(record=True) stores it."
+                if turn.is_ours
+                else "Only a glassloop agent can store it."
+            )
+            yield missing("Sent to the model", f"Not recorded. {how}")
+
+
+def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
+    """What kept the step from going as usual."""
+    if step.was_cancelled:
+        yield Section("Cancelled", [text("The run was cancelled during this step.")], "pause")
+    elif step.error:
+        title = "Crashed" if step.status == "failed" else "Crashed, and the run went on"
+        yield Section(title, [code(step.error)], "bad")
+    if step.status in ("waiting", "pending"):
+        yield Section("Unfinished", [text(f"This step {UNFINISHED[step.status]}.")], "pause")
+    if not step.node and step.kind not in ("update", "repair"):
+        why = 'The thread was pruned, or ran with durability="exit", so only its messages are left.'
+        yield missing("The route is not stored", why)
+
+
+def _interventions(reply: AIMessage) -> Iterator[Section]:
+    """All that glassloop did on the way to a reply."""
+    metadata = reply.response_metadata
+    if reason := metadata.get(keys.STOP_REASON):
+        yield ours(as_text(reason), "Ended the turn", text(f"{_sentence(why(reason))} ({reason})."))
+    if dialect := metadata.get(keys.RECOVERED):
+        raw = code(metadata.get(keys.RAW_TEXT, "(not stored)"), "The model wrote")
+        calls = code("\n".join(map(call_text, reply.tool_calls)), "Read as")
+        yield ours("recovered", f"Recovered a call from text ({dialect})", beside(raw, calls))
+    for repair in metadata.get(keys.REPAIRED, ()):
+        what = f"the argument {repair['argument']}" if repair["argument"] else "a call"
+        pair = beside(code(repair["before"], "The model wrote"), code(repair["after"], "Made into"))
+        yield ours("repaired", f"Repaired {what}", pair)
+    for retry in metadata.get(keys.RETRIES, ()):
+        yield ours(
+            "retried", f"Tried again after {duration(retry['wait_s'])}", code(retry["error"])
+        )
+    for correction in metadata.get(keys.CORRECTIONS, ()):
+        note = correction["note"]
+        told = text(note, "It was told") if note else text("It was not asked again.")
+        pair = beside(code(correction["reply"] or "(nothing)", "The model wrote"), told)
+        yield ours("corrected", "Threw a reply away", text(correction["problem"]), pair)
+    if shrunk := metadata.get(keys.SHRUNK):
+        yield ours("shrunk", "Shrank the request to fit", text(shrunk))
+    notes = [correction["note"] for correction in metadata.get(keys.CORRECTIONS, ())]
+    if (note := metadata.get(keys.NOTE)) and note not in notes:
+        yield ours("note", "Told the model", text(note))
+
+
+def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:
+    question = text("Not stored.") if pause.question is None else _value(pause.question)
+    answer = _value(pause.answer) if pause.is_answered else text("None yet.")
+    if requests := _listed(pause.question, "action_requests"):
+        question = code("\n".join(call_text(request) for request in requests))
+    if decisions := decisions_in(pause):
+        answer = code("\n".join(decisions))
+    pair = beside({**question, "label": "Question"}, {**answer, "label": "Answer"})
+    if turn.is_ours and step.kind in ("approval", "guard"):
+        yield ours("asked", "Asked a person", pair)
+    else:
+        yield Section("Paused for a person", [pair], "pause", "asked")
+
+
+def decisions_in(pause: Pause) -> list[str]:
+    """What a person said to each call of an approval."""
+    told = []
+    asked, answers = _listed(pause.question, "action_requests"), _listed(pause.answer, "decisions")
+    for request, answer in zip(asked, answers, strict=False):
+        kind, words = str(answer["type"]), answer.get("message")
+        call = answer.get("edited_action", request) if kind == "edit" else request
+        told.append(
+            f"{_DECIDED.get(kind, kind)} {call_text(call)}" + (f": {words}" if words else "")
+        )
+    return told
+
+
+def _listed(value: Any, key: str) -> list[Any]:
+    """The items of a question or an answer, if it has the shape that approvals use."""
+    items = value.get(key) if isinstance(value, Mapping) else None
+    needed = {"type"} if key == "decisions" else {"name", "args"}
+    if isinstance(items, list) and all(isinstance(i, dict) and i.keys() >= needed for i in items):
+        return items
+    return []
+
+
+def _nested(turn: StoredTurn) -> Section:
+    turns = [inner for _, inner in turn.walk()]
+    told = text(f"{outcome(turn)}. {spent(turns, turn.seconds)}.")
+    return Section(f"Ran {turn.name}", [told], "bad" if turn.is_cut_short else "plain")
+
+
+def _fields(values: Mapping[str, Any]) -> Json:
+    return {"fields": fields_of(values)}
+
+
+def _value(value: Any) -> Json:
+    return _fields(value) if isinstance(value, Mapping) and value else code(value)
+
+
+def _sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
