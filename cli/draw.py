@@ -96,6 +96,7 @@ def command(
             print(f"Wrote {one_line(drawn)}", file=sys.stderr)
         else:
             sys.stdout.buffer.write(drawn if isinstance(drawn, bytes) else drawn.encode())
+            sys.stdout.flush()
 
     if graph and thread is None and (out or ending == "txt") and (specs := several_in(graph)):
         _draw_each(specs, out, draw_one)

@@ -1,178 +1,118 @@
-"""Where a function routes to when it does not declare that, as far as its source says."""
+"""Where a router or a `Command` leads, and when, as far as its source and annotations say."""
 
 import ast
-import inspect
-import linecache
-from collections.abc import Iterator
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from enum import Enum
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
-from glassloop.base.errors import UsageError
-from glassloop.diagrams.picture import WIDTH, plain
-from glassloop.tools.text_files import read_text
+from langgraph.types import Command
 
-Names = list[str] | None
-"""Names of nodes. None where they are computed, and so could be any."""
+from glassloop.diagrams.conditions import When, holds
+from glassloop.diagrams.source import Expression, Source
+
+SENDS = "one run per Send"
+_TOGETHER = "in parallel"
 
 
-_OTHERWISE = "otherwise"
+class Unnamed(Enum):
+    COMPUTED = "could be any node"
+    NOTHING = "an empty list"
 
 
-class _Computed(Exception):
-    pass
+class Way(NamedTuple):
+    target: Hashable
+    """A node's name, a key of the path map, or an `Unnamed`."""
+    when: When = ()
+    fan_out: str = ""
 
 
-def returned_by(router: Any) -> Names:
-    """The nodes that a router's `return` statements name."""
-    source = _Source(router)
-    if isinstance(source.tree, ast.Lambda):
-        return source.names([source.tree.body])
-    returns = [n.value for n in source.walk() if isinstance(n, ast.Return) and n.value]
-    return source.names(returns) if returns else None
+def returned_by(router: Any) -> list[Way]:
+    """The ways that a router returns."""
+    returned = Source(router).returned()
+    if len(returned) == 1 and isinstance(test := returned[0].syntax, ast.Compare | ast.UnaryOp):
+        return [Way(True, (holds(test),)), Way(False), Way(Unnamed.COMPUTED)]
+    ways = [way for one in returned for way in _ways(one)]
+    return ways or [Way(Unnamed.COMPUTED)]
 
 
-def commanded_by(function: Any, *, in_parent: bool = False) -> Names:
-    """The nodes that a function's `Command(goto=...)`s name, in its own graph or the parent."""
-    source = _Source(function)
-    commands = (_keywords(node) for node in source.walk() if _is_call(node, "Command"))
-    return source.names(
-        [c["goto"] for c in commands if "goto" in c and ("graph" in c) == in_parent]
-    )
+def commanded_by(function: Any, *, in_parent: bool = False) -> list[Way]:
+    """The ways of a function's `Command(goto=...)`s, in its own graph or in the parent."""
+    source = Source(function)
+    returned = [one for one in source.returned() if one.calls("Command")]
+    others = [
+        Expression(part, source, when)
+        for part, when in source.syntax.items()
+        if isinstance(part, ast.Call) and all(part is not one.syntax for one in returned)
+    ]
+    return [
+        way
+        for command in [*returned, *others]
+        if command.calls("Command") and bool(command.argument("graph")) == in_parent
+        if (goto := command.argument("goto"))
+        for one in goto.alternatives()
+        for way in _ways(one)
+    ]
 
 
-def conditions(router: Any) -> dict[str, str]:
-    """For each node that a router names, the nearest condition under which it does."""
-    source = _Source(router)
-    found: dict[str, list[str]] = {}
-    if isinstance(source.tree, ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef):
-        for expression, condition in _cases(source.tree.body, _OTHERWISE):
-            for name in source.names([expression]) or ():
-                found.setdefault(name, []).append(condition)
-    if all(condition == _OTHERWISE for some in found.values() for condition in some):
-        return {}
-    return {name: " / ".join(dict.fromkeys(some)) for name, some in found.items()}
+def annotated_on(function: Any) -> list[str]:
+    """The names in each `Command[...]` of a return type. LangGraph reads one plain `Literal`."""
+    try:
+        hint = get_type_hints(Source(function).function).get("return")
+    except Exception:  # an annotation is the user's code, and may name what was never imported
+        return []
+    return list(_literals(hint, in_command=False))
 
 
-def makes_sends(router: Any) -> bool:
-    return any(_is_call(node, "Send") for node in _Source(router).walk())
+def without_goto(function: Any) -> list[Expression]:
+    """What a node can return that is not seen to be a `Command` with a destination."""
+    return [one for one in Source(function).returned() if not one.argument("goto")]
 
 
-def may_choose_nothing(router: Any) -> bool:
-    """Whether a router returns a list that can be empty."""
-    returned = _Source(router).returned()
-    return any(
-        isinstance(one, ast.ListComp) or (isinstance(one, ast.List) and not one.elts)
-        for one in returned
-    )
+def is_update(returned: Expression) -> bool:
+    return isinstance(returned.syntax, ast.Dict | ast.Constant) or returned.calls("Command")
 
 
-def may_only_update(function: Any) -> bool:
-    """Whether a node can return a plain update, or nothing, in place of a `Command`."""
-    return any(isinstance(one, ast.Dict | ast.Constant) for one in _Source(function).returned())
+def _literals(hint: Any, in_command: bool) -> Iterator[str]:
+    if get_origin(hint) is Literal:
+        yield from map(_key, get_args(hint) if in_command else ())
+    else:
+        for part in get_args(hint):
+            yield from _literals(part, in_command or get_origin(hint) is Command)
 
 
-class _Source:
-    def __init__(self, function: Any) -> None:
-        self.tree: ast.AST | None = None
-        self._function = function = inspect.unwrap(getattr(function, "__func__", function))
-        if inspect.isfunction(function):
-            self.tree = _parse(function)
-
-    def walk(self) -> Iterator[ast.AST]:
-        """The function's own syntax, less that of the functions which it defines."""
-        waiting = list(ast.iter_child_nodes(self.tree))[::-1] if self.tree else []
-        while waiting:
-            yield (node := waiting.pop())
-            if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-                waiting += list(ast.iter_child_nodes(node))[::-1]
-
-    def returned(self) -> list[ast.expr]:
-        body = getattr(self.tree, "body", [])
-        return [expression for expression, _ in _cases(body, _OTHERWISE)]
-
-    def names(self, expressions: list[ast.expr]) -> Names:
-        try:
-            return list(dict.fromkeys(name for one in expressions for name in self._names(one)))
-        except _Computed:
-            return None
-
-    def _names(self, expression: ast.expr) -> list[str]:
-        match expression:
-            case ast.Constant(value=str(name)):
-                return [name]
-            case ast.IfExp(body=one, orelse=other):
-                return self._names(one) + self._names(other)
-            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.BoolOp(values=items):
-                return [name for item in items for name in self._names(item)]
-            case ast.ListComp(elt=item):
-                return self._names(item)
-            case ast.Call(args=arguments) if _is_call(expression, "Send"):
-                return self._names(arguments[0] if arguments else _keywords(expression)["node"])
-            case ast.Name(id=variable) if isinstance(held := self._constant(variable), str):
-                return [held]
-        raise _Computed
-
-    def _constant(self, variable: str) -> object:
-        """A global such as `END`, or a variable of the enclosing function."""
-        try:
-            outer = inspect.getclosurevars(self._function)
-        except ValueError:  # one of them is not set yet
-            return None
-        return {**outer.globals, **outer.nonlocals}.get(variable)
+def _ways(one: Expression, fan_out: str = "", around: tuple[ast.expr, ...] = ()) -> Iterator[Way]:
+    parts: list[ast.expr]
+    match one.syntax:
+        case _ if one.syntax in around:  # as in `sends = [*sends, more]`
+            return
+        case ast.Constant(value=None):
+            return
+        case ast.List(elts=[]) | ast.Tuple(elts=[]):
+            yield Way(Unnamed.NOTHING, one.when)
+            return
+        case ast.List(elts=parts) | ast.Tuple(elts=parts):
+            fan_out = _TOGETHER if len(parts) > 1 else fan_out
+        case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item):
+            yield Way(Unnamed.NOTHING, one.when)
+            parts = [item]
+        case ast.Starred(value=item):
+            parts = [item]
+        case ast.BoolOp(values=parts) | ast.Subscript(value=ast.Dict(values=parts)):
+            pass
+        case ast.Call(args=args, keywords=keywords) if one.calls("Send"):
+            parts, fan_out = [*args, *(k.value for k in keywords if k.arg == "node")][:1], SENDS
+        case ast.Subscript(value=table) if isinstance(held := one.part(table).value(), Mapping):
+            yield from (Way(_key(value), one.when, fan_out) for value in held.values())
+            return
+        case _:
+            yield Way(_key(one.value()), one.when, fan_out)
+            return
+    for part in parts:
+        for option in one.part(part).alternatives():
+            yield from _ways(option, fan_out, (*around, one.syntax))
 
 
-def _cases(code: Any, condition: str) -> Iterator[tuple[ast.expr, str]]:
-    """Each expression that the code can return, with the condition around it."""
-    match code:
-        case list():
-            for statement in code:
-                yield from _cases(statement, condition)
-        case ast.If() | ast.IfExp():
-            yield from _cases(code.body, plain(f"if {ast.unparse(code.test)}", WIDTH))
-            yield from _cases(code.orelse, _OTHERWISE)
-        case ast.match_case():
-            yield from _cases(code.body, plain(f"case {ast.unparse(code.pattern)}", WIDTH))
-        case ast.ExceptHandler():
-            yield from _cases(code.body, "on error")
-        case ast.Return():
-            yield from _cases(code.value, condition)
-        case ast.expr():
-            yield code, condition
-        case ast.For() | ast.While() | ast.With() | ast.Try() | ast.Match():
-            parts = ast.iter_child_nodes(code)
-            yield from _cases([part for part in parts if not isinstance(part, ast.expr)], condition)
-
-
-def _parse(function: Any) -> ast.AST | None:
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    try:  # linecache has a notebook's cells, but reads only what Python itself would
-        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        if not source or "\0" in source:
-            source = read_text(Path(code.co_filename))
-        found = _functions(source).get((code.co_name, code.co_firstlineno), [])
-    except (UsageError, SyntaxError, ValueError):
-        return None
-    return found[0] if len(found) == 1 else None
-
-
-@lru_cache(maxsize=16)
-def _functions(source: str) -> dict[tuple[str, int], list[ast.AST]]:
-    """A file's functions, by their name and first line."""
-    found: dict[tuple[str, int], list[ast.AST]] = {}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            first = node.decorator_list[0] if node.decorator_list else node
-            found.setdefault((node.name, first.lineno), []).append(node)
-    return found
-
-
-def _is_call(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
-
-
-def _keywords(call: Any) -> dict[str, ast.expr]:
-    return {keyword.arg: keyword.value for keyword in call.keywords}
+def _key(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value if isinstance(value, str) else value
+    return value if isinstance(value, str | int) else Unnamed.COMPUTED

@@ -15,6 +15,7 @@ Tone = Literal["plain", "pause", "run", "bad"]
 
 WIDTH = 44
 """Characters in a line of a node, where the text can be wrapped or cut."""
+MAX_REASONS = 3
 
 
 class Note(NamedTuple):
@@ -51,7 +52,10 @@ class Edge:
     @property
     def label(self) -> str:
         count = f"×{self.taken}" if self.taken else ""
-        return f"{plain(' / '.join(self.reasons), 120)} {count}".strip()
+        reasons = [plain(one, 120) for reason in self.reasons for one in reason.split(" / ")]
+        if len(reasons) > MAX_REASONS + 1:
+            reasons[MAX_REASONS:] = [f"or {len(reasons) - MAX_REASONS} more"]
+        return f"{' / '.join(reasons)} {count}".strip()
 
     @property
     def ends(self) -> tuple[Node, Node]:

@@ -1,13 +1,16 @@
 """The words on a conditional edge."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterable
+from itertools import takewhile
 from typing import Any
 
 from langgraph.graph import END
 
 from glassloop.base.upstream.drawing import body_of
 from glassloop.base.upstream.graphs import Branch
-from glassloop.diagrams.destinations import conditions
+from glassloop.diagrams.conditions import OTHERWISE, When, worded
+from glassloop.diagrams.destinations import Unnamed, Way, returned_by
 from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.protect import ROUTER
@@ -27,14 +30,49 @@ def reasons(
 ) -> dict[Hashable, str]:
     """Why the branch `name` takes each of its routes. Of several wordings, the best is last."""
     routes = branch.ends or {}
-    router = "route" if branch.path.name in (None, "<lambda>") else branch.path.name
-    found: dict[Any, str] = {route: f"{router}: {Node(str(route)).title}" for route in routes}
-    found |= conditions(router_of(branch))
+    found: dict[Any, str] = dict.fromkeys(routes, "")
+    if (router := branch.path.name) not in (None, "<lambda>"):
+        found |= {route: f"{router}: {Node(str(route)).title}" for route in routes}
+    found |= {route: str(route) for route in routes if isinstance(route, int)}
+    found |= said_by(returned_by(router_of(branch)))
     found |= _beside_tools(picture, routes)
-    found |= {route: str(route) for route, end in routes.items() if route not in (end, END)}
+    found |= {route: str(route) for route, end in routes.items() if _says_more(route, end)}
     if isinstance(builder, AgentGraph):
         found |= _ours(picture, builder, source, name, branch)
     return found
+
+
+def said_by(ways: Iterable[Way]) -> dict[Hashable, str]:
+    """For each target that a function's source says something of: when, and how, it is taken."""
+    named = [way for way in ways if not isinstance(way.target, Unnamed)]
+    shared = len(_common(named)) if len({way.target for way in named}) > 1 else 0
+    whens = [worded(_decisive(way, named)[shared:]) for way in named]
+    has_contrast = any(when not in ("", OTHERWISE) for when in whens)
+    found: dict[Hashable, list[str]] = {}
+    for way, when in zip(named, whens, strict=True):
+        if words := ", ".join(filter(None, [when if has_contrast else "", way.fan_out])):
+            found.setdefault(way.target, []).append(words)
+    return {target: " / ".join(dict.fromkeys(some)) for target, some in found.items()}
+
+
+def _decisive(way: Way, ways: list[Way]) -> When:
+    """Its conditions, less those that only choose among ways to its own target."""
+    for length in range(1, len(way.when)):
+        under = [one for one in ways if one.when[:length] == way.when[:length]]
+        if len(under) > 1 and all(one.target == way.target for one in under):
+            return _common(under)
+    return way.when
+
+
+def _common(ways: list[Way]) -> When:
+    levels = zip(*(way.when for way in ways), strict=False)
+    return tuple(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
+
+
+def _says_more(route: Hashable, end: str) -> bool:
+    """Whether a key of a path map is a reason, and not a number or its node's name over again."""
+    key, node = (re.sub(r"[\W_]", "", str(name)).casefold() for name in (route, end))
+    return not isinstance(route, int) and route != END and key != node
 
 
 def router_of(branch: Branch) -> Any:

@@ -85,7 +85,9 @@ def explained(what: str | Path) -> Iterator[None]:
         place = "".join(f" ({file}, line {line})" for file, line in own[-1:])
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name:
-            cause += f". Install what provides {error.name} beside glassloop, in {sys.prefix}."
+            package, dot, _ = error.name.partition(".")
+            fix = f"the version of {package} that has it" if dot else f"what provides {package}"
+            cause += f". Install {fix} beside glassloop, in {sys.prefix}."
         elif isinstance(error, KeyError) and frames[-1][0].f_globals is vars(os):
             cause = f"the environment variable {error.args[0]} is not set. Set it and try again."
         raise UsageError(f"{what} failed as it loaded{place}: {cause}") from error

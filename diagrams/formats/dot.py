@@ -1,19 +1,24 @@
 """A picture in Graphviz's language, from which the SVG and the PNG are made too."""
 
 import re
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+
+from langgraph.graph import START
 
 from glassloop.diagrams.formats import palette
 from glassloop.diagrams.picture import Edge, Node, Picture
 
 FONT = "DejaVu Sans"
+LABEL_WIDTH = 36
 LARGE = 150
 """With more edges than this, Graphviz is told to spend less time on the layout."""
 
 
 def to_dot(picture: Picture, horizontal: bool) -> str:
     ids = picture.ids()
-    edges = [edge for level in picture.levels() for edge in level.edges.values()]
     graph: dict[str, object] = {
         "rankdir": "LR" if horizontal else "TB",
         "bgcolor": palette.PAGE.light,
@@ -23,7 +28,7 @@ def to_dot(picture: Picture, horizontal: bool) -> str:
         "nodesep": 0.45,
         "ranksep": 0.4,
     }
-    if len(edges) > LARGE:
+    if sum(len(level.edges) for level in picture.levels()) > LARGE:
         graph |= {"nslimit": 2, "mclimit": 0.2, "splines": "line"}
     if picture.caption:
         rows = [_row(line, 11, palette.TONES["plain"].light) for line in [" ", *picture.caption]]
@@ -33,14 +38,21 @@ def to_dot(picture: Picture, horizontal: bool) -> str:
         f"graph {_attributes(graph)}",
         f"node {_attributes({'fontname': FONT, **node})}",
         f"edge {_attributes({'fontname': FONT, 'fontsize': 11, 'arrowsize': 0.75})}",
-        *_nodes(picture, ids),
-        *(_edge(edge, ids) for edge in edges),
+        *_level(picture, ids),
     ]
     return "\n  ".join(["digraph {", *lines]) + "\n}\n"
 
 
 class _Html(str):
     """An attribute's value that is markup of ours, around escaped text."""
+
+
+def _level(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
+    """An edge stands inside its box, so that the box makes room for its label."""
+    returns = set(_returns(picture))
+    yield from _nodes(picture, ids)
+    for edge in picture.edges.values():
+        yield _edge(edge, ids, (edge.source, edge.target) in returns)
 
 
 def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
@@ -58,7 +70,7 @@ def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
             style |= {"style": "rounded,filled", "labelloc": "t", "labeljust": "l", "margin": 14}
             yield f"subgraph cluster_{ids[node]} {{"
             yield f"  graph {_attributes(style)}"
-            yield from (f"  {line}" for line in _nodes(node.inside, ids))
+            yield from (f"  {line}" for line in _level(node.inside, ids))
             yield "}"
             continue
         if is_terminal:
@@ -68,7 +80,28 @@ def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
         yield f"{ids[node]} {_attributes(style)}"
 
 
-def _edge(edge: Edge, ids: dict[Node, str]) -> str:
+def _returns(level: Picture) -> Iterator[tuple[Node, Node]]:
+    """The ways between a box and another node that lead back towards START.
+
+    Left to itself, Graphviz breaks such a circle inside a box, and puts a worker above its boss.
+    """
+    onward = defaultdict(list)
+    for edge in level.edges.values():
+        onward[edge.source].append(edge.target)
+    path = {level.nodes[START]: iter(onward[level.nodes[START]])} if START in level.nodes else {}
+    seen = set(path)
+    while path:  # depth first
+        source = next(reversed(path))
+        if (target := next(path[source], None)) is None:
+            del path[source]
+        elif target not in seen:
+            seen.add(target)
+            path[target] = iter(onward[target])
+        elif target in path and target is not source and (source.inside or target.inside):
+            yield source, target
+
+
+def _edge(edge: Edge, ids: dict[Node, str], is_return: bool) -> str:
     line, ink, width = palette.LINE, palette.TONES["plain"], 1.3
     if edge.taken:
         line, ink, width = palette.TONES["run"], palette.TONES["run"], 2.2
@@ -77,9 +110,12 @@ def _edge(edge: Edge, ids: dict[Node, str]) -> str:
     style: dict[str, object] = {"id": f"{ids[edge.source]}--{ids[edge.target]}"}
     style |= {"color": line.light, "penwidth": width}
     if edge.label:
-        style["label"] = _table([_row(edge.label, 11, ink.light)], padding=4)
+        rows = [_row(line, 11, ink.light) for line in _wrapped(edge.label)]
+        style["label"] = _table(rows, padding=4 if len(rows) == 1 else 1)
     if edge.conditional:
         style["style"] = "dashed"
+    if is_return:
+        edge, style["dir"] = replace(edge, source=edge.target, target=edge.source), "back"
     if edge.source is not edge.target:
         boxes = {"ltail": edge.source, "lhead": edge.target}
         style |= {end: f"cluster_{ids[node]}" for end, node in boxes.items() if node.inside}
@@ -87,6 +123,18 @@ def _edge(edge: Edge, ids: dict[Node, str]) -> str:
             style["minlen"] = 2  # the box's edge takes up some of the line
     source, target = edge.ends
     return f"{ids[source]} -> {ids[target]} {_attributes(style)}"
+
+
+def _wrapped(label: str) -> list[str]:
+    if len(label) <= LABEL_WIDTH:
+        return [label]
+    return [
+        line
+        for reason in re.split(" (?=/ )", label)
+        for line in textwrap.wrap(
+            reason, LABEL_WIDTH, break_long_words=False, break_on_hyphens=False
+        )
+    ]
 
 
 def _row(text: str, size: int, colour: str, *, bold: bool = False) -> str:

@@ -135,3 +135,18 @@ def test_an_svg_has_an_id_for_each_node_box_and_edge():
     parts = {part.get("id"): part.get("class") for part in svg.iter() if part.get("class")}
     assert (parts["n_a"], parts["n_inner"]) == ("node", "cluster")
     assert parts["n_before--n_inner"] == parts["n2_START--n_a"] == "edge"
+
+
+def test_a_worker_that_reports_back_is_laid_out_below_its_boss():
+    worker = around(create_agent(ScriptedModel([]), [add])).compile()
+    graph = chain().add_node("boss", create_agent(ScriptedModel([])), destinations=("worker",))
+    graph.add_node("worker", worker).add_edge("__start__", "boss").add_edge("worker", "boss")
+    svg = ElementTree.fromstring(draw(graph, format="svg"))
+    tops = {text.text: float(text.get("y")) for text in svg.iterfind(".//{*}text")}
+    assert tops["boss"] < tops["worker"]
+    arrows = [
+        svg.find(f".//*[@id='{way}']/{{*}}polygon")
+        for way in ("n_worker--n_boss", "n_boss--n_worker")
+    ]
+    back, onward = (float(arrow.get("points").split()[0].split(",")[1]) for arrow in arrows)
+    assert back < onward

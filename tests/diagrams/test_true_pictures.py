@@ -151,7 +151,7 @@ def test_a_router_that_declares_nothing_is_read():
             return [Send(last, message) for message in state["messages"]]
         return END
 
-    assert exits(routed(choose), "a") == {"c": "if state['messages']", "END": "otherwise"}
+    assert exits(routed(choose), "a") == {"c": "if messages, one run per Send", "END": "otherwise"}
     assert exits(routed(lambda state: "b" if state else END), "a").keys() == {"b", "END"}
 
 
@@ -255,6 +255,7 @@ def test_the_functional_api():
         return number
 
     assert edges(work).keys() == {("START", "work"), ("work", "END")}
+    assert "..>" not in draw(work)
 
 
 @pytest.mark.parametrize(
@@ -288,7 +289,7 @@ def test_a_router_may_send_nothing_and_a_node_may_give_no_command():
     assert edges(graph) == {
         ("START", "a"): "one run per Send",
         ("START", "END"): "nothing to send",
-        ("a", "b"): "goto",
+        ("a", "b"): "if messages",
         ("a", "END"): "no goto",
         ("b", "END"): "",
     }

@@ -1,0 +1,135 @@
+"""The ways out of a node: its edges, its routers and its `Command`s."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from langgraph.graph import END
+
+from glassloop.base.errors import UsageError
+from glassloop.base.upstream.drawing import Compiled, body_of, tools_of
+from glassloop.base.upstream.graphs import Branch
+from glassloop.diagrams.destinations import (
+    SENDS,
+    Unnamed,
+    Way,
+    annotated_on,
+    commanded_by,
+    is_update,
+    returned_by,
+    without_goto,
+)
+from glassloop.diagrams.picture import Picture
+from glassloop.diagrams.reasons import reasons, router_of, said_by
+from glassloop.graph.agent_graph import AgentGraph
+
+MAX_GUESSES = 12
+"""In a graph with more nodes, a way that could lead anywhere is one edge, to `ANY_NODE`."""
+ANY_NODE = "(any node)"
+
+
+def add_exits(picture: Picture, builder: Any, source: str, subgraphs: list[Compiled]) -> None:
+    for target in sorted(end for start, end in builder.edges if start == source):
+        picture.connect(source, target)
+    for starts, target in sorted(builder.waiting_edges):
+        if source in starts:
+            picture.connect(source, target).reasons.append("waits for all")
+    for name, branch in builder.branches.get(source, {}).items():
+        _add_branch(picture, builder, source, name, branch)
+    if spec := builder.nodes.get(source):
+        _add_commands(picture, builder, source, subgraphs)
+        if spec.error_handler_node:
+            if not _leaves(picture, source):
+                picture.connect(source, END)
+            picture.connect(source, spec.error_handler_node, "on error")
+
+
+def _add_branch(picture: Picture, builder: Any, source: str, name: str, branch: Branch) -> None:
+    ways = returned_by(router_of(branch))
+    targets = [way.target for way in ways]
+    routes: dict[Hashable, str] = dict(branch.ends or {})
+    if branch.ends is None:
+        routes = {end: str(end) for end in targets if _exists(builder, end)}
+    elif isinstance(builder, AgentGraph):  # which also follows a route that was not declared
+        for key in (key for key in targets if isinstance(key, str)):
+            with suppress(KeyError, UsageError):
+                if (end := branch.ends[key]) not in routes.values():
+                    routes[key] = end
+    words = reasons(picture, builder, source, name, branch._replace(ends=routes))
+    is_computed = branch.ends is None and Unnamed.COMPUTED in targets
+    is_optional = Unnamed.NOTHING in targets
+    for route, target in routes.items():
+        if len(set(routes.values())) > 1 or is_computed:
+            picture.connect(source, target, words[route])
+        else:
+            edge = picture.connect(source, target, "" if is_optional else None)
+            edge.reasons += [SENDS] * any(way.fan_out == SENDS for way in ways)
+    if is_computed:
+        _add_guesses(picture, builder, source)
+    elif is_optional and END not in routes.values() and not _has_plain_edge(builder, source):
+        picture.connect(source, END, "nothing to send")
+
+
+def _add_commands(picture: Picture, builder: Any, source: str, subgraphs: list[Compiled]) -> None:
+    """The ways that a node, its tools or its subgraph take with a `Command`, declared or not."""
+    spec = builder.nodes[source]
+    body, has_edges = body_of(spec.runnable), _leaves(picture, source)
+    own, others = commanded_by(body), without_goto(body)
+    declared = [*(spec.ends or ()), *annotated_on(body)]
+    found = [way.target for way in [*own, *_handoffs(spec.runnable, subgraphs)]]
+    targets: list[Any] = [*declared, *found]
+    if has_edges or not targets or END in found:
+        ending = None
+    elif Unnamed.NOTHING in found:
+        ending = "nothing to send"
+    elif subgraphs:
+        ending = "no handoff" if others or not own else None
+    else:
+        may_update = tools_of(spec.runnable) or (own and any(map(is_update, others)))
+        ending = "no goto" if may_update else None
+
+    words = said_by(own) | ({END: ending} if ending else {})
+    if isinstance(spec.ends, Mapping):
+        words |= {target: str(label) for target, label in spec.ends.items()}
+    is_certain = bool(own) and len(set(targets)) == 1 and not (others or subgraphs)
+    for target in (target for target in [*targets, *words] if _exists(builder, target)):
+        picture.connect(
+            source, str(target), words.get(target, "goto")
+        ).conditional &= not is_certain
+    if Unnamed.COMPUTED in found and not declared:
+        _add_guesses(picture, builder, source)
+
+
+def _handoffs(runnable: Any, subgraphs: list[Compiled]) -> list[Way]:
+    """The ways that a node's tools take, and that its subgraphs take in their parent."""
+    inner = [node.bound for subgraph in subgraphs for node in subgraph.nodes.values()]
+    parts = [part for node in inner for part in (node, *_tools(node))]
+    return [
+        *(way for tool in _tools(runnable) for way in commanded_by(body_of(tool))),
+        *(way for part in parts for way in commanded_by(body_of(part), in_parent=True)),
+    ]
+
+
+def _add_guesses(picture: Picture, builder: Any, source: str) -> None:
+    """A destination that is computed and not declared can be any node."""
+    picture.node(source).note("destinations not declared")
+    for target in [*builder.nodes, END] if len(builder.nodes) <= MAX_GUESSES else [ANY_NODE, END]:
+        if (source, target) not in picture.edges:
+            picture.connect(source, target, "?")
+
+
+def _tools(runnable: Any) -> list[Any]:
+    return list((tools_of(runnable) or {}).values())
+
+
+def _leaves(picture: Picture, source: str) -> bool:
+    return any(start == source for start, _ in picture.edges)
+
+
+def _has_plain_edge(builder: Any, source: str) -> bool:
+    joined = (start for starts, _ in builder.waiting_edges for start in starts)
+    return source in {*joined, *(start for start, _ in builder.edges)}
+
+
+def _exists(builder: Any, name: object) -> bool:
+    return name == END or name in builder.nodes
