@@ -48,7 +48,6 @@ class _Html(str):
 
 
 def _level(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
-    """An edge stands inside its box, so that the box makes room for its label."""
     returns = set(_returns(picture))
     yield from _nodes(picture, ids)
     for edge in picture.edges.values():
