@@ -26,9 +26,10 @@ def command(
     """Talk to an agent. Ctrl-C ends the turn; Ctrl-D or /exit ends the chat."""
     from rich.console import Console
 
-    from glassloop import Limits, build_graph, open_checkpointer
+    from glassloop import open_checkpointer
     from glassloop.cli.captured_output import captured
     from glassloop.cli.conversation import Conversation
+    from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
     from glassloop.threads.reading import awaiting_approval
 
@@ -42,11 +43,5 @@ def command(
                 f"Thread {thread!r} waits for your approval of {min(absent)}, a tool that this "
                 "chat lacks. Give the --tools, --tool or --mcp that it had before."
             )
-        graph = build_graph(
-            model,
-            toolset,
-            system_prompt=system,
-            limits=Limits(max_steps=max_steps, on_limit="ask"),
-            approve=[*(approve or ()), *waiting],
-        )
-        Conversation(graph.compile(saver), thread).hold()
+        recipe = Recipe(model, max_steps, "ask", [*(approve or ()), *waiting])
+        Conversation(recipe.agent(toolset, system, saver), recipe.config(thread)).hold()

@@ -26,9 +26,9 @@ COMMANDS = "The commands are /resume, which finishes a turn that was cut short, 
 
 
 class Conversation:
-    def __init__(self, agent: CompiledAgent, thread: str) -> None:
-        self._agent, self._thread = agent, thread
-        self._config: RunnableConfig = {"configurable": {"thread_id": thread}}
+    def __init__(self, agent: CompiledAgent, config: RunnableConfig) -> None:
+        self._agent, self._config = agent, config
+        self._thread = config["configurable"]["thread_id"]
         self._console = Console(highlight=False)
         self._questions = InMemoryHistory()
         self._runner = asyncio.Runner()  # one loop for all turns: the model's client is tied to it

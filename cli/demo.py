@@ -1,6 +1,9 @@
 """`glassloop demo`: a bookshop assistant at work."""
 
+import shlex
+import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -25,6 +28,8 @@ For a real model, install Ollama from https://ollama.com and run `ollama pull {m
 or run `make run` in a clone of glassloop.
 """
 
+SEE_IT = "See it with `glassloop view{db}`, and play it again with `glassloop replay{db}`."
+
 _SCRIPTED_CALLS = [
     {"name": "search_stock", "args": {"title": "Dune"}},
     {"name": "store_info", "args": {"topic": "hours"}},
@@ -37,14 +42,16 @@ def command(
     one_tool: Annotated[
         bool, typer.Option("--one-tool", help="One tool and one question, for a tiny model.")
     ] = False,
+    db: options.Db = None,
 ) -> None:
     """Watch a bookshop assistant answer a three-part question."""
     import asyncio
 
     from rich.console import Console
 
-    from glassloop import Limits, create_agent, final_answer
+    from glassloop import final_answer
     from glassloop.cli.live import show, watch
+    from glassloop.cli.recipe import Recipe
     from glassloop.diagrams.picture import counted
     from glassloop.models.resolve import resolve_model
     from glassloop.tools.bookshop import TOOLS
@@ -58,15 +65,40 @@ def command(
         chat_model, label = _scripted(_SCRIPTED_CALLS[:parts]), "scripted (not a real model)"
     tools = TOOLS[:1] if one_tool else TOOLS
     question = ONE_TOOL_QUESTION if one_tool else QUESTION
-    agent = create_agent(chat_model, tools, system_prompt=SYSTEM, limits=Limits(max_steps=6))
+    recipe, thread = Recipe(model, max_steps=6), f"demo-{uuid.uuid4().hex[:8]}"
 
     show(console, "model", one_line(label))
     show(console, "tools", ", ".join(tool.__name__ for tool in tools))
     show(console, "user", question)
-    result = asyncio.run(watch(agent, question, {}, console))
+    with _storage(db) as saver:
+        agent = recipe.agent(tools, SYSTEM, saver, chat_model)
+        result = asyncio.run(watch(agent, question, recipe.config(thread), console))
     show(console, "answer", printable(final_answer(result)))
     show(console, "end", f"{result['stop_reason']}, after {counted(result['step_count'], 'step')}")
+    if saver:
+        show(console, "thread", f"{thread}. {SEE_IT.format(db=_option_for(db))}")
     raise typer.Exit(Status.of(result["stop_reason"]))
+
+
+def _storage(db: str | None) -> Any:
+    """The demo also plays in a folder where nothing can be written."""
+    from glassloop import StorageError, open_checkpointer
+
+    with ExitStack() as stack:
+        try:
+            saver = stack.enter_context(open_checkpointer(db or options.DEFAULT_DB))
+            saver.check_writable()
+        except StorageError:
+            if db:
+                raise
+            return nullcontext()
+        stack.pop_all()
+        return saver
+
+
+def _option_for(db: str | None) -> str:
+    """An address may hold a password, so it is not shown."""
+    return f" --db {'ADDRESS' if '://' in db else shlex.quote(one_line(db))}" if db else ""
 
 
 def _ollama_is_missing(model: object) -> bool:

@@ -34,24 +34,22 @@ def command(
 
     from rich.console import Console
 
-    from glassloop import Limits, create_agent, final_answer, open_checkpointer
+    from glassloop import final_answer, open_checkpointer
     from glassloop.cli.captured_output import captured
     from glassloop.cli.live import show, watch
+    from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
 
     if question is None and not thread:
         raise UsageError('There is no question. Write: glassloop run "your question"')
-    limits, console = Limits(max_steps=max_steps), Console(stderr=True)
+    recipe, console = Recipe(model, max_steps), Console(stderr=True)
     if db and not thread:
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
     with captured(console):
         toolset = gather_tools(tools, tool, mcp)
         with open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver:
-            agent = create_agent(
-                model, toolset, system_prompt=system, limits=limits, checkpointer=saver
-            )
-            config: Any = {"configurable": {"thread_id": thread}}
+            agent, config = recipe.agent(toolset, system, saver), recipe.config(thread)
             if question is None and not agent.get_state(config).values:
                 raise UsageError(f"There is no thread {thread!r} to finish. Give a question.")
             result = asyncio.run(watch(agent, question, config, console))

@@ -15,7 +15,7 @@ from glassloop.experiments import plots
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
 from glassloop.experiments.settings import Setting, Values, settings
 from glassloop.experiments.subjects import Build, built, name_of, ours, takes_max_steps
-from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, needs_async
+from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, is_async_only
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.results import final_answer
@@ -174,7 +174,7 @@ def _runs(
             )
         for question in questions:
             trial = attempt(graph, question, setting.recursion_limit, sync=sync)
-            if sync and needs_async(trial):
+            if sync and is_async_only(trial.error):
                 sync = False
                 trial = attempt(graph, question, setting.recursion_limit, sync=sync)
             has_replied = has_replied or bool(trial.meter.replies)

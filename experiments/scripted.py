@@ -16,7 +16,7 @@ from glassloop.experiments.subjects import (
     standard_subjects,
     takes_max_steps,
 )
-from glassloop.experiments.trial import Report, attempt, needs_async
+from glassloop.experiments.trial import Report, attempt, is_async_only
 from glassloop.nodes.results import final_answer
 
 DEFAULT_SETTINGS = [Setting(recursion_limit=limit) for limit in range(4, 13)]
@@ -130,7 +130,7 @@ def play(
     graph = built(subject, build, script.model, [script.tool], setting.max_steps)
     graph = in_parent(graph) if scenario.nested else graph
     trial = attempt(graph, QUESTION, setting.recursion_limit, sync=sync)
-    if sync and needs_async(trial):
+    if sync and is_async_only(trial.error):
         return play(scenario, subject, build, setting, sync=False)
     wrapped_up = BEST_SO_FAR in final_answer({"messages": trial.state["messages"]})
     report = trial.report(finished=script.finished, wrapped_up=wrapped_up)

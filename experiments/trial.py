@@ -153,10 +153,9 @@ def attempt(graph: Graph, question: str, recursion_limit: int | None, *, sync: b
     return Trial(meter, state, paused, error, seconds)
 
 
-def needs_async(trial: Trial) -> bool:
+def is_async_only(error: Exception | None) -> bool:
     """Whether a sync run failed on a node, a tool or a middleware that is async only."""
-    is_refusal = isinstance(trial.error, TypeError | NotImplementedError)
-    return is_refusal and "sync" in str(trial.error).lower()
+    return isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
 
 
 def _stored(graph: Graph, thread: Any) -> tuple[Mapping[str, Any], bool]:

@@ -1,0 +1,129 @@
+"""`glassloop replay`: does today's graph take the course that a stored thread took?"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from glassloop.base.errors import GlassloopError, UsageError
+from glassloop.base.text import one_line, printable
+from glassloop.cli import options
+from glassloop.cli.status import Status
+
+if TYPE_CHECKING:
+    from glassloop.experiments.replay import Replay
+
+DIFFERS = 3
+"""The exit status."""
+
+_OWN_AGENT = ("model", "tools", "tool", "mcp", "system", "max_steps")
+
+
+def command(
+    context: typer.Context,
+    thread: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="The thread.", show_default="the latest")
+    ] = None,
+    db: options.Db = None,
+    graph: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="Your graph. A thread of this command needs none."),
+    ] = None,
+    turn: Annotated[
+        int | None, Option(metavar="N", help="Only this turn; 1 is the first.", show_default="all")
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Replay every thread, and sum up.")] = False,
+    live_model: Annotated[
+        bool, Option("--live-model", help="Ask the real model. The results stay the stored ones.")
+    ] = False,
+    live_tool: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Really run this tool, for a call with no stored result."),
+    ] = None,
+    model: Annotated[
+        str | None, Option("--model", "-m", help="The live model.", show_default="as stored")
+    ] = None,
+    tools: options.ToolFiles = None,
+    tool: options.ToolNames = None,
+    mcp: options.McpConfig = None,
+    system: options.System = None,
+    max_steps: Annotated[
+        int | None, Option(min=1, help="Model calls in one turn.", show_default="as stored")
+    ] = None,
+) -> None:
+    """Play a stored thread again, with no model and no tool, and name the first difference.
+
+    Exit status: 0 the same, 1 error, 3 a difference.
+    """
+    from glassloop.cli.rebuilt import Changes
+    from glassloop.cli.toolset import gather_tools
+    from glassloop.diagrams.loading import load_graph
+    from glassloop.experiments.replay import latest_thread, play
+    from glassloop.experiments.replay.stage import Live, Stage
+    from glassloop.threads.opening import open_checkpointer
+    from glassloop.threads.reading import thread_ids
+
+    if every and (thread is not None or turn is not None):
+        raise UsageError("--all replays every turn of every thread. Give no ID and no --turn.")
+    _check_options(context, graph, live_model)
+    live = Live(live_model, live_tool or ())
+    with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver:
+        with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the report
+            agent = load_graph(graph) if graph else None
+            toolset = gather_tools(tools, tool, mcp) if tools or tool or mcp else None
+        if absent := not graph and set(live.tools) - {known.name for known in toolset or ()}:
+            raise UsageError(f"Say where {min(absent)} is, with --tools, --tool or --mcp.")
+        changes = Changes(model, toolset, system, max_steps)
+
+        def replayed(thread: str) -> "Replay":
+            stage = Stage(saver, thread, live)
+            with redirect_stdout(sys.stderr):
+                return play(stage, lambda stored: agent or changes.agent(stage, stored), turn)
+
+        latest = latest_thread(saver) if thread is None else thread
+        if every:
+            raise typer.Exit(_sum_up(thread_ids(saver), replayed))
+        result = replayed(latest)
+    print(printable(str(result)))
+    if live_model and result.answer:
+        print(f"The answer: {printable(result.answer)}")
+    raise typer.Exit(0 if result.same else DIFFERS)
+
+
+def _check_options(context: Any, graph: str | None, live_model: bool) -> None:
+    """Refuse an option that would be ignored."""
+    given = [n for n in _OWN_AGENT if context.get_parameter_source(n).name == "COMMANDLINE"]
+    if graph and given:
+        raise UsageError(f"--{given[0].replace('_', '-')} does not go with --graph. Set it there.")
+    if "model" in given and not live_model:
+        raise UsageError("A replay asks no model. Add --live-model to ask this one.")
+
+
+def _sum_up(threads: Sequence[str], replayed: Callable[[str], "Replay"]) -> int:
+    """Print each thread that is not the same, and the counts. Give the exit status."""
+    kinds, notes = Counter[str](), Counter[str]()
+    same = refused = 0
+    for thread in threads:
+        try:
+            result = replayed(thread)
+        except GlassloopError as error:
+            refused += 1
+            print(f"Thread {one_line(thread)} was not replayed. {one_line(error, 400)}", flush=True)
+            continue
+        if result.difference:
+            kinds[result.difference.kind.replace("_", " ")] += 1
+            print(printable(str(result)), flush=True)
+        else:
+            same += 1
+            notes.update(result.notes)
+    for note, count in notes.most_common():
+        print(f"In {count:,} of the same: {one_line(note, 400)}")
+    how = f" ({', '.join(f'{kind} {n:,}' for kind, n in kinds.most_common())})" if kinds else ""
+    print(
+        f"Threads: {same:,} the same, {kinds.total():,} different{how}, {refused:,} not replayed."
+    )
+    return DIFFERS if kinds else Status.ERROR if refused else 0

@@ -1,0 +1,102 @@
+"""Watching a replay from LangChain's callbacks, and keeping it from any model or tool."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.errors import GraphInterrupt
+
+from glassloop.base.io import Io
+from glassloop.base.stand_in import STAND_IN
+from glassloop.base.upstream.nodes import Node
+from glassloop.experiments.replay.places import Place
+from glassloop.experiments.replay.player import Halt, Player
+from glassloop.experiments.subjects import Graph
+
+_WATCH: ContextVar["Watch | None"] = ContextVar("glassloop_replay", default=None)
+register_configure_hook(_WATCH, inheritable=True)  # so it sees a call that is given no config
+
+
+class Barred(Halt):
+    """Code other than glassloop's was about to call a model or a tool."""
+
+
+class Watch(BaseCallbackHandler):
+    run_inline = raise_error = True
+
+    def __init__(self, player: Player) -> None:
+        self.player = player
+        self.paused: dict[str, Place] = {}
+        """The task behind each pause, by the pause's id."""
+        self.barred: dict[str, str] = {}
+        """What was kept from starting and has no stored output in its place, by namespace."""
+        self._runs: dict[UUID, Place] = {}
+
+    @contextmanager
+    def on(self) -> Iterator[None]:
+        watch, stand_in = _WATCH.set(self), STAND_IN.set(self.player)
+        try:
+            yield
+        finally:
+            _WATCH.reset(watch)
+            STAND_IN.reset(stand_in)
+
+    def on_chain_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
+        if metadata and (namespace := metadata.get("langgraph_checkpoint_ns")):
+            position = metadata["langgraph_path"][1]
+            send = position if isinstance(position, int) else None
+            place = self.player.places.enter(namespace, metadata["langgraph_node"], send)
+            self._runs[run_id] = place
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(error, GraphInterrupt) and run_id in self._runs:
+            for pause in error.args[0]:  # the innermost task hears of it first
+                self.paused.setdefault(pause.id, self._runs[run_id])
+
+    def on_llm_start(self, serialized: Any, *_: Any, metadata: Any = None, **__: Any) -> None:
+        if not self.player.live_model:
+            self._bar(f"the model {(serialized or {}).get('name', '')}".strip(), metadata)
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        self.on_llm_start(*args, **kwargs)
+
+    def on_retriever_start(self, *_: Any, metadata: Any = None, **__: Any) -> None:
+        self._bar("a retriever", metadata)
+
+    def on_tool_start(self, serialized: Any, *_: Any, metadata: Any = None, **more: Any) -> None:
+        if more.get("tool_call_id") not in self.player.may_run:
+            self._bar(f"the tool {serialized['name']}", metadata)
+
+    def _bar(self, what: str, metadata: Mapping[str, Any] | None) -> None:
+        namespace = (metadata or {}).get("langgraph_checkpoint_ns", "")
+        place = self.player.places.find(namespace)
+        if not (place and place.is_live):
+            self.barred[namespace] = f"{place.node if place else 'the graph'} calls {what}"
+            raise Barred
+
+    def sparing(self, graph: Graph, but: set[str]) -> Graph:
+        """The graph, where a node that reaches for a model or a tool gives its stored output."""
+        nodes = {
+            name: node.copy({"bound": Node(partial(self._spared, node.bound))})
+            for name, node in graph.nodes.items()
+            if name not in but
+        }
+        return graph.copy({"nodes": {**graph.nodes, **nodes}})
+
+    async def _spared(
+        self, node: Runnable[Any, Any], input: Any, config: RunnableConfig, io: Io
+    ) -> Any:
+        try:
+            return await io.invoke(node, input, config)
+        except Barred:
+            place = self.player.places.here()
+            for namespace in [*self.barred]:
+                if namespace.partition("|")[0] in (place.namespace, place.node):
+                    del self.barred[namespace]
+            return self.player.stored_output(place)

@@ -1,0 +1,510 @@
+"""`replay`: what it finds the same, what it names as a difference, and what it never runs."""
+
+import asyncio
+import operator
+import sqlite3
+from contextlib import closing
+from typing import Annotated, TypedDict
+
+import pytest
+from kit import THREAD, call
+from langchain import agents
+from langchain.agents import middleware
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel
+
+from glassloop import (
+    AgentState,
+    Limits,
+    ScriptedModel,
+    Threads,
+    UsageError,
+    as_node,
+    as_tool,
+    build_graph,
+    create_agent,
+    final_answer,
+    open_checkpointer,
+    replay,
+)
+
+ran = []
+
+
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    ran.append((a, b))
+    return a + b
+
+
+def sums():
+    return [[call("add", a=1, b=2), call("add", a=3, b=4)], call("add", a=3, b=7), "Ten."]
+
+
+def agent(script=(), tools=(add,), **options):
+    """With no script, any call of the model fails."""
+    return create_agent(ScriptedModel(script), list(tools), **{"record": True, **options})
+
+
+def stored(graph, *inputs):
+    saver = InMemorySaver()
+    graph = graph.copy({"checkpointer": saver})
+    for input in inputs or ["Add"]:
+        graph.invoke(input, THREAD)
+    ran.clear()
+    return saver
+
+
+def decide(*decisions):
+    return Command(resume={"decisions": list(decisions)})
+
+
+def where(result):
+    found = result.difference
+    return found and (found.kind, found.turn, found.step, found.agent)
+
+
+@pytest.fixture(autouse=True)
+def _no_tool_runs():
+    yield
+    assert not ran
+
+
+@pytest.mark.parametrize("record", [True, False])
+def test_the_same_graph_takes_the_same_course_and_leaves_the_database_alone(tmp_path, record):
+    path = tmp_path / "threads.db"
+    with open_checkpointer(path) as saver:
+        first = agent([*sums(), "Bye."], record=record, checkpointer=saver)
+        first.invoke("Add", THREAD)
+        first.invoke("Thanks", THREAD)
+    ran.clear()
+    before = path.read_bytes()
+    result = replay(agent(), path, "t")
+    assert (result.same, result.turns, result.answer) == (True, 2, "Bye.")
+    assert str(result).startswith("Thread t is the same (2 turns).")
+    assert ("not recorded" in str(result)) != record
+    assert replay(agent(), path, turn=1).answer == "Ten."
+    assert path.read_bytes() == before
+
+
+def test_the_graphs_own_checkpointer_and_store_are_not_written_to():
+    def remember(state, *, store):
+        store.put(("seen",), str(len(state["messages"])), {})
+
+    own = agent(
+        sums(), pre_model_hook=remember, checkpointer=InMemorySaver(), store=InMemoryStore()
+    )
+    own.invoke("Add", THREAD)
+    ran.clear()
+    own.store.delete(("seen",), "1")
+    checkpoints = len([*own.checkpointer.list(None)])
+    assert replay(own, own).same
+    assert own.store.get(("seen",), "1") is None
+    assert len([*own.checkpointer.list(None)]) == checkpoints
+
+
+def test_another_prompt_is_shown_where_it_parts():
+    long = "You add numbers for people who cannot do so. "
+    saver = stored(agent(sums(), system_prompt=long + "Be brief."))
+    assert str(replay(agent(system_prompt=long + "Be kind."), saver)) == (
+        "Thread t differs in turn 1, step 1: another request\n"
+        "  expected: message 1 (system) '…r people who cannot do so. Be brief.'\n"
+        "  found:    message 1 (system) '…r people who cannot do so. Be kind.'"
+    )
+
+
+def double_the_arguments(state):
+    reply = state["messages"][-1]
+    calls = [{**c, "args": {k: 2 * v for k, v in c["args"].items()}} for c in reply.tool_calls]
+    return {"messages": [reply.model_copy(update={"tool_calls": calls})]}
+
+
+def window(state):
+    return {"llm_input_messages": state["messages"][-4:]}
+
+
+def nothing(state):
+    return {}
+
+
+def fail(state):
+    raise KeyError("oops")
+
+
+HOOKS = {"pre_model_hook": nothing, "post_model_hook": nothing}
+CHANGES = [
+    ({"limits": Limits(max_steps=2)}, ("stop_reason", 1, 2, ""), "ends as max_steps"),
+    ({"limits": Limits(max_tool_calls=1)}, ("stop_reason", 1, 1, ""), "ends as max_tool_calls"),
+    ({"pre_model_hook": window}, ("request", 1, 3, ""), "message 1"),
+    ({"post_model_hook": double_the_arguments}, ("call", 1, 1, ""), "add(a=2, b=4)"),
+    ({"post_model_hook": None}, ("route", 1, 1, ""), "the node post_model_hook"),
+    ({"post_model_hook": fail}, ("error", 1, 1, ""), "oops"),
+    ({"approve": ["add"]}, ("route", 1, 1, ""), "approve"),
+    ({"tools": [tool("add", description="Sum.")(add)]}, ("request", 1, 1, ""), "Sum."),
+]
+
+
+@pytest.mark.parametrize(("change", "place", "words"), CHANGES)
+def test_a_change_is_named_with_its_turn_and_step(change, place, words):
+    result = replay(agent(**HOOKS | change), stored(agent(sums(), **HOOKS)))
+    assert (bool(result), where(result)) == (False, place), result
+    assert words in str(result)
+
+
+@pytest.mark.parametrize("on_limit", ["wrap_up", "stop"])
+def test_a_turn_that_hit_a_limit(on_limit):
+    limits = Limits(max_steps=2, on_limit=on_limit)
+    saver = stored(agent(sums(), limits=limits))
+    assert replay(agent(limits=limits), saver).same
+    raised = replay(agent(), saver).difference
+    assert (raised.kind, raised.expected) == ("stop_reason", "the turn ends as max_steps")
+
+
+def test_structured_output_and_corrections():
+    class Sum(BaseModel):
+        total: int
+
+    script = [
+        "",
+        "Three.",
+        call("Sum", total="many"),
+        call("Sum", total=3),
+        "Again.",
+        call("Sum", total=4),
+    ]
+    saver = stored(agent(script, response_format=Sum), "Add", "More")
+    assert replay(agent(response_format=Sum), saver).same
+
+
+@pytest.mark.parametrize(
+    "decision",
+    [
+        {"type": "approve"},
+        {"type": "reject", "message": "No."},
+        {"type": "respond", "message": "4"},
+        {"type": "edit", "edited_action": {"name": "add", "args": {"a": 5, "b": 5}}},
+    ],
+)
+def test_an_approval_is_answered_as_it_was(decision):
+    script = [call("add", a=1, b=2), call("add", a=2, b=2), "Done."]
+    saver = stored(agent(script, approve=["add"]), "Add", decide(decision), decide(decision))
+    assert replay(agent(approve=["add"]), saver).same
+    assert where(replay(agent(approve=lambda _: False), saver)) == ("pause", 1, 1, "")
+
+
+def test_more_steps_are_granted_as_they_were():
+    limits = Limits(max_steps=1, on_limit="ask")
+    saver = stored(agent(sums(), limits=limits), "Add", Command(resume=1), Command(resume=False))
+    assert replay(agent(limits=limits), saver).same
+
+
+def test_a_node_that_asks_twice_gets_both_answers():
+    answers = []
+
+    def ask(state):
+        answers.append((interrupt("Who?"), interrupt("Why?")))
+
+    resumes = [Command(resume="Ann"), Command(resume="Because")]
+    saver = stored(agent(["Hi."], pre_model_hook=ask), "Hi", *resumes)
+    assert replay(agent(pre_model_hook=ask), saver).same
+    assert answers == [("Ann", "Because")] * 2
+
+
+def test_what_an_interrupt_point_still_holds_back_is_not_run():
+    sent = []
+
+    def mailer(script=()):
+        graph = build_graph(ScriptedModel(script)).insert_before(END, "mail", sent.append)
+        return graph.compile(interrupt_before=["mail"])
+
+    assert replay(mailer(), stored(mailer(["Hi."]))).same
+    assert not sent
+    assert replay(mailer(), stored(mailer(["Hi."]), "Hi", None)).same
+    assert len(sent) == 2
+
+
+def test_paused_and_crashed_turns_are_compared_as_far_as_they_went():
+    saver = stored(agent([call("add", a=1, b=2), "Then not."], approve=["add"]), "Add", "Forget it")
+    assert replay(agent(approve=["add"]), saver).same
+
+    saver = InMemorySaver()
+    crashing = agent([call("add", a=1, b=2), ValueError("Down."), "Hi."], checkpointer=saver)
+    with pytest.raises(ValueError, match="Down"):
+        crashing.invoke("Add", THREAD)
+    crashing.invoke("Hello?", THREAD)
+    ran.clear()
+    result = replay(agent(), saver)
+    assert result.same, result
+    assert "Turn 1 is unfinished" in str(result)
+
+
+def test_a_crash_that_is_fixed_is_a_difference():
+    saver = InMemorySaver()
+    with pytest.raises(KeyError):
+        agent(["Hi."], post_model_hook=fail, checkpointer=saver).invoke("Hi", THREAD)
+    assert replay(agent(post_model_hook=fail), saver).same
+    assert "KeyError" in replay(agent(post_model_hook=nothing), saver).difference.expected
+
+
+def test_a_turn_starts_from_the_state_that_it_had_then():
+    first = agent(["One.", "Two."], checkpointer=InMemorySaver())
+    first.invoke("Hi", THREAD)
+    first.update_state(THREAD, {"messages": [("user", "By the way.")]})
+    first.invoke("Again", THREAD)
+    assert replay(agent(), first, turn=2).same
+    assert replay(agent(), first).turns == 2
+
+
+def test_turns_whose_steps_are_gone_are_named():
+    first = agent(["One.", "Two."], checkpointer=open_checkpointer(":memory:"))
+    first.invoke("Hi", THREAD)
+    Threads(first).prune()
+    with pytest.raises(UsageError, match="Turn 1 cannot be replayed: its steps are not stored"):
+        replay(agent(), first)
+    first.invoke("Again", THREAD)
+    result = replay(agent(), first)
+    assert (result.same, result.turns) == (True, 1)
+    assert "Turn 1 cannot be replayed" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"thread": "x"}, "There is no thread 'x'"),
+        ({"turn": 2}, "There is no turn 2"),
+        ({"source": InMemorySaver()}, "No thread is stored"),
+        ({"source": 3}, "Give a database"),
+        ({"agent": add}, "not a function"),
+        ({"live_tools": [add]}, "the names of tools"),
+    ],
+)
+def test_a_mistake_is_named(arguments, words):
+    with pytest.raises(UsageError, match=words):
+        replay(**{"agent": agent(), "source": stored(agent(["Hi."])), **arguments})
+
+
+# A real model
+
+
+def test_a_live_models_calls_are_answered_from_the_stored_results():
+    saver, model = stored(agent(sums())), ScriptedModel([*sums()[:2], "It is ten."])
+    result = replay(create_agent(model, [add], system_prompt="New."), saver, live_model=True)
+    assert (result.same, result.answer) == (True, "It is ten.")
+    assert [m.text for m in model.inputs[-1] if m.type == "tool"] == ["3", "7", "10"]
+
+
+def test_a_new_call_runs_only_if_its_tool_is_live():
+    saver, script = stored(agent(sums())), [call("add", a=9, b=9), "Eighteen."]
+    result = replay(agent(script), saver, live_model=True)
+    assert (where(result), result.answer, ran) == (("call", 1, 1, ""), "", [])
+    result = replay(agent(script), saver, live_model=True, live_tools=["add"])
+    assert (where(result), result.answer, ran.pop()) == (("call", 1, 1, ""), "Eighteen.", (9, 9))
+
+
+def test_a_live_model_that_fails_is_an_error_and_no_difference():
+    with pytest.raises(ValueError, match="Bad key"):
+        replay(agent([ValueError("Bad key")]), stored(agent(["Hi."])), live_model=True)
+
+
+def test_a_stored_approval_does_not_let_another_call_through():
+    first = agent([call("add", a=1, b=2), "Three."], approve=["add"])
+    saver = stored(first, "Add", decide({"type": "approve"}))
+    today = agent([call("add", a=9, b=9)], approve=["add"])
+    assert not replay(today, saver, live_model=True, live_tools=["add"]).same
+
+
+# The prebuilt
+
+
+def test_a_database_of_the_prebuilt(tmp_path):
+    approval = middleware.HumanInTheLoopMiddleware({"add": True})
+    with closing(sqlite3.connect(tmp_path / "old.db", check_same_thread=False)) as connection:
+        model, saver = ScriptedModel([*sums(), "Bye."]), SqliteSaver(connection)
+        old = agents.create_agent(model, [add], middleware=[approval], checkpointer=saver)
+        old.invoke({"messages": [("user", "Add")]}, THREAD)
+        old.invoke(decide({"type": "approve"}, {"type": "reject"}), THREAD)
+        old.invoke(decide({"type": "approve"}), THREAD)
+        old.invoke({"messages": "Thanks"}, THREAD)
+    ran.clear()
+    for today in (agent(approve=["add"]), agent(middleware=[approval])):
+        result = replay(today, tmp_path / "old.db")
+        assert (result.same, result.turns) == (True, 2), result
+    assert where(replay(agent(), tmp_path / "old.db"))[0] == "pause"
+    short = agent(approve=["add"], limits=Limits(max_steps=1))
+    assert "max_steps" in replay(short, tmp_path / "old.db").difference.found
+
+
+# Workflows
+
+
+def team(boss=(), worker=(), **options):
+    helper = agent(worker, name="worker", **options)
+    return agent(boss, [as_tool(helper)], name="boss")
+
+
+def test_an_agent_inside_a_tool_is_replayed_too():
+    boss = [[call("worker", task="One"), call("worker", task="Two")], "Both."]
+
+    def work(sent):
+        return call("add", a=len(sent[0].text), b=ord(sent[0].text[0])) if not sent[1:] else "Did."
+
+    saver = stored(team(boss, [work] * 4))
+    assert replay(team(), saver).same
+    assert where(replay(team(system_prompt="New."), saver)) == ("request", 1, 1, "worker")
+    assert where(replay(team(limits=Limits(max_steps=1)), saver)) == ("stop_reason", 1, 1, "worker")
+
+
+def test_an_approval_inside_a_nested_agent():
+    first = team(
+        [call("worker", task="Go"), "Good."], [call("add", a=1, b=1), "Two."], approve=["add"]
+    )
+    assert replay(team(approve=["add"]), stored(first, "Go", decide({"type": "approve"}))).same
+
+
+class Fan(TypedDict):
+    topics: list[str]
+    answers: Annotated[list[str], operator.add]
+
+
+def fan(script=()):
+    def output(result):
+        return {"answers": [final_answer(result)]}
+
+    graph = StateGraph(Fan).add_node("write", as_node(agent(script), output=output))
+    graph.add_node("judge", as_node(agent(["Fine."] if script else ()), input=str, output=output))
+    graph.add_conditional_edges(START, lambda s: [Send("write", t) for t in s["topics"]], ["write"])
+    return graph.add_edge("write", "judge").compile()
+
+
+def test_parallel_agents_each_get_their_own_replies():
+    saver = stored(fan([f"Draft {n}." for n in range(6)]), {"topics": [*"aaabbc"]})
+    assert replay(fan(), saver).same
+
+
+def test_an_agent_that_remembers():
+    def graph(script=()):
+        node = as_node(agent(script), input=lambda s: s["messages"][-1].text, remember=True)
+        return StateGraph(MessagesState).add_node("w", node).add_edge(START, "w").compile()
+
+    saver = stored(graph([*sums(), "Bye."]), {"messages": "Add"}, {"messages": "Thanks"})
+    result = replay(graph(), saver)
+    assert (result.same, result.turns, result.notes) == (True, 2, ())
+
+
+def test_a_handoff():
+    def transfer(call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Hand over."""
+        ran.append("transfer")
+        said = [("ai", "Over to you."), ToolMessage("Handed over.", tool_call_id=call_id)]
+        return Command(goto="second", graph=Command.PARENT, update={"messages": said})
+
+    def swarm(first=(), second=()):
+        graph = StateGraph(MessagesState).add_edge(START, "first")
+        graph.add_node("first", agent(first, [transfer]), destinations=("second",))
+        return graph.add_node("second", agent(second)).compile()
+
+    result = replay(swarm(), stored(swarm([call("transfer")], sums()), {"messages": "Add"}))
+    assert (result.same, result.answer) == (True, "Ten."), result
+
+
+def test_what_a_tool_wrote_to_the_state_is_written_again():
+    class State(AgentState):
+        mood: str
+
+    def cheer(call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Cheer up."""
+        ran.append("cheer")
+        return Command(
+            update={"mood": "glad", "messages": [ToolMessage("Ok", tool_call_id=call_id)]}
+        )
+
+    options = {"state_schema": State, "system_prompt": lambda state: state.get("mood", "sad")}
+    saver = stored(agent([call("cheer"), "Done."], [cheer], **options))
+    assert replay(agent((), [cheer], **options), saver).same
+
+
+# Code that calls a model or a tool itself
+
+
+def test_a_node_that_calls_a_model_gives_its_stored_output():
+    def graph(script, verdicts):
+        critic = ScriptedModel(verdicts)
+
+        def judge(state):
+            return {"messages": [("user", critic.invoke("Good?", {"callbacks": []}).text)]}
+
+        return build_graph(ScriptedModel(script)).insert_before(END, "judge", judge), critic
+
+    saver = stored(graph(["Hi."], ["Yes."])[0].compile())
+    today, critic = graph([], [])
+    result = replay(today, saver)
+    assert (result.same, critic.inputs) == (True, [])
+    assert "The node judge calls a model" in str(result)
+
+
+def test_middleware_that_summarizes_calls_no_model():
+    def summarizing(script, summaries):
+        model = ScriptedModel(summaries, loop=bool(summaries))
+        short = middleware.SummarizationMiddleware(
+            model, trigger=("messages", 5), keep=("messages", 2)
+        )
+        return agent(script, middleware=[short]), model
+
+    first, writer = summarizing(sums(), ["So far, seven."])
+    saver = stored(first)
+    today, idle = summarizing((), ())
+    assert replay(today, saver).same
+    assert writer.inputs
+    assert not idle.inputs
+
+
+def test_a_model_call_that_nothing_stored_can_stand_in_for_is_refused():
+    chooser = ScriptedModel(["Brief."], loop=True)
+
+    @middleware.dynamic_prompt
+    def chosen(request):
+        try:
+            return chooser.invoke("Which tone?").text
+        except Exception:
+            return "Any."
+
+    saver = stored(agent(["Hi."], middleware=[chosen]))
+    with pytest.raises(UsageError, match="agent calls the model ScriptedModel itself"):
+        replay(agent(middleware=[chosen]), saver)
+    assert len(chooser.inputs) == 1
+
+
+def test_replaced_nodes_are_not_run():
+    def rewired(model):
+        graph = build_graph(ScriptedModel([]), [add])
+        graph.replace_node("agent", lambda s: {"messages": [model.invoke(s["messages"])]})
+        return graph.replace_node("tools", lambda s: ToolNode([add]).invoke(s)).compile()
+
+    result = replay(rewired(None), stored(rewired(ScriptedModel(sums()))))
+    assert result.same, result
+
+
+def test_the_prebuilt_itself_can_be_replayed_without_running_anything():
+    saver = stored(agents.create_agent(ScriptedModel(sums()), [add]), {"messages": "Add"})
+    assert replay(agents.create_agent(ScriptedModel([]), [add]), saver).same
+
+
+def test_a_graph_that_is_async_only():
+    async def pause(state):
+        await asyncio.sleep(0)
+
+    saver = InMemorySaver()
+    asyncio.run(agent(sums(), pre_model_hook=pause, checkpointer=saver).ainvoke("Add", THREAD))
+    ran.clear()
+
+    async def in_a_notebook():
+        return replay(agent(pre_model_hook=pause), saver)
+
+    assert asyncio.run(in_a_notebook()).same
