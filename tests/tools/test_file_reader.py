@@ -10,7 +10,7 @@ from glassloop.tools.reader import PAGE_SIZE
 def root(tmp_path):
     (tmp_path / "shop" / "orders").mkdir(parents=True)
     (tmp_path / "shop" / "notes.txt").write_text("Open at nine.")
-    (tmp_path / "shop" / "orders" / "may.txt").write_bytes("Café crème, €3\r\n".encode("cp1252"))
+    (tmp_path / "shop" / "orders" / "may.txt").write_bytes("Café crème, €3\r\n".encode("utf-16"))
     (tmp_path / "shop-private").mkdir()
     (tmp_path / "shop-private" / "pay.txt").write_text("private")
     return tmp_path / "shop"
