@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel
 
 from glassloop.base.errors import UsageError
+from glassloop.tools.reserved import with_every_argument
 
 ToolLike = BaseTool | Callable[..., Any] | dict[str, Any]
 Tools = Sequence[ToolLike] | ToolNode | None
@@ -18,8 +20,6 @@ Tools = Sequence[ToolLike] | ToolNode | None
 IS_AGENT = "glassloop_agent"
 """Set in the `metadata` of a tool that is an agent, with limits of its own."""
 
-_RESERVED = ("args", "kwargs", "config", "callbacks", "run_manager", "runtime")
-_STARRED = ("VAR_POSITIONAL", "VAR_KEYWORD")
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments):[ \t]*\n((?:[ \t]+.*\n?|\n(?=[ \t]))+)", re.M)
 _ARG = re.compile(r"^(\w+)(?: *\(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.M)
 
@@ -27,17 +27,24 @@ _ARG = re.compile(r"^(\w+)(?: *\(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.M)
 def as_tools(tools: Tools) -> list[BaseTool | dict[str, Any]]:
     """Functions become tools. Dicts, which describe a provider's own tools, stay as they are."""
     if isinstance(tools, ToolNode):
-        return list(tools.tools_by_name.values())
+        tools = list(tools.tools_by_name.values())
     if isinstance(tools, str | dict | BaseTool) or not isinstance(tools, Iterable | None):
         raise UsageError("tools must be a list. For a single tool, write tools=[my_tool].")
-    made = [
-        item if isinstance(item, BaseTool | dict) else _from_function(item) for item in tools or ()
-    ]
-    names = [item.name for item in made if isinstance(item, BaseTool)]
-    for name in names:
-        if names.count(name) > 1:
+    made = [item if isinstance(item, dict) else _as_tool(item) for item in tools or ()]
+    for name, uses in Counter(item.name for item in made if not isinstance(item, dict)).items():
+        if uses > 1:
             raise UsageError(f"Two tools are named {name!r}. Rename one of them, or leave it out.")
     return made
+
+
+def _as_tool(item: object) -> BaseTool:
+    made = item if isinstance(item, BaseTool) else _from_function(item)
+    home = getattr(getattr(made, "coroutine", None), "__globals__", {}).get("__name__")
+    if home == "langchain_mcp_adapters.tools":
+        from glassloop.tools.mcp_calls import for_any_call
+
+        return for_any_call(made)
+    return with_every_argument(made)
 
 
 def _from_function(function: object) -> BaseTool:
@@ -52,7 +59,6 @@ def _from_function(function: object) -> BaseTool:
             f"The function {name} has no docstring. Add one that says what it does: "
             "that is all a model knows about a tool."
         )
-    _check_parameters(function, name)
     description, arguments = _split_docstring(docstring)
     made = tool(name, description=description or docstring)(function)
     if arguments and isinstance(made.args_schema, type) and issubclass(made.args_schema, BaseModel):
@@ -60,17 +66,6 @@ def _from_function(function: object) -> BaseTool:
             field.description = field.description or arguments.get(key)
         made.args_schema.model_rebuild(force=True)
     return made
-
-
-def _check_parameters(function: Callable[..., Any], name: str) -> None:
-    """LangChain takes some names for its own, and the model's value would never arrive."""
-    for key, parameter in inspect.signature(function).parameters.items():
-        hint = inspect.formatannotation(parameter.annotation).strip("'")
-        is_data = re.match(r"(str|int|float|bool|list|dict|Literal|Optional\[str)\b", hint)
-        if key in _RESERVED and is_data and parameter.kind.name not in _STARRED:
-            raise UsageError(
-                f"The parameter {key!r} of {name} has a name that LangChain reserves. Rename it."
-            )
 
 
 def _split_docstring(docstring: str) -> tuple[str, dict[str, str]]:

@@ -2,54 +2,62 @@
 
 import asyncio
 import os
+import re
 from collections import Counter
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from glassloop.base.errors import UsageError, require
+from glassloop.base.errors import require
 from glassloop.base.workers import in_thread
-from glassloop.tools.mcp_config import read_connections
+from glassloop.tools.mcp_config import OnSkip, log_skip, read_connections, skip_or_raise
 
 START_SECONDS = 60.0
 
 
-def load_mcp_tools(config_path: str | os.PathLike[str]) -> list[BaseTool]:
+def load_mcp_tools(
+    config_path: str | os.PathLike[str], on_skip: OnSkip = log_skip
+) -> list[BaseTool]:
     """Return the tools of every server in an `mcpServers` file.
 
     The tools are async, and each call opens its own connection, so any event loop may run them.
     Where two servers use one name, those tools get their server's name as a prefix.
+    `on_skip` is told of each server or tool that is left out. If no server works, that is an error.
     """
-    connections = read_connections(config_path)
-    client = require("langchain_mcp_adapters.client", "mcp").MultiServerMCPClient(connections)
+    connections = read_connections(config_path, on_skip)
+    require("langchain_mcp_adapters", "mcp")
     # The caller's own thread may be running a loop already.
-    offered: dict[str, list[BaseTool]] = in_thread(asyncio.run, _ask_all(client)).result()
+    answers = in_thread(asyncio.run, _ask_all(connections, on_skip)).result()
+    offered = {name: tools for name, tools in answers.items() if not isinstance(tools, str)}
+    faults = [why for why in answers.values() if isinstance(why, str)]
+    skip_or_raise(faults, offered, on_skip)
+
     uses = Counter(tool.name for tools in offered.values() for tool in tools)
+    by_name: dict[str, BaseTool] = {}
     for server, tools in offered.items():
-        prefix = "".join(c if c.isascii() and c.isalnum() else "_" for c in server)
         for tool in tools:
             if uses[tool.name] > 1:
-                tool.name = f"{prefix}_{tool.name}"
-    return [tool for tools in offered.values() for tool in tools]
+                tool.name = f"{re.sub('[^A-Za-z0-9]', '_', server)}_{tool.name}"
+            if by_name.setdefault(tool.name, tool) is not tool:
+                on_skip(f"Left out: a second tool named {tool.name!r}, of MCP server {server!r}.")
+    return list(by_name.values())
 
 
-async def _ask_all(client: Any) -> dict[str, list[BaseTool]]:
-    answers = await asyncio.gather(*(_ask(client, server) for server in client.connections))
-    return dict(zip(client.connections, answers, strict=True))
+async def _ask_all(connections: dict[str, Any], on_skip: OnSkip) -> dict[str, list[BaseTool] | str]:
+    answers = await asyncio.gather(*(_ask(*server, on_skip) for server in connections.items()))
+    return dict(zip(connections, answers, strict=True))
 
 
-async def _ask(client: Any, server: str) -> list[BaseTool]:
+async def _ask(name: str, connection: dict[str, Any], on_skip: OnSkip) -> list[BaseTool] | str:
+    """The server's tools, or why it gave none."""
+    from glassloop.tools.mcp_server import Server
+
     try:
-        return list(await asyncio.wait_for(client.get_tools(server_name=server), START_SECONDS))
+        return await asyncio.wait_for(Server(name, connection).tools(on_skip), START_SECONDS)
+    except TimeoutError:
+        why = f"no answer in {START_SECONDS:g} seconds"
     except Exception as error:
-        command = client.connections[server].get("command")
-        advice = f"Check that {command!r} runs with its args." if command else "Check its url."
-        raise UsageError(f"MCP server {server!r} did not start: {_why(error)}. {advice}") from error
-
-
-def _why(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, TimeoutError):
-        return f"no answer in {START_SECONDS:g} seconds"
-    return str(error) or type(error).__name__
+        why = str(error) or type(error).__name__
+    command = connection.get("command")
+    advice = f"Check that {command!r} runs with its args." if command else "Check its url."
+    return f"MCP server {name!r} did not start: {why}. {advice}"

@@ -73,6 +73,44 @@ def test_a_config_as_an_editor_saves_it(config, encoding, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("${workspaceFolder}${/}data", "{project}/data"),
+        ("${workspaceFolderBasename}", "project"),
+        ("${userHome}", str(Path.home())),
+        ("$SHOP_KEY", "k"),
+        ("$SHOP_KEY/bin", "k/bin"),
+        ("Bearer $SHOP_KEY", "Bearer k"),
+        ("${input:shop-key}", "typed"),
+        ("${input:region}", "eu"),
+        ("pa$SHOP_KEY", "pa$SHOP_KEY"),
+        ("echo $SHOP_KEY", "echo $SHOP_KEY"),
+        ("$2b$12$hash", "$2b$12$hash"),
+    ],
+)
+def test_the_variables_of_other_clients(tmp_path, monkeypatch, written, meant):
+    monkeypatch.setenv("SHOP_KEY", "k")
+    monkeypatch.setenv("MCP_SHOP_KEY", "typed")
+    path = tmp_path / "project" / ".vscode" / "mcp.json"
+    path.parent.mkdir(parents=True)
+    servers = {"shop": {"command": "shop", "args": [written]}}
+    path.write_text(json.dumps({"servers": servers, "inputs": [{"id": "region", "default": "eu"}]}))
+    assert read_connections(path)["shop"]["args"] == [meant.format(project=tmp_path / "project")]
+
+
+def test_an_env_file_gives_way_to_env(config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(".env").write_text("A=file\nB=file\n")
+    path = config(shop={"command": "shop", "envFile": "${workspaceFolder}/.env", "env": {"B": "b"}})
+    assert read_connections(path)["shop"]["env"] == {"A": "file", "B": "b"}
+
+
+def test_a_server_that_is_turned_off_may_be_unfinished(config):
+    path = config(on={"command": "x", "enabled": True}, off={"enabled": False, "args": "?"})
+    assert list(read_connections(path)) == ["on"]
+
+
+@pytest.mark.parametrize(
     ("entry", "transport"),
     [
         ({"url": "https://shop.test/mcp"}, "streamable_http"),
@@ -97,6 +135,8 @@ def test_the_transport_of_a_url(config, entry, transport):
         ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', '"args".*valid list'),
         ('{"mcpServers": {"a": {"type": "pigeon"}}}', "'pigeon' is unknown"),
         ('{"mcpServers": {"a": {"command": "${GLASSLOOP_UNSET}"}}}', "Set that environment"),
+        ('{"mcpServers": {"a": {"command": "$GLASSLOOP_UNSET"}}}', "Set that environment"),
+        ('{"servers": {"a": {"command": "${input:my-key}"}}}', "input:my-key.*variable MCP_MY_KEY"),
     ],
 )
 def test_a_bad_config_is_explained(config, text, reason):
