@@ -34,8 +34,9 @@ class Reach:
         sources = [Source(body_of(step)) for step in self._direct.values()]
         seen = set()
         for source in sources:
-            if source.function and source.function not in seen:
-                seen.add(source.function)
+            key = (source.function, id(source.scope.get("self")))
+            if source.function and key not in seen:
+                seen.add(key)
                 sources += self._read(source, source.function.__code__)
 
     def _read(self, source: Source, code: CodeType) -> list[Source]:
@@ -99,7 +100,7 @@ def _held(name: str, value: Any, words: set[str], steps: int) -> Iterator[tuple[
     if inspect.ismethod(value) and isinstance(value.__self__, Runnable):
         value = value.__self__
     yield from _steps(name, value)
-    if not steps or isinstance(value, Runnable | StateGraph | str | int):
+    if not steps or isinstance(value, Runnable | StateGraph | str | float | int):
         return
     inside: dict[str, Any]
     if isinstance(value, dict):

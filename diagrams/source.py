@@ -48,16 +48,22 @@ class Source:
             body = [ast.Return(body)]
         elif body and _runs_off(body):
             body = [*body, ast.Return(None)]
-        return {part: when for line in body or () for part, when in _walk(line, ())}
+        try:
+            return {part: when for line in body or () for part, when in _walk(line, ())}
+        except RecursionError:  # nested too deeply to read
+            return {}
 
-    def returned(self) -> list["Expression"]:
-        """Each expression that the function can give back, with None for running off its end."""
+    def returns(self) -> list["Expression"]:
+        """What follows each `return`, with None for running off the function's end."""
         return [
-            one
+            Expression(part.value or ast.Constant(None), self, when)
             for part, when in self.syntax.items()
             if isinstance(part, ast.Return)
-            for one in Expression(part.value or ast.Constant(None), self, when).alternatives()
         ]
+
+    def returned(self) -> list["Expression"]:
+        """Each expression that the function can give back."""
+        return [option for one in self.returns() for option in one.alternatives()]
 
     def assigned(self, variable: str) -> list["Expression"]:
         """All that is put in a local variable or a parameter. Nothing, if some of it is unknown."""
@@ -109,7 +115,7 @@ class Expression(NamedTuple):
                 options = self.source.assigned(variable)
             case ast.Call() as call if helper := self.source.helper(self.part(call.func).value()):
                 helper.arguments = self._arguments(call, helper)
-                options = helper.returned()
+                options = helper.returns()
         for option in options:
             yield from option.under(self.when).alternatives(seen)
         if not options:

@@ -1,5 +1,6 @@
 """What a picture finds in a graph's code: destinations, conditions, subgraphs and interrupts."""
 
+import runpy
 from enum import StrEnum
 from functools import partial
 from types import SimpleNamespace
@@ -137,6 +138,24 @@ def test_what_is_partly_computed_keeps_its_guesses():
     assert exits(routed(lambda state: TABLE[state["answer"]])) == {"b": "", "c": ""}
 
 
+def test_a_variable_that_passes_through_a_helper():
+    def logged(name):
+        return name
+
+    def router(state):
+        to = "b" if state.late else "c"
+        to = logged(to)
+        return to  # noqa: RET504
+
+    assert exits(routed(router)) == {"b": "if late", "c": "otherwise"}
+
+
+def test_a_router_that_is_too_deep_to_read_can_lead_anywhere(tmp_path):
+    (tmp_path / "deep.py").write_text(f"route = lambda s: 'b' if {'s + ' * 600}s else 'c'")
+    router = runpy.run_path(str(tmp_path / "deep.py"))["route"]
+    assert exits(routed(router)) == dict.fromkeys(["a", "b", "c", "END"], "?")
+
+
 def test_a_fan_out_says_so():
     def gather(state):
         sends = []
@@ -216,8 +235,8 @@ def ask(state):
 
 
 class Holder:
-    def __init__(self):
-        self.parts = SimpleNamespace(worker=child, spare=other)
+    def __init__(self, worker=child):
+        self.parts = SimpleNamespace(worker=worker, spare=other)
 
     @property
     def trap(self):
@@ -274,6 +293,8 @@ def test_subgraphs_that_cannot_be_one_box_are_named():
         return ask({})
 
     assert notes(around(chosen), "inner") == ["subgraph: GRAPHS['one']", "subgraph: GRAPHS['two']"]
+    first, second = Holder(child), Holder(other)
+    assert len(notes(around(lambda state: second.work(first.work(state))), "inner")) == 2
     assert notes(around(late), "inner") == ["builds a subgraph as it runs"]
     assert notes(around(ToolNode([consult])), "inner") == ["consult (agent)"]
 
