@@ -31,8 +31,10 @@ def resolve_model(model: object) -> Model:
     from langchain_ollama import ChatOllama
 
     try:
-        return ChatOllama(model=name, temperature=0, reasoning=False)
+        local = ChatOllama(model=name, temperature=0, reasoning=False)
     except ValueError as error:
         raise UsageError(
             "OLLAMA_HOST is not an address. Unset it, or give it the form http://host:11434."
         ) from error
+    local.model_fields_set.remove("temperature")  # A default, which a thinking model does not get.
+    return local

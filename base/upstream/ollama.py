@@ -29,9 +29,11 @@ def ollama_address(model: ChatOllama) -> str:
 
 async def ollama_show(model: ChatOllama, io: Io) -> dict[str, Any]:
     """What the server knows about a model."""
-    client = model._async_client if io.is_async else model._client
-    answer = _post(client, "/api/show", {"model": model.model})
-    shown: dict[str, Any] = await answer if io.is_async else answer
+    client, async_client = model._client._client, model._async_client._client
+    request = _request(client, "/api/show", {"model": model.model})
+    response = await io.either(client.request, async_client.request, **request)
+    _check(response)
+    shown: dict[str, Any] = response.json()
     return shown
 
 
@@ -42,57 +44,70 @@ def rewired(model: ChatOllama) -> ChatOllama:
     and the wire sends what the user chose.
     """
     copy: Any = model.model_copy(update={"reasoning": True})
-    copy._client = _Wire(model._client, model.reasoning)
-    copy._async_client = _AsyncWire(model._async_client, model.reasoning)
+    copy._client = _Wire(model._client._client, model.reasoning)
+    copy._async_client = _AsyncWire(model._async_client._client, model.reasoning)
     wired: ChatOllama = copy
     return wired
 
 
 @dataclass
 class _Wire:
-    """Stands in for Ollama's client, which cannot send `truncate` and thins out tool schemas."""
+    """Stands in for Ollama's client.
 
-    client: Any
+    That cannot send `truncate`, thins out tool schemas, and takes U+0085 for the end of a line.
+    """
+
+    http: Any
     think: bool | str | None
 
     def chat(self, **params: Any) -> Any:
-        return self._parts(self._send(params))
+        with self._stream(params) as response:
+            if not response.is_success:
+                response.read()
+            parts = _Parts(response)
+            for data in response.iter_bytes():
+                yield from parts.add(data)
+            yield from parts.end()
 
-    def _send(self, params: Mapping[str, Any]) -> Any:
+    def _stream(self, params: Mapping[str, Any]) -> Any:
         body = {**params, "think": self.think, "stream": True, "truncate": False, "shift": False}
         body["messages"] = list(_wire_messages(params["messages"]))
         body = {key: value for key, value in body.items() if value is not None}
-        return _post(self.client, "/api/chat", body)
-
-    def _parts(self, parts: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        tail = _Tail()
-        for part in parts:
-            yield _shielded(tail.add(part))
-        tail.check()
+        return self.http.stream(**_request(self.http, "/api/chat", body))
 
 
 class _AsyncWire(_Wire):
     async def chat(self, **params: Any) -> Any:
-        return self._aparts(await self._send(params))
+        return self._parts(params)
 
-    async def _aparts(self, parts: AsyncIterator[dict[str, Any]]) -> AsyncIterator[dict[str, Any]]:
-        tail = _Tail()
-        async for part in parts:
-            yield _shielded(tail.add(part))
-        tail.check()
+    async def _parts(self, params: Mapping[str, Any]) -> AsyncIterator[dict[str, Any]]:
+        async with self._stream(params) as response:
+            if not response.is_success:
+                await response.aread()
+            parts = _Parts(response)
+            async for data in response.aiter_bytes():
+                for part in parts.add(data):
+                    yield part
+            for part in parts.end():
+                yield part
 
 
-def _post(client: Any, path: str, body: Mapping[str, Any]) -> Any:
-    timeout = client._client.timeout
-    if timeout.read is None:
-        timeout = httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
-    # A kept connection belongs to one event loop, and breaks the next `asyncio.run`.
-    headers = {"Connection": "close"}
-    stream = body.get("stream", False)
-    # A file's name or an argument that is not UTF-8 has lone surrogates, which cannot be sent.
-    return client._request(
-        dict, "POST", path, json=well_formed(body), stream=stream, timeout=timeout, headers=headers
-    )
+def _request(http: httpx.Client, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
+    usual = httpx.Timeout(READ_TIMEOUT, connect=CONNECT_TIMEOUT)
+    return {
+        "method": "POST",
+        "url": path,
+        # A file's name or an argument that is not UTF-8 has lone surrogates, which cannot be sent.
+        "json": well_formed(body),
+        "timeout": usual if http.timeout.read is None else http.timeout,
+        # A kept connection belongs to one event loop, and breaks the next `asyncio.run`.
+        "headers": {"Connection": "close"},
+    }
+
+
+def _check(response: httpx.Response) -> None:
+    if not response.is_success:
+        raise ResponseError(response.text, response.status_code)
 
 
 def _wire_messages(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -117,20 +132,27 @@ def _shielded(part: dict[str, Any]) -> dict[str, Any]:
     return part
 
 
-class _Tail:
-    """The last parts of a stream, which tell how it ended."""
+class _Parts:
+    """Reads a response's bytes as the parts of a reply, and tells how it ended."""
 
-    def __init__(self) -> None:
-        self._is_done = False
+    def __init__(self, response: httpx.Response) -> None:
+        _check(response)
+        self._rest, self._is_done = b"", False
         self._tokens: deque[str] = deque(maxlen=TOKEN_REPEATS)
 
-    def add(self, part: dict[str, Any]) -> dict[str, Any]:
-        message = part.get("message", {})
-        self._is_done = bool(part.get("done"))
-        self._tokens.append((message.get("content") or message.get("thinking") or "").strip())
-        return part
+    def add(self, data: bytes) -> Iterator[dict[str, Any]]:
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            part = json.loads(line.decode(errors="replace"))
+            if error := part.get("error"):
+                raise ResponseError(error, part.get("status", -1))
+            message = part.get("message", {})
+            self._is_done = bool(part.get("done"))
+            self._tokens.append((message.get("content") or message.get("thinking") or "").strip())
+            yield _shielded(part)
 
-    def check(self) -> None:
+    def end(self) -> Iterator[dict[str, Any]]:
+        yield from self.add(b"\n")
         if self._is_done:
             return
         if len(self._tokens) == TOKEN_REPEATS and len(set(self._tokens)) == 1:

@@ -18,10 +18,13 @@ from glassloop.models.binding import without_tools
 from glassloop.models.clipping import tokens
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.content import sendable
+from glassloop.models.ollama.errors import Overflow, explained
 from glassloop.models.ollama.examples import EXAMPLE_TOKENS
-from glassloop.models.ollama.json_mode import Repeats, calls_made, calls_schema, way_out
-from glassloop.models.ollama.server import Facts, Overflow, explained
-from glassloop.models.replies import marked
+from glassloop.models.ollama.facts import Facts
+from glassloop.models.ollama.json_mode import SURE, NewCalls, only_calls, way_out
+from glassloop.models.ollama.rounds import Made
+from glassloop.models.ollama.schemas import calls_schema, tool_schema
+from glassloop.models.replies import BadOutput, marked
 from glassloop.models.request import Request, Sent
 from glassloop.models.toolbox import tool_name
 from glassloop.models.window import fit_window
@@ -42,19 +45,18 @@ class OllamaBackend(Backend):
         model, options = _with_settings(self.model, {**request.bound, **request.settings})
         facts = await self._learn(model, io)
         window = facts.window(options.get("options", {}).get("num_ctx") or model.num_ctx)
+        model = _for_thinking(model, facts)
         request = _for_window(request, model, options, window)
-        self.thinks_unopened |= facts.opens_thinking and model.reasoning is False
+        self.thinks_unopened |= facts.always_thinks and not facts.has_thinking
         messages = [sendable(message, facts.has_vision) for message in request.messages]
-        tools, schemas = self.toolbox(request), self._schemas(request)
-        overhead = tokens(json.dumps(schemas, ensure_ascii=False)) if schemas else 0
-        ask = self._natively if schemas else self._in_words
-        if schemas and self._json_mode(facts):
-            made = [] if _must_call(request) else calls_made(messages)
-            out = None if _must_call(request) or facts.is_tiny else way_out(tools)
-            ask = partial(self._in_json, Repeats(tools, made, self.setup.repeatable), out)
+        functions = self._functions(request)
+        overhead = tokens(json.dumps(functions, ensure_ascii=False)) if functions else 0
+        ask = partial(self._natively, facts) if functions else self._in_words
+        if functions and self._json_mode(facts):
+            made = self._made(request).after([] if _must_call(request) else messages)
+            out = None if _must_call(request) or facts.is_tiny else way_out(self.toolbox(request))
+            ask = partial(self._in_json, NewCalls(self.toolbox(request), made, request.note), out)
             overhead += EXAMPLE_TOKENS if out else 0
-        elif schemas:
-            messages = prompts.with_repeats_noted(messages, self.setup.repeatable)
 
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
         refused = None
@@ -75,30 +77,45 @@ class OllamaBackend(Backend):
             "ChatOllama(num_ctx=...), with a model that has one."
         )
 
-    async def _natively(self, request: Request, messages: list[BaseMessage], io: Io) -> AIMessage:
-        options = {**request.bound, "tools": self._schemas(request)}
-        dialogue = prompts.with_note(messages, request.note)
-        return await self.ask(request, Sent(request.model, dialogue, options), io)
+    async def _natively(
+        self, facts: Facts, request: Request, messages: list[BaseMessage], io: Io
+    ) -> AIMessage:
+        functions = self._functions(request)
+        dialogue = prompts.with_note(
+            prompts.for_template(messages, self._made(request)), request.note
+        )
+        if facts.hides_tools:
+            dialogue = prompts.with_tools_named(dialogue, functions)
+        options = {**_unformatted(request), "tools": list(map(tool_schema, functions))}
+        sent = Sent(request.model, dialogue, options)
+        if "response_format" in request.bound or getattr(request.model, "format", None):
+            # A reply that is held to a format can never be a call, so calls are asked for first.
+            options["format"] = None
+            reply = await self.send(request, sent, io, partial(only_calls, self.toolbox(request)))
+            return reply if reply.tool_calls else await self._in_words(request, messages, io)
+        try:
+            return await self.ask(request, sent, io)
+        except BadOutput as error:
+            if error.empty:  # Ollama's parser swallows a call that it cannot match to a tool.
+                error.correction += prompts.OR_CALL
+            raise
 
     async def _in_json(
-        self,
-        repeats: Repeats,
-        out: str | None,
-        request: Request,
-        messages: list[BaseMessage],
-        io: Io,
+        self, new: NewCalls, out: str | None, request: Request, messages: list[BaseMessage], io: Io
     ) -> AIMessage:
-        functions = [schema["function"] for schema in self._schemas(request)]
+        functions = self._functions(request)
         names = [function["name"] for function in functions] + ([out] if out else [])
-        options = {key: value for key, value in request.bound.items() if key != "response_format"}
-        options["format"] = calls_schema(repeats.tools, names, must_call=_must_call(request))
-        note = None if "response_format" in request.bound else request.note  # For the answer.
+        schema = calls_schema(new.tools, names, must_call=_must_call(request))
+        is_for_answer = "response_format" in request.bound and request.note != SURE
+        note = None if is_for_answer else request.note
         dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
-        sent = Sent(request.model, dialogue, options)
-        reply = await self.send(request, sent, io, repeats.new_in_list)
+        sent = Sent(request.model, dialogue, {**_unformatted(request), "format": schema})
+        reply = await self.send(request, sent, io, new.in_list)
         if reply.tool_calls or STOP_REASON in reply.response_metadata:
             return reply
-        return await self._in_words(request, messages, io, repeats.new_in_answer)
+        if request.note == SURE:
+            request = replace(request, note=None)
+        return await self._in_words(request, messages, io, new.in_answer)
 
     async def _in_words(
         self, request: Request, messages: list[BaseMessage], io: Io, vet: Clean | None = None
@@ -110,12 +127,15 @@ class OllamaBackend(Backend):
             dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
         return await self.ask(request, Sent(request.model, dialogue, request.bound), io, vet)
 
-    def _schemas(self, request: Request) -> list[dict[str, Any]]:
+    def _functions(self, request: Request) -> list[dict[str, Any]]:
         """The tools that the model may call."""
         tools, choice = self.toolbox(request), request.tool_choice
         chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
         names = [] if choice == "none" else [chosen] if chosen in tools.names else tools.names
-        return [{"type": "function", "function": tools.function(name)} for name in names]
+        return [tools.function(name) for name in names]
+
+    def _made(self, request: Request) -> Made:
+        return Made(self.toolbox(request), self.setup.repeatable)
 
     def _json_mode(self, facts: Facts) -> bool:
         mode = self.setup.tool_calling
@@ -125,7 +145,8 @@ class OllamaBackend(Backend):
         key = (ollama_address(model), model.model)
         if key not in self.setup.learned:
             with explained(*key):
-                self.setup.learned[key] = Facts.from_shown(await ollama_show(model, io))
+                shown = await ollama_show(model, io)
+            self.setup.learned[key] = Facts.from_shown(shown, *key)
         facts: Facts = self.setup.learned[key]
         return facts
 
@@ -137,6 +158,16 @@ def _with_settings(
     fields = {key: value for key, value in options.items() if key in type(model).model_fields}
     others = {key: value for key, value in options.items() if key not in fields}
     return model.model_copy(update=fields), others
+
+
+def _for_thinking(model: ChatOllama, facts: Facts) -> ChatOllama:
+    """Told not to think, such a model still does, and Ollama runs the calls that it drafts."""
+    if not (facts.always_thinks and facts.has_thinking):
+        return model
+    update: dict[str, Any] = {"reasoning": model.reasoning or True}
+    if "temperature" not in model.model_fields_set:
+        update["temperature"] = None  # At 0, thinking goes round in circles.
+    return model.model_copy(update=update)
 
 
 def _for_window(
@@ -154,6 +185,10 @@ def _for_window(
         tool_choice=request.tool_choice or given.get("tool_choice"),
         bound=options,
     )
+
+
+def _unformatted(request: Request) -> dict[str, Any]:
+    return {key: value for key, value in request.bound.items() if key != "response_format"}
 
 
 def _must_call(request: Request) -> bool:

@@ -5,6 +5,7 @@ import os
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from glassloop.base.metadata_keys import NOTE
 from glassloop.models.blocks import Block, placeholder, rewritten, source
 
 
@@ -12,7 +13,10 @@ def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
     """The message with its text in one piece, and a placeholder for each block it cannot send."""
     if isinstance(message, AIMessage):
         # Its other blocks are thinking and calls, which travel in fields of their own.
-        return message.model_copy(update={"content": str(message.text), "response_metadata": {}})
+        metadata = {NOTE: message.response_metadata.get(NOTE)}
+        return message.model_copy(
+            update={"content": str(message.text), "response_metadata": metadata}
+        )
     if isinstance(message.content, str):
         return message
     texts, images = [], []

@@ -1,7 +1,7 @@
 """How tools, calls and results are put into words for a small model."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -13,10 +13,11 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from glassloop.base.failures import gist
-from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
+from glassloop.base.failures import gist, stands_in
+from glassloop.base.metadata_keys import NOTE
 from glassloop.models.blocks import images_of, rewritten
 from glassloop.models.ollama.examples import example_turns
+from glassloop.models.ollama.rounds import Made, Result, with_results
 
 CALLING = """\
 You can call these tools:
@@ -35,9 +36,9 @@ LONGEST_REMINDER = 300
 CORRECT = "Try again as the error suggests, with a different call."
 ANSWER = "Using these results, answer directly: {question}"
 REPEAT = "[You made this call before and got the same result. Do not repeat it: use the result.]"
+OR_CALL = " If you meant to call a tool, call one of those listed, by its exact name."
+STILL_THERE = "[If the results are not enough, you can still call these tools:\n{tools}]"
 SCHEMA = "Reply with JSON that follows this schema: {schema}"
-
-Result = tuple[ToolCall | None, ToolMessage]
 
 
 def _signature(function: Mapping[str, Any]) -> str:
@@ -92,7 +93,7 @@ def for_calling(
     system.append(CALLING.format(tools="\n".join(lines)))
     dialogue: list[BaseMessage] = [SystemMessage("\n\n".join(system))]
     question = ""
-    for message, results in _with_results(thread):
+    for message, results in with_results(thread):
         if isinstance(message, AIMessage) and results:
             calls = _listed((call["name"], call["args"]) for call in message.tool_calls)
             dialogue += [calls, _report(results, _what_next(results, question) if way_out else "")]
@@ -108,8 +109,8 @@ def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:
 
 def _what_next(results: list[Result], question: str) -> str:
     """A call that a person rejected, or that may have taken effect, is not one to try again."""
-    errors = [result.response_metadata for _, result in results if result.status == "error"]
-    if errors and not any(NOT_RUN in error or UNKNOWN in error for error in errors):
+    errors = [result for _, result in results if result.status == "error"]
+    if errors and not any(map(stands_in, errors)):
         return CORRECT
     return NEXT.format(question=question if 0 < len(question) <= LONGEST_REMINDER else "my request")
 
@@ -119,7 +120,7 @@ def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     dialogue: list[BaseMessage] = []
     question: BaseMessage | None = None
     gathered: list[Result] = []
-    for message, results in _with_results(messages):
+    for message, results in with_results(messages):
         if not results:
             dialogue.append(message)
             question, gathered = message if isinstance(message, HumanMessage) else None, []
@@ -132,48 +133,41 @@ def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return dialogue
 
 
-def with_repeats_noted(
-    messages: Sequence[BaseMessage], repeatable: Collection[str]
-) -> list[BaseMessage]:
-    """The thread with a remark on each result that the same call gave before in its turn."""
+def for_template(messages: Sequence[BaseMessage], made: Made) -> list[BaseMessage]:
+    """The thread with our earlier notes in their places, and a remark on each repeated result."""
     noted: list[BaseMessage] = []
-    seen: set[tuple[str, str]] = set()
-    for message, results in _with_results(messages):
-        noted.append(message)
-        if isinstance(message, HumanMessage):
-            seen.clear()
-        for call, result in results:
-            outcome = (_spelled(call, result), str(result.text))
-            is_repeat = outcome in seen and call and call["name"] not in repeatable
-            noted.append(rewritten(result, f"{result.text}\n\n{REPEAT}") if is_repeat else result)
-            seen.add(outcome)
+    for message, results in with_results(messages):
+        noted = [*with_note(noted, message.response_metadata.get(NOTE)), message]
+        repeats = made.add(message, results)
+        noted += [_extended(one, REPEAT) if one in repeats else one for _, one in results]
     return noted
+
+
+def with_tools_named(
+    messages: list[BaseMessage], functions: Sequence[Mapping[str, Any]]
+) -> list[BaseMessage]:
+    """The thread with the tools after its last result, for a template that hides them there."""
+    if not isinstance(messages[-1], ToolMessage):
+        return messages
+    reminder = STILL_THERE.format(tools="\n".join(map(_signature, functions)))
+    return [*messages[:-1], _extended(messages[-1], reminder)]
 
 
 def with_note(messages: list[BaseMessage], note: str | None) -> list[BaseMessage]:
     """Some templates want roles to alternate, so a note joins a last message from the user."""
     if not note:
         return messages
-    if messages and isinstance(last := messages[-1], HumanMessage):
-        return [*messages[:-1], rewritten(last, f"{last.text}\n\n{note}")]
+    if messages and isinstance(messages[-1], HumanMessage):
+        return [*messages[:-1], _extended(messages[-1], note)]
     return [*messages, HumanMessage(note)]
+
+
+def _extended(message: BaseMessage, words: str) -> BaseMessage:
+    return rewritten(message, f"{message.text}\n\n{words}")
 
 
 def schema_note(schema: Any) -> str:
     return SCHEMA.format(schema=_json(schema))
-
-
-def _with_results(messages: Sequence[BaseMessage]) -> list[tuple[BaseMessage, list[Result]]]:
-    grouped: list[tuple[BaseMessage, list[Result]]] = []
-    for message in messages:
-        if not isinstance(message, ToolMessage):
-            grouped.append((message, []))
-        elif grouped and isinstance(asker := grouped[-1][0], AIMessage):
-            call = next((c for c in asker.tool_calls if c["id"] == message.tool_call_id), None)
-            grouped[-1][1].append((call, message))
-        else:
-            grouped.append((HumanMessage(message.content), []))
-    return grouped
 
 
 def _report(

@@ -10,7 +10,7 @@ from bootstrap.cache import cache_dir, locked
 from bootstrap.console import Bar, SetupError, reason, say
 from bootstrap.server import OLLAMA_ERRORS
 from bootstrap.weights import Weights, converted
-from glassloop.models.ollama.server import MAX_WINDOW
+from glassloop.models.ollama.facts import MAX_WINDOW
 
 TEMPLATES = Path(__file__).parent / "templates"
 PARAMETERS = {"stop": ["<|im_end|>", "<|im_start|>"]}

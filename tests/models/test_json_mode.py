@@ -74,6 +74,31 @@ def test_only_new_calls_run_and_nothing_new_means_answer(plain):
     assert [calls_of(m) for m in messages if m.type == "ai"] == [[SUM], [RAIN], []]
 
 
+@pytest.mark.parametrize(
+    ("results", "replies"), [(["10%", "60%", "over"], 4), (["10%", "10%"], 4), (["booked"], 2)]
+)
+def test_a_call_is_repeated_if_the_model_insists_and_while_its_result_changes(
+    plain, results, replies
+):
+    left = list(results)
+
+    def status() -> str:
+        """Say how far the job is."""
+        return left.pop(0)
+
+    def model(body):
+        if "format" not in body:
+            return "Done."
+        return "[]" if len(server.chats) > replies else listed(("status", {}))
+
+    server = plain(*[model] * 7)
+    result = create_agent("m", [status]).invoke("Go.")
+    assert [m.text for m in result["messages"] if m.type == "tool"] == results
+    assert "waiting for it to change" in server.chats[2]["messages"][-1]["content"]
+    assert "waiting" not in server.chats[-1]["messages"][-1]["content"]
+    assert final_answer(result) == "Done."
+
+
 def test_a_repeatable_tool_may_be_called_again(plain):
     plain(listed(SUM), listed(SUM), "[]", "Done.")
     result = create_agent("m", TOOLS, limits=Limits(repeatable=["plus"])).invoke("Go.")
@@ -89,7 +114,7 @@ def test_a_repeatable_tool_may_be_called_again(plain):
     ],
 )
 def test_what_counts_as_already_made(plain, metadata, after, nudge, runs_again):
-    plain(listed(SUM), "Done.")
+    plain(listed(SUM), "[]", "Done.")
     asked = AIMessage("", tool_calls=[{"name": "plus", "args": SUM[1], "id": "1"}])
     result = ToolMessage("3", tool_call_id="1", response_metadata=metadata)
     thread = [HumanMessage("Go."), asked, result, *after]
@@ -98,7 +123,7 @@ def test_what_counts_as_already_made(plain, metadata, after, nudge, runs_again):
 
 
 def test_the_stream_shows_the_answer_and_the_calls_but_no_json(plain):
-    plain(listed(SUM), listed(SUM), "It is three.")
+    plain(listed(SUM), listed(SUM), "[]", "It is three.")
     chunks = streamed(create_agent("m", TOOLS))
     assert [chunk.text for chunk in chunks if chunk.text] == ["It ", "is ", "thr", "ee."]
     assert [call for chunk in chunks for call in calls_of(chunk)] == [SUM]

@@ -93,6 +93,34 @@ def test_the_window_comes_from_the_user_or_the_model(serve, asked, modelfile, tr
     assert server.chats[0]["options"]["num_ctx"] == window
 
 
+@pytest.mark.parametrize(
+    ("name", "shown", "setting", "window"),
+    [
+        ("m", {}, "64000", 64_000),
+        ("m", {}, "2048", 2048),
+        ("m", {}, "lots", 16_384),
+        ("m", {"parameters": "num_ctx 8192"}, "64000", 8192),
+        ("m", {"remote_host": "https://ollama.com:443"}, "4096", 131_072),
+        ("m:120b-cloud", {}, "", 131_072),
+    ],
+)
+def test_the_window_follows_ollamas_setting_and_is_whole_in_the_cloud(
+    serve, monkeypatch, name, shown, setting, window
+):
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", setting)
+    server = serve("Hi.", context_length=131_072, shown=shown)
+    create_agent(name).invoke("Go.")
+    assert server.chats[0]["options"]["num_ctx"] == window
+
+
+def test_a_correction_stays_in_its_place_in_later_requests(serve):
+    server = serve("", calls(("ping", {})), "Up.")
+    create_agent("m", TOOLS).invoke("Go.")
+    _, corrected, last = (chat["messages"] for chat in server.chats)
+    assert "empty" in corrected[-1]["content"]
+    assert last[: len(corrected)] == corrected
+
+
 def test_a_users_subclass_keeps_its_settings_and_is_not_changed(serve):
     class Seeded(ChatOllama):
         def _chat_params(self, *args, **kwargs):
@@ -147,6 +175,8 @@ def test_a_model_that_repeats_a_call_is_told_so(serve):
         ({"capabilities": ["completion"]}, "", 'tool_calling="auto"'),
         ({}, Reply(status=500, error="model requires more system memory"), "num_ctx=4096"),
         ({}, Reply(error="runner\nstopped"), "runner stopped. Check"),
+        ({}, Reply(error="error while running the model: unexpected EOF"), "server's log"),
+        ({}, Reply(status=401, error="unauthorized"), "ollama signin"),
     ],
 )
 def test_a_refusal_names_the_fix(serve, run, options, reply, fix):

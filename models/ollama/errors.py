@@ -1,11 +1,9 @@
-"""What an Ollama server says about a model, and what its errors mean."""
+"""What an Ollama server's errors mean."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Self
 
 import httpx
 from ollama import ResponseError
@@ -14,50 +12,18 @@ from glassloop.base.errors import ModelError
 from glassloop.models.replies import BadOutput, broken_call
 from glassloop.models.retries import describe, is_passing
 
-MAX_WINDOW = 16_384
-"""The most context that is asked for unless the user asks for more. Memory grows with it."""
-TINY_PARAMETERS = 500_000_000
-
 _OVERFLOW = re.compile(r"context (length|size|window)|input length|too long", re.IGNORECASE)
 _UNPARSED_CALL = re.compile(
-    r"pars\w+ tool call|tool call pars|XML syntax error|invalid character|unexpected end of JSON",
+    r"tool call|function (call|name)|^tool '.*' not found|arg_key|^invalid (format|argument)"
+    r"|invalid character|unexpected end of JSON|JSON: |^(unexpected )?EOF$"
+    r"|XML|expected element type",
     re.IGNORECASE,
 )
+"""Ollama's parsers pass on their own errors, and those of Go's JSON and XML readers, bare."""
 
 
 class Overflow(Exception):
     """The server counted more tokens in the prompt than the window holds."""
-
-
-@dataclass(frozen=True)
-class Facts:
-    has_tools: bool
-    has_vision: bool
-    opens_thinking: bool
-    """Its template ends the prompt with `<think>`, whether thinking is on or off."""
-    is_tiny: bool
-    """So small that it copies any example in its prompt, whatever the question is."""
-    trained_window: int | None
-    modelfile_window: int | None
-
-    @classmethod
-    def from_shown(cls, shown: Mapping[str, Any]) -> Self:
-        template, abilities = shown.get("template") or "", shown.get("capabilities")
-        info = shown.get("model_info") or {}
-        lengths = [value for key, value in info.items() if key.endswith(".context_length")]
-        stated = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters") or "", re.MULTILINE)
-        return cls(
-            has_tools="tools" in abilities if abilities else ".Tools" in template,
-            has_vision=not abilities or "vision" in abilities,
-            opens_thinking=template.rfind("<think>") > template.rfind("</think>"),
-            is_tiny=0 < (info.get("general.parameter_count") or 0) < TINY_PARAMETERS,
-            trained_window=max(lengths, default=None),
-            modelfile_window=int(stated[1]) if stated else None,
-        )
-
-    def window(self, asked: int | None) -> int:
-        wanted = asked or self.modelfile_window or MAX_WINDOW
-        return min(wanted, self.trained_window or wanted)
 
 
 @contextmanager
@@ -92,7 +58,12 @@ def explained(address: str, name: str) -> Iterator[None]:
 
 def _meaning(error: ResponseError, address: str, name: str) -> Exception:
     said = describe(Exception(error.error))
-    if _UNPARSED_CALL.search(said) and error.status_code != 400:
+    if error.status_code == 401:
+        return ModelError(
+            f"Ollama at {address} wants you to sign in for {name}. Run `ollama signin`, or set "
+            "OLLAMA_API_KEY to a key from https://ollama.com/settings/keys."
+        )
+    if _UNPARSED_CALL.search(said) and not 400 <= error.status_code < 500:
         return broken_call()
     if "token repeat limit" in said:
         return BadOutput("one token, over and over", "Your reply got stuck. Send a short one.")
