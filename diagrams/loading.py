@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import os
+import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ def load_graph(spec: str, tools: Sequence[Any] = ()) -> Any:
     A factory is called with stand-ins, and with `tools` if it asks for some.
     """
     where, name = split_spec(spec)
-    if where.suffix == ".json":
+    if _is_project(where):
         project = _Project.read(where)
         project.prepare()
         target = project.spec_of(name)
@@ -54,7 +55,7 @@ def load_graph(spec: str, tools: Sequence[Any] = ()) -> Any:
 def several_in(spec: str) -> dict[str, str]:
     """If the spec is a whole project with more than one graph: a spec for each, by its name."""
     where, name = split_spec(spec)
-    names = _Project.read(where).graphs if where.suffix == ".json" and not name else {}
+    names = _Project.read(where).graphs if _is_project(where) and not name else {}
     return {name: f"{where}:{name}" for name in names} if len(names) > 1 else {}
 
 
@@ -62,11 +63,14 @@ def split_spec(spec: str) -> tuple[Path, str]:
     """The file or module, and the name in it. A folder stands for its `langgraph.json`."""
     if os.path.isdir(os.path.expanduser(spec)):
         return Path(spec, PROJECT_FILE).expanduser(), ""
-    before, ending, name = spec.partition(".json:")
-    if ending or spec.endswith(".json"):
-        return Path(before + ending.removesuffix(":")).expanduser(), name
+    if project := re.fullmatch(r"(.*?\.json):(.*)|.*\.json", spec, re.IGNORECASE):
+        return Path(project[1] or spec).expanduser(), project[2] or ""
     where, _, name = spec.rpartition(":")
     return Path(where).expanduser(), name
+
+
+def _is_project(file: Path) -> bool:
+    return file.suffix.lower() == ".json"
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,12 @@ class _Project:
         listed = self.dependencies if isinstance(self.dependencies, list) else []
         local = [folder, *((folder / str(one)).resolve() for one in listed)]
         add_to_path(*filter(os.path.isdir, [*local, *(one / "src" for one in local)]))
-        if isinstance(self.env, dict):
-            for key, value in self.env.items():
-                os.environ.setdefault(key, str(value))
-        elif isinstance(self.env, str) and (folder / self.env).is_file():
-            load_dotenv(stream=io.StringIO(read_text(folder / self.env)))
+        with explained(f"The env of {self.file}"):
+            if isinstance(self.env, dict):
+                for key, value in self.env.items():
+                    os.environ.setdefault(key, str(value))
+            elif isinstance(self.env, str) and (folder / self.env).is_file():
+                load_dotenv(stream=io.StringIO(read_text(folder / self.env)))
 
     def spec_of(self, name: str) -> str:
         if not name and len(self.graphs) == 1:

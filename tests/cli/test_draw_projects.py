@@ -149,7 +149,8 @@ def test_each_of_several_graphs_is_drawn_though_one_fails(capfd):
         ({"app.py": "{}['size']"}, "app.py:graph", "KeyError: 'size'"),
         ({"a.json": "{"}, "a.json", "not valid JSON.*line 1"),
         ({"a.json": "[" * 100_000}, "a.json", "not valid JSON"),
-        ({"a.json": []}, "a.json", "lists no graphs"),
+        ({"A.JSON": []}, "A.JSON", "lists no graphs"),
+        ({"a.json": {"graphs": {"a": "b:c"}, "env": {"=": ""}}}, "a.json", r"env of a\.json"),
         ({"a.json": {"graphs": {"a": "./src/a.ts:graph"}}}, "a.json", "no Python graph"),
     ],
 )
