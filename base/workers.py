@@ -4,63 +4,118 @@ A `ThreadPoolExecutor` is joined when the process exits, so one hung tool would 
 Starting a thread for each call is the largest cost of a round, so idle ones are used again.
 """
 
+import asyncio
 import contextvars
 import os
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
 IDLE_SECONDS = 30
 
-_idle: list["_Worker"] = []
+MOST_AT_ONCE = 64
+"""Calls of one sync tool in the runs of one event loop. More wait their turn."""
+
+MOST_GIVEN_UP = 256
+"""Calls of one sync tool that nobody waits for, and that still hold a thread. More are refused."""
+
+_jobs: queue.SimpleQueue[Any]
+_mutex: threading.Lock
+_workers: int
+_spare: int
+"""Idle workers, less the jobs that wait for one."""
+_given_up: dict[Future[Any], str]
+_gates: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
+
+
+def _reset() -> None:
+    global _jobs, _mutex, _workers, _spare, _given_up
+    _jobs, _mutex, _workers, _spare, _given_up = queue.SimpleQueue(), threading.Lock(), 0, 0, {}
+
+
+_reset()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_reset)
+
+
+class Lane:
+    """The threads of one tool, so that a tool that hangs holds up only its own calls.
+
+    Use it in `async with`. To leave the block before the call has ended is to give that up, which
+    frees its place. A sync run has a thread for each call anyway, and so never waits.
+    """
+
+    def __init__(self, name: str, is_async: bool) -> None:
+        self._name, self._call = name, None
+        self._gate: asyncio.Semaphore | None = None
+        if is_async:
+            key = asyncio.get_running_loop(), name
+            self._gate = _gates.setdefault(key, asyncio.Semaphore(MOST_AT_ONCE))
+
+    async def __aenter__(self) -> Self:
+        if self._gate:
+            await self._gate.acquire()
+        return self
+
+    def start(self, function: Callable[[], T]) -> Future[T]:
+        if [*_given_up.values()].count(self._name) >= MOST_GIVEN_UP:
+            raise RuntimeError(
+                f"this call was not run, because {MOST_GIVEN_UP} earlier calls of the tool still "
+                "hang. Go on without it."
+            )
+        self._call = call = in_thread(function)
+        return call
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._gate:
+            self._gate.release()
+        if self._call and not self._call.done():
+            _given_up[self._call] = self._name
+            self._call.add_done_callback(_given_up.pop)
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     """Start a call in a daemon thread, in a copy of this context."""
+    global _workers, _spare
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
-    try:
-        worker = _idle.pop()
-    except IndexError:
-        worker = _Worker(name="glassloop", daemon=True)
-        worker.start()
-    worker.jobs.put((future, contextvars.copy_context(), function, args))
+    with _mutex:
+        if _spare <= 0:
+            try:
+                threading.Thread(target=_work, name="glassloop", daemon=True).start()
+                _workers, _spare = _workers + 1, _spare + 1
+            except RuntimeError:  # the system allows no more threads, so this waits for one
+                if not _workers:
+                    raise
+        _spare -= 1
+    _jobs.put((future, contextvars.copy_context(), function, args))
     return future
 
 
-class _Worker(threading.Thread):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def run(self) -> None:
-        while True:
-            try:
-                self._do(*self.jobs.get(timeout=IDLE_SECONDS))
-            except queue.Empty:
-                if self._retire():
+def _work() -> None:
+    global _workers, _spare
+    while True:
+        try:
+            _do(*_jobs.get(timeout=IDLE_SECONDS))
+        except queue.Empty:
+            with _mutex:
+                if _spare > 0:  # or else a job is on its way
+                    _workers, _spare = _workers - 1, _spare - 1
                     return
 
-    def _do(
-        self, future: Future[Any], context: contextvars.Context, function: Any, args: Any
-    ) -> None:
-        settle: Callable[[Any], None]
-        try:
-            settle, outcome = future.set_result, context.run(function, *args)
-        except BaseException as error:
-            settle, outcome = future.set_exception, error
-        _idle.append(self)  # first, so that the caller's next call finds this thread free
-        settle(outcome)
 
-    def _retire(self) -> bool:
-        try:
-            _idle.remove(self)
-        except ValueError:  # someone has just taken this thread, and their job is on its way
-            return False
-        return True
+def _do(future: Future[Any], context: contextvars.Context, function: Any, args: Any) -> None:
+    global _spare
+    settle: Callable[[Any], None]
+    try:
+        settle, outcome = future.set_result, context.run(function, *args)
+    except BaseException as error:
+        settle, outcome = future.set_exception, error
+    with _mutex:
+        _spare += 1  # first, so that the caller's next call finds this thread free
+    settle(outcome)
