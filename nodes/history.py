@@ -25,12 +25,16 @@ from glassloop.base.errors import UsageError
 from glassloop.nodes.copies import are_same, copies
 
 SNAPSHOT_EVERY = 1000
+"""Updates between two whole copies, at the most."""
 
-FEWEST_UPDATES = 24
-"""Between two whole copies of a thread that only grows."""
+FEW_WRITES = 24
+"""A load may replay so many, however short the thread."""
 
-REPLAYED_SHARE = 1 / 3
-"""Of the thread, the most that a load replays. All its copies add up to three times its size."""
+SHARE = 1 / 3
+"""A whole copy is due when a load replays, or a step makes void, more than this of the thread.
+
+The copies of a thread that only grows then add up to three times its size.
+"""
 
 _id = attrgetter("id")
 _ROLES = {"human", "user", "ai", "assistant", "system", "developer"}
@@ -51,12 +55,12 @@ class History(DeltaChannel[Any]):
     def snapshot_frequency(self) -> int:
         """LangGraph reads this as it makes a checkpoint, and obeys 0 at once."""
         if not self.is_available():
-            return FEWEST_UPDATES
+            return SNAPSHOT_EVERY
         if self._is_due or not (self._stored and are_same(self.value, self._stored.value)):
             self._stored = _plain(copies(self.value))
             self._is_due = self._has_asked = True
             return 0
-        return max(FEWEST_UPDATES, int(len(self.value) * REPLAYED_SHARE))
+        return SNAPSHOT_EVERY
 
     @snapshot_frequency.setter
     def snapshot_frequency(self, _: int) -> None:
@@ -72,6 +76,7 @@ class History(DeltaChannel[Any]):
         self._stored = self._stored or _plain([])
         self._stored.replay_writes(writes)
         super().replay_writes(copies(writes))
+        self._is_due = len(writes) > max(FEW_WRITES, len(self.value) * SHARE)
 
     def update(self, values: Sequence[Any]) -> bool:
         if not self._stored:
@@ -80,7 +85,7 @@ class History(DeltaChannel[Any]):
         written = sum(len(value) if type(value) is list else 1 for value in values)
         made_void = before + written - len(self.value)
         is_owed = self._is_due and not self._has_asked
-        self._is_due, self._has_asked = is_owed or made_void > before * REPLAYED_SHARE, False
+        self._is_due, self._has_asked = is_owed or made_void > before * SHARE, False
         try:
             self._stored.update(copies(values))
         except UsageError:  # it removes a message that was added in place

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-import contextvars
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -10,6 +10,10 @@ from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from glassloop.threads.cancelling import start_in, to_the_end, wait_out
+from glassloop.threads.errors import StorageError
+from glassloop.threads.recent import RecentHistories
 
 T = TypeVar("T")
 
@@ -47,15 +51,21 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
 
     lock_timeout: float = LOCK_TIMEOUT
     locks: ProcessLocks | None = None
-    _workers: ThreadPoolExecutor
+    _STRAY_INPUT: str
+    """A query for the writes to `messages` by one task, before one checkpoint of a thread."""
+
+    def __init__(self, workers: int) -> None:
+        self.recent = RecentHistories()
+        self._workers = ThreadPoolExecutor(workers, thread_name_prefix="glassloop-store")
+        self._writing: dict[asyncio.Future[Any], str] = {}
+        self._pid = os.getpid()
+
+    @abstractmethod
+    def error(self, why: str) -> StorageError: ...
 
     @abstractmethod
     def close(self) -> None:
         """Close the connections."""
-
-    @abstractmethod
-    def check_writable(self) -> None:
-        """Raise a `StorageError` if it is known that writes will fail."""
 
     @abstractmethod
     def _column(self, query: str, *values: str) -> builtins.list[Any]:
@@ -69,12 +79,32 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
     def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
         """Delete checkpoints in one transaction, and count them. Those spared lose their parent."""
 
+    def check_usable(self) -> None:
+        """A child shares its parent's connections, and has neither its threads nor its locks."""
+        if self._pid != os.getpid():
+            raise self.error(
+                "its checkpointer was opened before this process was forked. Open it after the "
+                "fork, in each worker: in your app's lifespan, say, and not at import."
+            )
+
+    def check_writable(self) -> None:
+        """Raise a `StorageError` if it is known that writes will fail."""
+        self.check_usable()
+
+    def stray_input(self, config: Any, task_id: str) -> builtins.list[Any]:
+        """What a task wrote to `messages` on a checkpoint, before this one, that was not stored."""
+        where = config["configurable"]
+        keys = str(where["thread_id"]), where["checkpoint_ns"], where["checkpoint_id"], task_id
+        blobs = self._column(self._STRAY_INPUT, *keys)
+        return [self.serde.loads_typed(("msgpack", blob)) for blob in blobs]
+
     def thread_ids(self, limit: int | None = None) -> builtins.list[str]:
         """The most recently used first."""
         return self._column(_BY_RECENCY if limit is None else f"{_BY_RECENCY} LIMIT {limit:d}")
 
     def delete_thread(self, thread_id: str) -> None:
         self.drop(str(thread_id), up_to=_LAST_ID, but=())
+        self.recent.forget(str(thread_id))
 
     def __enter__(self) -> Self:
         return self
@@ -86,45 +116,47 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await to_the_end(None, self.close)
+        await to_the_end(start_in(None, self.close))
 
     async def aget_tuple(self, config: Any) -> Any:
-        return await self._aside(self.get_tuple, config)
+        return await self.aside(self.get_tuple, config)
 
     async def alist(self, config: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        for saved in await self._aside(lambda: list(self.list(config, **kwargs))):
+        for saved in await self.aside(lambda: list(self.list(config, **kwargs))):
             yield saved
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        return await self._aside(self.put, config, checkpoint, metadata, new_versions)
+        return await self._write_aside(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: Any, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
-        await self._aside(self.put_writes, config, writes, task_id, task_path)
+        await self._write_aside(self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._aside(self.delete_thread, thread_id)
+        await self.aside(self.delete_thread, thread_id)
 
     async def aprune(self, thread_ids: Any, **kwargs: Any) -> None:
-        await self._aside(self.prune, thread_ids, **kwargs)
+        await self.aside(self.prune, thread_ids, **kwargs)
 
     async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
-        return await self._aside(self.get_delta_channel_history, **kwargs)
+        return await self.aside(self.get_delta_channel_history, **kwargs)
 
-    async def _aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        return await to_the_end(self._workers, partial(function, *args, **kwargs))
+    async def writes_landed(self, thread_id: str) -> None:
+        """Wait for the writes to a thread that this event loop has under way."""
+        loop, writing = asyncio.get_running_loop(), self._writing.copy()
+        await wait_out([w for w, to in writing.items() if to == thread_id and w.get_loop() is loop])
 
+    async def _write_aside(self, write: Callable[..., T], config: Any, *args: Any) -> T:
+        self.check_usable()
+        call = start_in(self._workers, partial(write, config, *args))
+        self._writing[call] = str(config["configurable"]["thread_id"])
+        try:
+            return await to_the_end(call)
+        finally:
+            del self._writing[call]
 
-async def to_the_end(workers: Executor | None, function: Callable[[], T]) -> T:
-    """Call a function in a thread. A cancelled caller waits for it.
-
-    So a result that was handed over for storing is stored, and before the thread's next run.
-    """
-    context = contextvars.copy_context()
-    call = asyncio.get_running_loop().run_in_executor(workers, context.run, function)
-    try:
-        return await asyncio.shield(call)
-    except asyncio.CancelledError:
-        await asyncio.wait([call])
-        raise
+    async def aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call a function that uses this store, in one of its threads."""
+        self.check_usable()
+        return await to_the_end(start_in(self._workers, partial(function, *args, **kwargs)))

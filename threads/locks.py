@@ -8,9 +8,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -20,8 +19,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.storage import Saver, unwrapped
-from glassloop.threads.checkpointer import LOCK_TIMEOUT, Checkpointer, to_the_end
-from glassloop.threads.errors import ThreadBusy
+from glassloop.threads.cancelling import start_in, to_the_end
+from glassloop.threads.checkpointer import LOCK_TIMEOUT, Checkpointer
+from glassloop.threads.errors import StorageError, ThreadBusy
 from glassloop.threads.stores import store_of
 
 T = TypeVar("T")
@@ -82,7 +82,8 @@ class ThreadLock:
         store, self._locks = store_of(saver)
         self._name = store, thread_id, os.getpid()
         self._users = 0
-        """This one and those inside it, which may outlast it."""
+        """This one, those inside it and the writes under way, which may all outlast it."""
+        self._is_open = False
         self.held: tuple[ThreadLock, ...] = ()
         """This lock and those around it."""
 
@@ -98,8 +99,10 @@ class ThreadLock:
         await self.acquire(ASYNC)
         _in_blocks.set(self.held)
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error: object, *_: object) -> None:
         _in_blocks.set(self.held[:-1])
+        if error and self._ours:  # a plain graph that is cancelled twice leaves its writes behind
+            await self._ours.writes_landed(self._thread_id)
         await self.release(ASYNC)
 
     async def acquire(self, io: Io) -> None:
@@ -116,6 +119,22 @@ class ThreadLock:
             raise
 
     async def release(self, io: Io) -> None:
+        if self._is_open:
+            self._is_open = False
+            await self._let_go(io)
+
+    async def covering(self, write: Callable[[], Awaitable[T]], io: Io) -> T:
+        """Make a write that the lock lasts through, or refuse it if it comes too late."""
+        with _mutex:
+            if not self._is_open:
+                raise StorageError(f"The run on thread {self._thread_id!r} has already ended.")
+            self._users += 1
+        try:
+            return await write()
+        finally:
+            await self._let_go(io)
+
+    async def _let_go(self, io: Io) -> None:
         with _mutex:
             self._users -= 1
             if self._users:
@@ -126,7 +145,7 @@ class ThreadLock:
         finally:
             self._leave_line()
             if self._outer:
-                await self._outer.release(io)
+                await self._outer._let_go(io)
 
     def _join_line(self, around: tuple["ThreadLock", ...]) -> None:
         with _mutex:
@@ -138,6 +157,7 @@ class ThreadLock:
             if self._outer:
                 self._outer._users += 1
             self._users, self._ticket, self._numbers = 1, Ticket(), list[int]()
+            self._is_open = True
             line = _lines.setdefault(self._outer or self._name, deque())
             line.append(self._ticket)
             if len(line) == 1:
@@ -162,17 +182,24 @@ class ThreadLock:
 
     async def _lock_out_processes(self, deadline: float, io: Io) -> None:
         """Pass a turnstile first, so that a process cannot take a thread again and again."""
-        assert self._locks
-        lock = self._locks.number(self._thread_id)
+        locks = self._locks
+        assert locks
+        lock = locks.number(self._thread_id)
         self._numbers = [turnstile := lock + 1, lock]
-        for number in self._numbers:
-            pause = 0.002
-            while not await self._call(partial(self._locks.try_lock, number), io):
-                if time.monotonic() >= deadline:
-                    raise self._busy()
-                await io.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 2, 0.02)
-        await self._call(partial(self._locks.unlock, turnstile), io)
+        wanted, pause = self._numbers.copy(), 0.002
+
+        def take() -> bool:
+            while wanted and locks.try_lock(wanted[0]):
+                del wanted[0]
+            if not wanted:
+                locks.unlock(turnstile)
+            return not wanted
+
+        while not await self._call(take, io):
+            if time.monotonic() >= deadline:
+                raise self._busy()
+            await io.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 0.02)
 
     def _unlock(self) -> None:
         assert self._locks
@@ -181,7 +208,7 @@ class ThreadLock:
 
     async def _call(self, function: Callable[[], T], io: Io) -> T:
         if io.is_async and self._locks and self._locks.workers:
-            return await to_the_end(self._locks.workers, function)
+            return await to_the_end(start_in(self._locks.workers, function))
         return function()
 
     def _busy(self) -> ThreadBusy:

@@ -2,10 +2,10 @@
 
 import builtins
 import math
+import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from glassloop.threads.checkpointer import RECENCY_INDEX, Checkpointer
+from glassloop.threads.errors import StorageError
 from glassloop.threads.postgres_locks import AdvisoryLocks
 from glassloop.threads.postgres_server import Server
 from glassloop.threads.serializer import serializer
@@ -39,13 +40,19 @@ _UNUSED_BLOBS = """
 
 class PostgresCheckpointer(Checkpointer, PostgresSaver):
     locks: AdvisoryLocks
+    _STRAY_INPUT = """
+        SELECT blob FROM checkpoint_writes WHERE (thread_id, checkpoint_ns) = (%s, %s)
+        AND checkpoint_id < %s AND task_id = %s AND channel = 'messages' ORDER BY checkpoint_id, idx
+    """
 
     def __init__(self, address: str, *, create: bool = True) -> None:
+        Checkpointer.__init__(self, workers=POOL_SIZE)
         self._server = Server(address)
         self.locks = AdvisoryLocks(self._server)
+        prepare = None if self.locks.is_pooled else 0  # a pooler may lose a prepared statement
         self._pool: ConnectionPool[Any] = ConnectionPool(
             self._server.conninfo,
-            kwargs={"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row},
+            kwargs={"autocommit": True, "prepare_threshold": prepare, "row_factory": dict_row},
             min_size=1,
             max_size=POOL_SIZE,
             timeout=1,  # both short: `Server.attempt` does the waiting, at a steadier pace
@@ -54,8 +61,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         )
         PostgresSaver.__init__(self, self._pool, serde=serializer())
         self.lock = nullcontext()  # type: ignore[assignment]  # it would idle all connections but one
-        self._workers = ThreadPoolExecutor(POOL_SIZE, thread_name_prefix="glassloop-postgres")
-        self._finalizer = weakref.finalize(self, _close, self._pool, self.locks)
+        self._finalizer = weakref.finalize(self, _close, self._pid, self._pool, self.locks)
         try:
             self._prepare(create)
         except BaseException:
@@ -65,7 +71,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
     def _prepare(self, create: bool) -> None:
         (has_tables,) = self._column("SELECT to_regclass('checkpoint_migrations') IS NOT NULL")
         if not (has_tables or create):
-            raise self._server.error("it holds no threads. Check the address.")
+            raise self.error("it holds no threads. Check the address.")
         applied = self._column("SELECT v FROM checkpoint_migrations") if has_tables else []
         if len(applied) < len(self.MIGRATIONS) or (create and not self._has_index()):
             # A statement that waited for the lock would deadlock with CREATE INDEX CONCURRENTLY.
@@ -89,8 +95,15 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
     def close(self) -> None:
         self._finalizer()
 
-    def check_writable(self) -> None:
-        self._check_open()
+    def error(self, why: str) -> StorageError:
+        return self._server.error(why)
+
+    def check_usable(self) -> None:
+        super().check_usable()
+        if self._pool.closed:
+            raise self.error(
+                "its checkpointer was closed. Keep that open while the agent is in use."
+            )
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         return self._attempt(super().get_tuple, config)
@@ -136,7 +149,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
 
         def fenced() -> T:
             if not self.locks.confirm(str(thread_id), checkpoint_id):
-                raise self._server.error(
+                raise self.error(
                     f"the connection was lost, and another run took thread {thread_id!r} "
                     "meanwhile. This run has stopped; look at the thread before you try again."
                 )
@@ -152,14 +165,8 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         return self._attempt(read)
 
     def _attempt(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        self._check_open()
+        self.check_usable()
         return self._server.attempt(partial(function, *args, **kwargs))
-
-    def _check_open(self) -> None:
-        if self._pool.closed:
-            raise self._server.error(
-                "its checkpointer was closed. Keep that open while the agent is in use."
-            )
 
 
 def _for_json(config: Any) -> Any:
@@ -171,6 +178,7 @@ def _for_json(config: Any) -> Any:
     }
 
 
-def _close(pool: ConnectionPool[Any], locks: AdvisoryLocks) -> None:
-    locks.close()
-    pool.close()
+def _close(pid: int, pool: ConnectionPool[Any], locks: AdvisoryLocks) -> None:
+    if pid == os.getpid():  # a forked child would end its parent's sessions
+        locks.close()
+        pool.close()

@@ -1,4 +1,8 @@
-"""Advisory locks, all on one connection, so that a thousand runs need no thousand connections."""
+"""Advisory locks, all on one connection, so that a thousand runs need no thousand connections.
+
+Such a lock belongs to a session of the server. A pooler may give each transaction another session,
+so behind one, a transaction stays open for as long as any lock is held.
+"""
 
 import os
 import sys
@@ -18,6 +22,8 @@ from glassloop.threads.postgres_server import Server
 _SET_UP = (
     "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 )
+# This level holds no snapshot between statements, and so holds up no vacuum.
+_PIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
 _NEWEST = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = %s"
 
 _everyone: weakref.WeakSet["AdvisoryLocks"] = weakref.WeakSet()
@@ -38,7 +44,9 @@ class AdvisoryLocks:
         self._mutex = threading.RLock()
         self._session: psycopg.Connection[Any] | None = None
         self._held: dict[int, _Held] = {}
+        self.is_pooled = False
         self._schema = server.attempt(lambda: self._ask("SELECT current_schema()"), patient=False)
+        self._unpin()
         _everyone.add(self)
 
     def number(self, thread_id: str) -> int:
@@ -49,6 +57,7 @@ class AdvisoryLocks:
             with self._mutex:
                 if session := self._take(number):
                     self._held[number] = _Held(session)
+                self._unpin()
                 return session is not None
 
         return self._server.attempt(take)
@@ -58,6 +67,7 @@ class AdvisoryLocks:
             with self._mutex, suppress(psycopg.Error):
                 if not self._held.pop(number).session.closed:
                     self._ask("SELECT pg_advisory_unlock(%s)", number)
+                self._unpin()
 
     def confirm(self, thread_id: str, checkpoint_id: str) -> bool:
         """Whether a run may write to this checkpoint. One that took no lock always may.
@@ -90,12 +100,30 @@ class AdvisoryLocks:
     def _ask(self, query: Any, *values: object) -> Any:
         try:
             if self._session is None or self._session.closed:
-                self._session = self._server.connect()
-                self._session.execute(_SET_UP)
+                self._connect()
+            assert self._session
+            if self.is_pooled and not self._is_pinned():
+                self._session.execute(_PIN)
             return self._session.execute(query, values).fetchall()[0][0]
         except BaseException:  # what the session holds is no longer known
             self.close()
             raise
+
+    def _connect(self) -> None:
+        """A pooler makes up the process id that it greets a client with."""
+        self._session = session = self._server.connect()
+        (pid,) = session.execute("SELECT pg_backend_pid()").fetchall()[0]
+        self.is_pooled = pid != session.info.backend_pid
+        if not self.is_pooled:
+            session.execute(_SET_UP)
+
+    def _is_pinned(self) -> bool:
+        status = self._session and self._session.pgconn.transaction_status
+        return status == psycopg.pq.TransactionStatus.INTRANS
+
+    def _unpin(self) -> None:
+        if self._session and self._is_pinned() and not self._held:
+            self._session.commit()
 
     def disown(self) -> None:
         """In a forked child: its copy of the socket would keep a dead parent's locks alive."""

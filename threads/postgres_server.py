@@ -39,7 +39,8 @@ class Server:
         self._name = f"postgresql://{host}/{given.get('dbname', '')}"
 
     def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(self.conninfo, autocommit=True)
+        """Its queries are plain text, which leaves nothing behind: no statement, no snapshot."""
+        return psycopg.connect(self.conninfo, autocommit=True, cursor_factory=psycopg.ClientCursor)
 
     def attempt(self, work: Callable[[], T], *, patient: bool = True) -> T:
         """Do work that is safe to repeat, again if the connection was lost."""

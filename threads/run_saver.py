@@ -1,7 +1,8 @@
 """The checkpointer as one run of an agent sees it. The run's own load is the only one made."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -11,8 +12,11 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
+from glassloop.nodes.history import History
+from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.healing import healed
 from glassloop.threads.history import Checked, with_empty_start
+from glassloop.threads.locks import ThreadLock
 from glassloop.threads.recovery import Pace
 
 _ANSWERED = (
@@ -35,9 +39,18 @@ class RunSaver(Checked):
     """Makes the thread fit to go on as the run loads it, and notes the run's progress."""
 
     def __init__(
-        self, graph: Any, input: Any, config: RunnableConfig, options: Mapping[str, Any]
+        self,
+        graph: Any,
+        input: Any,
+        config: RunnableConfig,
+        options: Mapping[str, Any],
+        lock: ThreadLock | None,
     ) -> None:
-        super().__init__(graph.checkpointer_for(config))
+        super().__init__(saver := graph.checkpointer_for(config))
+        self._lock: ThreadLock | None = lock or (
+            saver._lock if isinstance(saver, RunSaver) else None
+        )
+        """The root graph's."""
         self._graph, self._input, self._config = graph, input, config
         self._at = _Position(is_loaded=upstream.is_replayed(config))
         self._pace = Pace(
@@ -69,6 +82,31 @@ class RunSaver(Checked):
         if await self._is_past(config, saved, io):
             return saved  # what followed it belongs to the branch that the user is leaving
         return await healed(saved, self._graph, self, io)
+
+    async def history(self, config: RunnableConfig, channels: Sequence[str], io: Io) -> Any:
+        """The agent's own messages need not be read again from their start."""
+        saver, saved, where = self.saver, self._loaded, config["configurable"]
+        if not (
+            saved
+            and saved.checkpoint["id"] == where.get("checkpoint_id")
+            and where.get("checkpoint_ns") == self._at.namespace
+            and "messages" in channels
+            and isinstance(self._graph.channels["messages"], History)
+            and isinstance(saver, Checkpointer)
+        ):
+            return await super().history(config, channels, io)
+        found = {}
+        if saver.recent.has(saved):
+            catch_up = partial(saver.recent.caught_up, saved, saver.get_tuple)
+            if history := await io.either(catch_up, partial(saver.aside, catch_up)):
+                found["messages"] = history
+        if others := [key for key in channels if key not in found]:
+            found |= await super().history(config, others, io)
+        saver.recent.keep(saved, found["messages"])
+        return found
+
+    async def write(self, write: Callable[[], Awaitable[Any]], io: Io) -> Any:
+        return await (self._lock.covering(write, io) if self._lock else write())
 
     def prepare(self, *put: Any) -> tuple[Any, ...]:
         config, checkpoint, metadata, new_versions = put

@@ -11,6 +11,7 @@ from glassloop.base.io import ASYNC, SYNC, run_now
 from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
 from glassloop.base.upstream.tasks import full_config, is_nested
+from glassloop.threads.cancelling import Sheltered
 from glassloop.threads.locks import HELD, ThreadLock, lock_thread, locks_around
 from glassloop.threads.run_saver import RunSaver
 
@@ -26,12 +27,16 @@ class Session:
         """What the run's `configurable` needs."""
         self._lock: ThreadLock | None = None
         if isinstance(saver := graph.checkpointer_for(config), BaseCheckpointSaver):
-            self.settings[CHECKPOINTER] = RunSaver(graph, input, config, options)
             if not is_nested(config):  # the thread is the root graph's
                 self._lock = lock_thread(saver, config)
                 self.settings[HELD] += (self._lock,)
                 if config["configurable"]["thread_id"] == 0:  # LangGraph makes text of all others
                     self.settings["thread_id"] = "0"
+            self.settings[CHECKPOINTER] = RunSaver(graph, input, config, options, self._lock)
+
+    def shielded(self, chunks: Any) -> Any:
+        """The run's async stream, such that a cancelled run ends in order before its lock goes."""
+        return Sheltered(chunks, then=self.__aexit__) if self._lock else chunks
 
     def lets_out(self, chunk: Any) -> bool:
         """From an interrupt on, chunks wait for the lock's end: a reader may answer at once."""

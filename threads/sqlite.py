@@ -7,7 +7,6 @@ import random
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,12 +42,17 @@ _FAULTS = {
 
 
 class SqliteCheckpointer(Checkpointer, SqliteSaver):
+    _STRAY_INPUT = """
+        SELECT value FROM writes WHERE (thread_id, checkpoint_ns) = (?, ?) AND checkpoint_id < ?
+        AND task_id = ? AND channel = 'messages' ORDER BY checkpoint_id, idx
+    """
+
     def __init__(self, where: str, *, create: bool = True) -> None:
+        Checkpointer.__init__(self, workers=1)
         self._where = where
         self._is_read_only = False
         with self._explained():
             SqliteSaver.__init__(self, self._connect(create), serde=serializer())
-        self._workers = ThreadPoolExecutor(1, thread_name_prefix="glassloop-sqlite")
         self.locks = None if where == MEMORY else locks_beside(where)
         try:
             with self._explained():
@@ -68,9 +72,9 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
                 raise StorageError(f"There is no database at {path}. Check the path.")
             path.parent.mkdir(parents=True, exist_ok=True)
         elif not path.is_file():
-            raise self._error(f"it is not a file. Name one, such as {path / 'threads.db'}.")
+            raise self.error(f"it is not a file. Name one, such as {path / 'threads.db'}.")
         elif 0 < path.stat().st_size < _SMALLEST_DATABASE:
-            raise self._error(_FAULTS[sqlite3.SQLITE_NOTADB])
+            raise self.error(_FAULTS[sqlite3.SQLITE_NOTADB])
         elif not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
             self._is_read_only = True
             # Reading would make side files, which cannot be made here or would stay read-only.
@@ -81,9 +85,9 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
     def _prepare(self, create: bool) -> None:
         columns = {row[1] for row in self.conn.execute("PRAGMA table_info(checkpoints)")}
         if columns and not columns >= {"thread_id", "checkpoint_ns", "checkpoint_id"}:
-            raise self._error("its table 'checkpoints' is another program's. Name another file.")
+            raise self.error("its table 'checkpoints' is another program's. Name another file.")
         if not columns and not create:
-            raise self._error("it holds no threads. Check the path.")
+            raise self.error("it holds no threads. Check the path.")
         deadline = time.monotonic() + BUSY_SECONDS
         while not self.is_setup:
             try:
@@ -98,16 +102,19 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
 
     def close(self) -> None:
-        with self.lock:
-            self.conn.close()
+        if self._pid == os.getpid():
+            with self.lock:
+                self.conn.close()
 
     def check_writable(self) -> None:
+        self.check_usable()
         if self._is_read_only:
-            raise self._error(_FAULTS[sqlite3.SQLITE_READONLY])
+            raise self.error(_FAULTS[sqlite3.SQLITE_READONLY])
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
         """As the base class's, which however commits the half of a transaction that failed."""
+        self.check_usable()
         with self.lock, self._explained(), self.conn, closing(self.conn.cursor()) as cursor:
             yield cursor
 
@@ -157,11 +164,11 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
             other = f"{str(error).rstrip('.')}."
             if isinstance(error, sqlite3.ProgrammingError) and "closed" in other:
                 other = "its checkpointer was closed. Keep that open while the agent is in use."
-            raise self._error(_FAULTS.get(_code(error), other)) from error
+            raise self.error(_FAULTS.get(_code(error), other)) from error
         except OSError as error:
-            raise self._error(f"{error.strerror} ({error.filename}). Check the path.") from error
+            raise self.error(f"{error.strerror} ({error.filename}). Check the path.") from error
 
-    def _error(self, why: str) -> StorageError:
+    def error(self, why: str) -> StorageError:
         return StorageError(f"Cannot keep threads in {self._where}: {why}")
 
 

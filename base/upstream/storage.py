@@ -6,43 +6,46 @@ tests/threads/test_storage_upstream.py fails by name when one of these changes.
 import copy
 import inspect
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import (
-    CONFIG_KEY_CHECKPOINT_MAP,
-    CONFIG_KEY_CHECKPOINTER,
-    CONFIG_KEY_DURABILITY,
-    CONFIG_KEY_REPLAY_STATE,
-    CONFIG_KEY_RESUMING,
-    ERROR,
-    INTERRUPT,
-    NO_WRITES,
-    NS_END,
-    NS_SEP,
-    NULL_TASK_ID,
-    RESUME,
-    TASKS,
-)
 from langgraph.channels.base import BaseChannel
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointTuple
 from langgraph.checkpoint.base import id as checkpoint_ids
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.graph import START
-from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
 from langgraph.types import Command, Send
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.tasks import TRIGGER, is_nested
+
+with private_names_of("langgraph"):
+    from langgraph._internal._constants import (
+        CONFIG_KEY_CHECKPOINTER,
+        CONFIG_KEY_DURABILITY,
+        CONFIG_KEY_REPLAY_STATE,
+        CONFIG_KEY_RESUMING,
+        NO_WRITES,
+        NS_END,
+        NS_SEP,
+        NULL_TASK_ID,
+    )
+    from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
 
 Saver = BaseCheckpointSaver[Any]
 Write = tuple[str, Any]
 
 CHECKPOINTER = CONFIG_KEY_CHECKPOINTER
 """The key of `configurable` that gives a run its checkpointer."""
+
+COMMAND_TASK = NULL_TASK_ID
+"""The task that the writes of a `Command` given as input are stored under."""
 
 _COUNTERS = "counters_since_delta_snapshot"
 _NO_TASK = str(uuid.UUID(int=1))
@@ -65,6 +68,9 @@ class Relay(Saver):
         """The arguments of `put`, as they are to be stored."""
         return put
 
+    async def write(self, write: Callable[[], Awaitable[Any]], io: Io) -> Any:
+        return await write()
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return run_now(self.load(config, SYNC))
 
@@ -80,10 +86,27 @@ class Relay(Saver):
         return await self.history(config, channels, ASYNC)
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        return self.saver.put(*self.prepare(config, checkpoint, metadata, new_versions))
+        return run_now(self._put(SYNC, config, checkpoint, metadata, new_versions))
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        return await self.saver.aput(*self.prepare(config, checkpoint, metadata, new_versions))
+        return await self._put(ASYNC, config, checkpoint, metadata, new_versions)
+
+    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+        run_now(self._put_writes(SYNC, config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self, config: Any, writes: Any, task_id: str, task_path: str = ""
+    ) -> None:
+        await self._put_writes(ASYNC, config, writes, task_id, task_path)
+
+    async def _put(self, io: Io, *put: Any) -> Any:
+        twins = self.saver.put, self.saver.aput
+        return await self.write(partial(io.either, *twins, *self.prepare(*put)), io)
+
+    async def _put_writes(self, io: Io, *put: Any) -> None:
+        twins = self.saver.put_writes, self.saver.aput_writes
+        put = put if _takes_task_path(type(self.saver), io.is_async) else put[:3]
+        await self.write(partial(io.either, *twins, *put), io)
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
         clone = copy.copy(self)
@@ -94,6 +117,13 @@ class Relay(Saver):
 for _name in vars(BaseCheckpointSaver):
     if not (_name.startswith("_") or _name in vars(Relay)):
         setattr(Relay, _name, property(attrgetter(f"saver.{_name}")))
+
+
+@cache
+def _takes_task_path(saver: Any, is_async: bool) -> bool:
+    """Older savers do not."""
+    method = saver.aput_writes if is_async else saver.put_writes
+    return "task_path" in inspect.signature(method).parameters
 
 
 def unwrapped(saver: Saver) -> Saver:
@@ -129,7 +159,7 @@ def is_replayed(config: RunnableConfig) -> bool:
 def resumed_root(config: RunnableConfig) -> RunnableConfig | None:
     """The root graph's checkpoint, if this run is nested in one that is being resumed."""
     given = config["configurable"]
-    root = given.get(CONFIG_KEY_CHECKPOINT_MAP, {}).get("")
+    root = given.get("checkpoint_map", {}).get("")
     if not (root and is_nested(config) and given.get(CONFIG_KEY_RESUMING)):
         return None
     where = {"thread_id": given["thread_id"], "checkpoint_ns": "", "checkpoint_id": root}

@@ -114,7 +114,8 @@ def sql(where, statement):
 def python(code, *args):
     """A process that runs this code, and can import the tests' helpers."""
     here = Path(__file__).parent
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [here, here.parent]))}
+    paths = filter(None, [os.environ.get("PYTHONPATH"), here, here.parent])
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code, *map(str, args)], env=env, **pipes) as child:
         try:

@@ -70,7 +70,7 @@ def test_a_flag_changes_nothing_for_langgraph(paused):
 
 def test_a_relay_has_all_of_its_savers_methods():
     relay = upstream.Relay(saver := InMemorySaver())
-    assert (relay.put_writes, relay.serde) == (saver.put_writes, saver.serde)
+    assert (relay.delete_thread, relay.serde) == (saver.delete_thread, saver.serde)
     assert isinstance(relay, BaseCheckpointSaver)
     assert callable(CompiledBase._state_checkpointer)
 
