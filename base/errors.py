@@ -1,7 +1,8 @@
 """Our exceptions. Each message names the cause and the fix."""
 
+import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -36,4 +37,11 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     """Refuse a value that is not one of the choices, and list them."""
     choices = list(choices)
     if value not in choices:
-        raise UsageError(f"Unknown {name} {value!r}. Use one of: {', '.join(map(repr, choices))}.")
+        raise UsageError(unknown(name, value, choices))
+
+
+def unknown(name: str, value: object, choices: Sequence[object]) -> str:
+    """What to say of a value that is not one of the choices."""
+    nearest = difflib.get_close_matches(str(value), list(map(str, choices)), n=1)
+    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Unknown {name} {value!r}.{guess} Use one of: {', '.join(map(repr, choices))}."

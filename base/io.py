@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from glassloop.base.workers import in_thread
 
@@ -45,7 +45,9 @@ class Io:
 
     async def blocking(self, function: Callable[..., T], *args: Any) -> T:
         """Call a blocking function without holding up the event loop."""
-        return await asyncio.to_thread(function, *args) if self.is_async else function(*args)
+        if self.is_async:
+            return await asyncio.wrap_future(in_thread(function, *args))
+        return function(*args)
 
     async def sleep(self, seconds: float) -> None:
         await self.either(time.sleep, asyncio.sleep, seconds)
@@ -64,6 +66,19 @@ def run_now(logic: Coroutine[Any, Any, T]) -> T:
         return result
     logic.close()
     raise RuntimeError("Shared logic awaited something other than its Io in a sync run.")
+
+
+class Node(Runnable[Any, Any]):
+    """A node or a router from one piece of shared logic. It adds no span to a trace."""
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        raise NotImplementedError
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        return run_now(self.run(input, config or ensure_config(), SYNC))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        return await self.run(input, config or ensure_config(), ASYNC)
 
 
 Step = Callable[[Any, Io], Awaitable[Any]]

@@ -13,16 +13,13 @@ from glassloop.diagrams.conditions import OTHERWISE, When, worded
 from glassloop.diagrams.destinations import Unnamed, Way, returned_by
 from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.protect import ROUTER
-from glassloop.graph.routing import route_guard
+from glassloop.graph.own_routers import OwnRouter, PastHooks
+from glassloop.graph.routing import route_agent, route_guard
 
 REPLY = "reply"
 _LIMIT = "limit reached"
 _CALLS = "tool calls"
 _DIRECT = "direct result"
-_JUMPS = {"agent": "jump to model", "tools": "jump to tools", END: "jump to end"}
-_PLAIN_EDGE = "next"
-"""The name of a branch that was a plain edge, until a limit or a jump had to come before it."""
 
 
 def reasons(
@@ -38,7 +35,7 @@ def reasons(
     found |= _beside_tools(picture, routes)
     found |= {route: str(route) for route, end in routes.items() if _says_more(route, end)}
     if isinstance(builder, AgentGraph):
-        found |= _ours(picture, builder, source, name, branch)
+        found |= _ours(picture, branch)
     return found
 
 
@@ -77,7 +74,7 @@ def _says_more(route: Hashable, end: str) -> bool:
 
 def router_of(branch: Branch) -> Any:
     """A branch's function, which in an `AgentGraph` has a wrapper around it."""
-    return body_of(getattr(branch.path, "_path", branch.path))
+    return body_of(getattr(branch.path, "inner", branch.path))
 
 
 def _beside_tools(picture: Picture, routes: dict[Hashable, str]) -> dict[Any, str]:
@@ -89,22 +86,16 @@ def _beside_tools(picture: Picture, routes: dict[Hashable, str]) -> dict[Any, st
     return words
 
 
-def _ours(
-    picture: Picture, builder: AgentGraph, source: str, name: str, branch: Branch
-) -> dict[Hashable, str]:
+def _ours(picture: Picture, branch: Branch) -> dict[Hashable, str]:
     """The routes that glassloop wires in. Their keys are roles, whatever node they lead to."""
-    if name == route_guard.__name__:
+    if router_of(branch) is route_guard:
         return {"agent": "more granted", END: "stopped"}
     words: dict[Hashable, str] = {}
-    if name == _PLAIN_EDGE and picture.node(source).kind == "model":
+    if isinstance(branch.path, PastHooks):
         words = dict.fromkeys(branch.ends or (), REPLY) | {END: _DIRECT}
-    elif name == _PLAIN_EDGE:
-        words = dict.fromkeys(branch.ends or (), "no jump")
-    if source in builder.shortcuts:
-        words |= {route: _JUMPS[route] for route in builder.shortcuts[source].routes}
-    if name == ROUTER:
+    elif isinstance(branch.path, OwnRouter) or router_of(branch) is route_agent:
         words["tools"] = _CALLS
-    if name == ROUTER == branch.path.name:
+    if router_of(branch) is route_agent:
         words = {"agent": "invalid output", **words, END: "answer"}
     if (branch.ends or {}).get("tools") == END:  # there are no tools, so no calls go this way
         words["tools"] = ""

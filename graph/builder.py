@@ -7,10 +7,13 @@ from langgraph.graph import END, START
 from langgraph.prebuilt import ToolNode
 
 from glassloop.base.errors import UsageError
+from glassloop.base.upstream.tasks import GLOBAL_TRACE_POLICY
+from glassloop.base.upstream.tool_node import settings_of
 from glassloop.graph.agent_graph import AgentGraph
+from glassloop.graph.own_routers import UnlessEnded
 from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
-from glassloop.models.caller import ToolCalling
+from glassloop.models.request import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def wire(graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode | None) -> None:
-    """The whole loop. Compiling adds the `Send`s and the other protections: see `protect.py`."""
+    """The whole loop."""
     graph.add_node(name, agent)
     graph.add_edge(START, name)
     graph.add_conditional_edges(name, route_agent)  # to "tools", "guard" or END
@@ -69,7 +72,6 @@ def build_graph(
     """The agent's graph, uncompiled and ready to rewire. The arguments are `create_agent`'s."""
     _check(node_name, refused)
     stack = _middleware_stack(middleware)
-    given = tools if isinstance(tools, ToolNode) else None
     offered = stack.with_tools(tools) if stack else as_tools(tools)
     agent = AgentNode(
         model,
@@ -82,31 +84,36 @@ def build_graph(
         recover_calls=recover_calls,
         record=record,
         name=name,
+        around=stack.around_model(offered) if stack else None,
     )
-    tool_node = ToolsNode(offered, limits=limits, handle_tool_errors=handle_tool_errors)
-    runs_tools = bool(tool_node.tools_by_name or (stack and stack.tool_wrappers))
-    schemas = schemas_for(state_schema, response_format, pre_model_hook)
+    wrappers = stack.around_tools() if stack else []
+    if type(tools) is ToolNode:  # of which we take the tools, the error handling and the wrappers
+        handle_tool_errors, wrappers = settings_of(tools, handle_tool_errors, wrappers)
+    tool_node = ToolsNode(
+        offered, limits=limits, handle_tool_errors=handle_tool_errors, around=wrappers
+    )
+    if limits and not wrappers:  # a wrapper may run tools that nobody else knows
+        limits.check_names(tool_node.tools_by_name)
 
+    schemas = schemas_for(state_schema, response_format, pre_model_hook)
     graph = AgentGraph(
         [*(stack.state_schemas if stack else ()), *schemas], context_schema, history=history
     )
-    wire(graph, node_name, agent, tool_node if runs_tools else None)
-    if given and type(given) is not ToolNode and runs_tools:
-        graph.replace_node("tools", given)  # a subclass has behaviour of its own
-    elif given:
-        tool_node.adopt(given)
+    wire(graph, node_name, agent, tool_node if tool_node.tools_by_name or wrappers else None)
+    graph.nodes[node_name].trace_policy = GLOBAL_TRACE_POLICY
+    if isinstance(tools, ToolNode) and type(tools) is not ToolNode and graph.roles.tools:
+        graph.replace_node("tools", tools)  # a subclass has behaviour of its own
     if post_model_hook:
         graph.insert_after(node_name, "post_model_hook", post_model_hook)
     if stack:
-        stack.attach(graph, node_name, agent, tool_node)
+        stack.add_nodes(graph)
     if pre_model_hook:
         graph.insert_before(node_name, "pre_model_hook", pre_model_hook)
-        if agent.can_end_without_reply:
+        if agent.direct or agent.model_call.output:
             hook: Any = graph.nodes["pre_model_hook"]
-            hook.runnable = agent.unless_settled(hook.runnable)
+            hook.runnable = UnlessEnded(agent, hook.runnable)
     if approve:
-        approval = ApprovalNode(approve, tool_node)
-        graph.insert_before("tools", "approve", approval)
+        graph.insert_before("tools", "approve", ApprovalNode(approve, tool_node.tools_by_name))
     return graph
 
 

@@ -1,62 +1,237 @@
-"""From an `AgentGraph` to a `CompiledAgent`."""
+"""What compiling adds to an `AgentGraph`: the passes in `compile_agent`, and nothing else."""
 
-from typing import TYPE_CHECKING, Any
+import copy
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
 
-from langgraph.graph import StateGraph
+from langgraph.graph import END, START, StateGraph
 
-from glassloop.base.errors import check_choice
-from glassloop.graph.ending import add_endings
-from glassloop.graph.protect import protected, spare_state_reads
+from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.io import Node
+from glassloop.base.upstream.graphs import Branch
+from glassloop.base.upstream.nodes import function_of
+from glassloop.graph.own_routers import OwnRouter, PastHooks, Undeclared
+from glassloop.graph.roles import Ends, LoopGraph
+from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
 from glassloop.graph.runner import CompiledAgent
-from glassloop.graph.shape import Shape
-from glassloop.nodes.agent import AgentNode
+from glassloop.graph.schema import Schemas
+from glassloop.graph.supersteps import supersteps
 from glassloop.nodes.model_call import MODEL_INPUT
-from glassloop.nodes.run import Layout, Roles
-from glassloop.nodes.state import TURN
-
-if TYPE_CHECKING:
-    from glassloop.graph.agent_graph import AgentGraph
+from glassloop.nodes.run import Layout
+from glassloop.nodes.state import TURN, AgentState
+from glassloop.nodes.tools import ToolsNode
 
 
-def compile_agent(builder: "AgentGraph", *args: Any, **options: Any) -> CompiledAgent:
-    graph: Any = protected(builder)
-    shape = Shape(graph)
-    node: AgentNode | None = shape.node(shape.agent)
-    name = node.asker.name if node else None
-    options["name"] = options.get("name") or name
-    options["transformers"] = [*graph.transformers, *(options.get("transformers") or ())]
-    for pause in ("interrupt_before", "interrupt_after"):
-        for given in () if options.get(pause) == "*" else options.get(pause) or ():
-            check_choice(f"node in {pause}", given, graph.nodes)
-    graph.layout = _layout(builder, shape, node)
+def compile_agent(
+    builder: LoopGraph, schemas: Schemas, *args: Any, **options: Any
+) -> CompiledAgent:
+    graph = _copy(builder)
+    join_the_round(graph)
+    approve_on_every_way(graph)
+    resolve_routes(graph)
+    skip_hooks_without_a_reply(graph)
 
-    graph.state_schema = graph.merged.state  # the user's own may lack our keys
-    plain = StateGraph.compile(graph, *args, **options)
-    graph.state_schema = builder.state_schema
-    agent = CompiledAgent.__new__(CompiledAgent)  # `compile` has no way to choose its class
-    vars(agent).update(vars(plain))
-
-    agent.stream_channels = [key for key in graph.channels if key != TURN]
-    if name:  # where streams and traces look for it
-        agent.config = {"metadata": {"lc_agent_name": name}}
-    agent.write_at_start(_fresh_turn(builder, node))
-    spare_state_reads(agent, shape)
-    add_endings(agent, builder, shape)
+    agent = _compiled(graph, schemas, *args, **options)
+    start_each_turn_fresh(agent, graph)
+    follow_every_route(agent, graph)
     return agent
 
 
-def _fresh_turn(graph: "AgentGraph", node: AgentNode | None) -> dict[str, Any]:
+def join_the_round(graph: LoopGraph) -> None:
+    """What decides after the tools needs the whole round, and each call is a task of its own."""
+    tools = graph.roles.tools
+    if not (tools and isinstance(graph.node(tools), ToolsNode)):
+        return
+    if graph.branches.get(tools) or graph.fixed_exits(tools) <= {END}:
+        graph.add_node("round_done", lambda _: None)
+        graph.pass_exits(tools, "round_done")
+
+
+def approve_on_every_way(graph: LoopGraph) -> None:
+    """An edge of the user's own to the tools passes the approval too."""
+    tools, approval = graph.roles.tools, graph.roles.approval
+    if tools and approval:
+        behind = graph.reach([approval], stop_at={tools}) - {tools}
+        graph.redirect(tools, approval, but_not_from=behind)
+
+
+def resolve_routes(graph: LoopGraph) -> None:
+    """A route names a role, whatever that node is called and whatever was inserted before it."""
+    main = graph.router()
+    for source, branches in graph.branches.items():
+        for name, branch in branches.items():
+            branches[name] = _resolved(graph, branch, is_main=(source, name) == main)
+    for name in graph.fitted:
+        if declared := graph.nodes[name].ends:
+            ends = _gotos(graph, name)
+            labels = declared if isinstance(declared, dict) else {}
+            moved = {ends[route]: label for route, label in labels.items()}
+            graph.nodes[name].ends = moved or tuple(ends[route] for route in declared)
+
+
+def skip_hooks_without_a_reply(graph: LoopGraph) -> None:
+    """At a limit or a `return_direct` result, what follows the agent has nothing to work on."""
+    agent = graph.roles.agent
+    hooks = sorted(end for start, end in graph.edges if start == agent)
+    if not (agent and hooks) or graph.branches.get(
+        agent
+    ):  # beside a router, they are side branches
+        return
+    router = Branch(OurRouter(route_agent), None, AgentState)
+    if main := graph.router():
+        router = graph.branches[main[0]][main[1]]
+    ends = Ends(graph)
+    ends.update({hook: hook for hook in hooks} | _without_reply(graph))
+    graph.edges -= {(agent, hook) for hook in hooks}
+    graph.branches[agent]["next"] = Branch(PastHooks(hooks, router.path), ends, router.input_schema)
+
+
+def start_each_turn_fresh(agent: CompiledAgent, graph: LoopGraph) -> None:
+    """New input resets the turn's books. A resume does not pass this way."""
     fresh: dict[str, Any] = {"step_count": 0, "stop_reason": None, TURN: {}, MODEL_INPUT: None}
-    if node and node.asker.output:
+    if _has_output(graph):
         fresh["structured_response"] = None
-    return {key: item for key, item in fresh.items() if key in graph.channels}
+    writer = Start({key: item for key, item in fresh.items() if key in graph.channels})
+    agent.nodes[START] = agent.nodes[START].copy({"writers": [writer, *agent.nodes[START].writers]})
 
 
-def _layout(graph: "AgentGraph", shape: Shape, node: AgentNode | None) -> Layout:
-    for_model, for_tools = shape.supersteps()
-    steps = (node.limits.max_steps or 0) if node and node.limits else 0
-    for_turn = (steps + 1) * len(graph.nodes) + for_tools
-    roles = Roles(shape.agent, shape.tools, shape.guard, shape.approval)
-    return Layout(
-        for_model, for_tools, for_turn, graph.merged.can_rewrite, graph.state_schema, roles
+def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
+    """Each task ends in an `Exit`, which costs no node and no superstep."""
+    roles = graph.roles
+    loop = Loop(
+        to_agent=[roles.agent, graph.entry(roles.agent)] if roles.agent else [],
+        to_tools=[roles.tools, graph.entry(roles.tools)] if roles.tools else [],
+        guard=graph.entry(roles.guard or END),
+        call_by_call=roles.tools if isinstance(graph.node(roles.tools), ToolsNode) else None,
+        can_rewrite=agent.builder.layout.can_rewrite,
     )
+    in_loop = {
+        n for n in graph.nodes if graph.declared_exits(n) and roles.agent in graph.reach([n])
+    }
+    in_loop |= {roles.guard} if roles.guard else set()
+    bypass = {
+        n: graph.reach(graph.exits(n), {roles.agent}) for n in graph.nodes if n != roles.agent
+    }
+    for name in [START, *graph.nodes]:
+        is_ours = name in (roles.agent, roles.tools, roles.guard)
+        feeds_join = any(name in starts for starts, _ in graph.waiting_edges)
+        exit = Exit(
+            loop,
+            gotos=_gotos(graph, name) if is_ours or name in graph.fitted else None,
+            own_loop=[n for n in bypass.get(name, ()) if name in bypass.get(n, ())],
+            agent=graph.node(roles.agent) if roles.guard else None,
+            yields_to=None if feeds_join else () if is_ours else in_loop - {name},
+        )
+        node = agent.nodes[name]
+        agent.nodes[name] = node.copy({"writers": [*node.writers, exit]})
+
+
+def _copy(builder: LoopGraph) -> LoopGraph:
+    graph = copy.copy(builder)
+    graph.nodes = {name: replace(spec) for name, spec in builder.nodes.items()}
+    graph.branches = defaultdict(dict, {node: dict(b) for node, b in builder.branches.items()})
+    graph.edges, graph.inserted_before = set(builder.edges), dict(builder.inserted_before)
+    graph.compiled = False
+    graph.register(AgentState)
+    if (agent := graph.node(graph.roles.agent)) and agent.limits and not graph.roles.guard:
+        raise UsageError("The agent has limits but no guard. Add a GuardNode, or pass limits=None.")
+    return graph
+
+
+def _resolved(graph: LoopGraph, branch: Branch, *, is_main: bool) -> Branch:
+    path, ends = branch.path, Ends(graph)
+    if isinstance(path, Node):  # as it is in a compiled graph's builder
+        return branch
+    if branch.ends is None and not is_main:
+        return branch._replace(path=Undeclared(path, ends))
+    function: Any = function_of(path)
+    declared = dict(branch.ends or _likely_ends(graph))
+    if function is route_agent and not _has_output(graph):
+        declared.pop("agent", None)
+    for route, end in declared.items():
+        if end in graph.nodes or end not in ends.roles:
+            ends[route] = end
+        elif ends.roles[end]:  # a role that goes by another name; one that is absent is left out
+            ends[route] = ends[end]
+    if function in (route_agent, route_guard):
+        path = OurRouter(function)
+    elif is_main:
+        ours = {END, *ends.roles, *ends.roles.values()}
+        own_nodes = {r for r, end in ends.items() if r not in ours and end not in ours}
+        path = OwnRouter(path, own_nodes, "guard" in ends or ends.roles["guard"] in ends.values())
+    if is_main:
+        again: dict[Hashable, str] = {"agent": ends["agent"]} if _has_output(graph) else {}
+        ends.update(again | _without_reply(graph) | ends)
+    return branch._replace(path=path, ends=ends)
+
+
+def _without_reply(graph: LoopGraph) -> dict[Hashable, str]:
+    """Where `route_agent` can lead when the model was not called."""
+    guard, node = graph.roles.guard, graph.node(graph.roles.agent)
+    ends: dict[Hashable, str] = {"guard": graph.entry(guard)} if guard else {}
+    return ends | ({END: graph.entry(END)} if _has_output(graph) or (node and node.direct) else {})
+
+
+def _likely_ends(graph: LoopGraph) -> dict[Hashable, str]:
+    """For a router that names none: the tools, the end, and each node that nothing leads to."""
+    roles = graph.roles
+    ways: dict[Hashable, str] = {
+        "tools": graph.entry(roles.tools or "tools"),
+        END: graph.entry(END),
+    }
+    reached = {end for node in [START, *graph.nodes] for end in graph.declared_exits(node)}
+    taken = {*reached, *ways.values(), graph.entry(roles.guard or "guard"), roles.agent}
+    return ways | {node: node for node in graph.nodes if node not in taken}
+
+
+def _gotos(graph: LoopGraph, node: str) -> Ends:
+    """A node that was inserted on the way to its destination goes on by its own edge."""
+    ends = Ends(graph)
+    for destination in graph.inserted_before:
+        way = [graph.entry(destination)]
+        while way[-1] != destination and len(exits := graph.fixed_exits(way[-1]) - {*way}) == 1:
+            way += exits
+        if node in way[:-1]:
+            ends[destination] = way[way.index(node) + 1]
+    return ends
+
+
+def _has_output(graph: LoopGraph) -> bool:
+    return bool((agent := graph.node(graph.roles.agent)) and agent.model_call.output)
+
+
+def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> CompiledAgent:
+    """LangGraph's own compiling, with our names checked first, and into our class."""
+    roles, node = graph.roles, graph.node(graph.roles.agent)
+    for source in {start for start, _ in graph.edges} | set(graph.branches):
+        check_choice("node", source, [START, *graph.nodes])
+        for end in graph.declared_exits(source):
+            check_choice("node", end, [*graph.nodes, END])
+    for pause in ("interrupt_before", "interrupt_after"):
+        for given in () if options.get(pause) == "*" else options.get(pause) or ():
+            check_choice(f"node in {pause}", given, graph.nodes)
+    for name in filter(None, vars(roles).values()):
+        if not isinstance(graph.node(name), ToolsNode):  # which shows tools the user's state
+            graph.nodes[name].input_schema = schemas.state
+
+    graph.layout = Layout(
+        roles,
+        *supersteps(graph),
+        can_rewrite=schemas.can_rewrite,
+        state_schema=graph.state_schema,
+        needs_approval=graph.node(roles.approval).needs_approval if roles.approval else None,
+    )
+    own_name = node.model_call.name if node else None
+    options["name"] = options.get("name") or own_name
+    graph.state_schema = schemas.state  # the user's own may lack our keys
+    plain = StateGraph.compile(graph, *args, **options)
+    graph.state_schema = graph.layout.state_schema
+
+    agent = CompiledAgent.__new__(CompiledAgent)  # `compile` has no way to choose its class
+    vars(agent).update(vars(plain))
+    agent.stream_channels = [key for key in graph.channels if key != TURN]
+    if own_name:  # where streams and traces look for it
+        agent.config = {"metadata": {"lc_agent_name": own_name}}
+    return agent

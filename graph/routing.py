@@ -1,29 +1,166 @@
-"""The loop's two decisions. Each is a pure function of the state."""
+"""Where a run goes next: the routers choose, and `follow` takes them at their word."""
 
-from typing import Literal
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import ParentCommand
+from langgraph.graph import END
+from langgraph.types import Command, Send
 
-from glassloop.nodes.pairing import open_calls
+from glassloop.base.failures import not_run
+from glassloop.base.io import Io, Node
+from glassloop.base.upstream.tasks import (
+    Route,
+    put_routes,
+    read_state,
+    running_now,
+    take_routes,
+    write_state,
+)
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.pairing import open_calls, repair
+from glassloop.nodes.run import Run
 from glassloop.nodes.state import AgentState, value
-from glassloop.nodes.turn import Turn
+from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn
 
 
-def route_agent(state: AgentState) -> Literal["tools", "guard", "__end__"]:
-    """After the agent: to the guard at a limit, to the tools when calls wait, else to the end.
-
-    An `AgentGraph` turns "tools" into one `Send` for each call.
-    """
+def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end__"]:
+    """After each visit to the agent."""
     turn, messages = Turn.of(state), value(state, "messages", ())
-    if turn.limit:
-        return "guard"
+    calls_wait = open_calls(messages)
     # A hook or a person may have answered the calls, which the model has yet to see.
-    answered = messages and isinstance(messages[-1], ToolMessage) and not turn.outcome
-    if open_calls(messages) or answered:
-        return "guard" if turn.blocked else "tools"
-    return "__end__"
+    results_wait = messages and isinstance(messages[-1], ToolMessage) and not turn.outcome
+    match turn.last:
+        case AtLimit():
+            return "guard"
+        case Replied() if turn.correction and not calls_wait:
+            return "agent"  # the structured result is missing or invalid
+        case Replied(blocked=str()) if calls_wait or results_wait:
+            return "guard"
+        case _ if calls_wait or results_wait:
+            return "tools"
+        case _:
+            return "__end__"
 
 
 def route_guard(state: AgentState) -> Literal["agent", "__end__"]:
     """After the guard: back to the agent if a person granted more, else to the end."""
     return "__end__" if value(state, "stop_reason") else "agent"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The loop's nodes, as routes name them."""
+
+    to_agent: Collection[str]
+    """The agent node, and the first node that was inserted before it."""
+    to_tools: Collection[str]
+    guard: str
+    call_by_call: str | None
+    """The tools node, unless one of the user's own has replaced it."""
+    can_rewrite: bool
+
+
+def follow(route: Route, state: Mapping[str, Any], turn: Turn, loop: Loop) -> list[Route]:
+    """How an `AgentGraph` takes a route, be it a router's answer, an edge or a `goto`."""
+    node = route.node if isinstance(route, Send) else route
+    if turn.is_stopped and (node in loop.to_agent or node in loop.to_tools):
+        return []  # the guard's ending is final
+    if turn.blocked and node in loop.to_tools:
+        return [loop.guard]  # as `route_agent` would have said
+    if route == loop.call_by_call and (calls := open_calls(state["messages"])):
+        return [Send(node, [{**call, "type": "tool_call"}]) for call in calls]
+    return [route]
+
+
+class OurRouter(Node):
+    """`route_agent` or `route_guard`, with no span in a trace, and no thread in an async run."""
+
+    def __init__(self, function: Callable[[Any], str]) -> None:
+        self.func, self.name = function, function.__name__
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> str:
+        return self.func(input)
+
+
+@dataclass(eq=False)
+class Start(Node):
+    """The beginning of each turn."""
+
+    fresh: Mapping[str, Any]
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        write_state(config, self.fresh)
+        return input
+
+
+@dataclass(eq=False)
+class Exit(Node):
+    """The end of each node's task: it follows the routes that were chosen, or ends the turn."""
+
+    loop: Loop
+    gotos: Mapping[Any, str] | None
+    """For a node whose edges are ours: where its `Command(goto=...)` leads, in their place."""
+    own_loop: Collection[str]
+    """The nodes of a loop that this one is in, and that does not pass the agent."""
+    agent: AgentNode | None
+    yields_to: Collection[str] | None
+    """The nodes that go on with the turn when this side branch ends. None if it feeds a join."""
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        routes = take_routes(config)
+        outputs = input if isinstance(input, list) else [input]
+        if self.gotos is not None:
+            routes = self._in_place(routes, [o for o in outputs if isinstance(o, Command)])
+        to_tools = self.loop.call_by_call in routes
+        state = read_state(config, [TURN, "messages"] if to_tools else [TURN], own_writes=True)
+        turn = Turn.of(state)
+        routes = [step for route in routes for step in follow(route, state, turn, self.loop)]
+
+        if self.agent and not turn.is_stopped and any(r in self.own_loop for r in routes):
+            if reason := self.agent.limit_elsewhere(config):
+                write_state(config, {TURN: replace(turn, last=AtLimit(reason)).dump()})
+                routes = [self.loop.guard]
+        elif all(route == END for route in routes) and self._is_last(config):
+            routes = self._end_turn(read_state(config, _KEYS, own_writes=True), turn, config)
+        put_routes(config, routes)
+        return input
+
+    def _in_place(self, routes: list[Route], commands: list[Command[Any]]) -> list[Route]:
+        gotos = [
+            route
+            for command in commands
+            for route in ([command.goto] if isinstance(command.goto, str | Send) else command.goto)
+        ]
+        ends: Any = self.gotos
+        return [route if isinstance(route, Send) else ends[route] for route in gotos] or routes
+
+    def _is_last(self, config: RunnableConfig) -> bool:
+        return self.yields_to is not None and not running_now(config, self.yields_to)
+
+    def _end_turn(
+        self, state: Mapping[str, Any], turn: Turn, config: RunnableConfig
+    ) -> list[Route]:
+        """Answer the open calls and state the `stop_reason`, unless a command still waits."""
+        thread = state.get("messages", [])
+        if turn.held:
+            from glassloop.nodes.handoffs import released
+
+            if (command := released(turn.held, thread, Run.of(config))).graph:
+                raise ParentCommand(command)
+            write_state(config, {TURN: replace(turn, held=()).dump()})
+            if routes := [route for route in command.goto if route != END]:
+                return routes
+        stand_in = turn.stand_in(lambda call: not_run(call, "the turn ended first"))
+        if repairs := repair(thread, stand_in, can_rewrite=self.loop.can_rewrite)[1]:
+            write_state(config, {"messages": repairs})
+        if not state.get("stop_reason"):
+            limit = turn.last.reason if isinstance(turn.last, AtLimit) else None
+            write_state(config, {"stop_reason": turn.outcome or limit or "done"})
+        return []
+
+
+_KEYS = ["messages", "stop_reason", TURN]

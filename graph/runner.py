@@ -1,21 +1,25 @@
-"""The compiled agent: what happens around each run of the graph."""
+"""The compiled agent: what happens around each run of the graph.
+
+With a checkpointer, a run has a `Session`. It takes the thread's lock, and when new input follows
+a crash, it keeps what the crashed turn had finished and answers its open calls. With no input,
+`invoke(None, config)` goes on with the tasks that had not finished, and with the same books.
+"""
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.prebuilt import ToolCallTransformer
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.storage import StoredGraph
-from glassloop.base.upstream.tasks import full_config, is_default_limit, is_nested
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
 from glassloop.nodes.history import as_messages
-from glassloop.nodes.run import RUN, Run
-from glassloop.threads.history import Checked
-from glassloop.threads.session import Session, lock_for_edit
+from glassloop.nodes.run import RUN, Run, depth_of, share_of
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
@@ -23,7 +27,7 @@ PARALLEL_CALLS = 64
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 
-class CompiledAgent(StoredGraph):
+class CompiledAgent(CompiledBase):
     """A `CompiledStateGraph` that also takes a bare string. Every way to run it ends in `stream`.
 
     It keeps what it knows on its builder, because `copy` and `with_config` drop other attributes.
@@ -35,70 +39,111 @@ class CompiledAgent(StoredGraph):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
         input = _as_input(input)
-        with self._run(input, config, kwargs, max_concurrency=PARALLEL_CALLS) as (config, session):
-            chunks: Any = super().stream(input, config, **kwargs)
-            with session, closing(chunks):
-                yield from filter(session.lets_out, chunks)
-            yield from session.held_back
+        given, session = run_now(self._prepare(input, config, kwargs, SYNC))
+        chunks: Any = super().stream(input, given, **kwargs)
+        with _ending(given):
+            with session or nullcontext(), closing(chunks):
+                yield from filter(session.lets_out, chunks) if session else chunks
+            yield from session.held_back if session else ()
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         input = _as_input(input)
-        with self._run(input, config, kwargs) as (config, session):
-            chunks: Any = super().astream(input, config, **kwargs)
-            async with session, aclosing(chunks):
+        given, session = await self._prepare(input, config, kwargs, ASYNC)
+        chunks: Any = super().astream(input, given, **kwargs)
+        with _ending(given):
+            async with session or nullcontext(), aclosing(chunks):
                 async for chunk in chunks:
-                    if session.lets_out(chunk):
+                    if not session or session.lets_out(chunk):
                         yield chunk
-            for chunk in session.held_back:
+            for chunk in session.held_back if session else ():
                 yield chunk
 
-    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        with lock_for_edit(self, config):
-            return super().bulk_update_state(config, supersteps)
+    async def _prepare(
+        self, input: Any, config: RunnableConfig | None, options: dict[str, Any], io: Io
+    ) -> tuple[RunnableConfig, Any]:
+        """The config with the run's own parts in it, and the run's `Session`, if it has one."""
+        full, settings, session = full_config(self, config), dict[str, Any](), None
+        if self.checkpointer is True:
+            from glassloop.base.upstream.nesting import Task
 
-    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        async with lock_for_edit(self, config):
-            return await super().abulk_update_state(config, supersteps)
+            settings = await Task(full).place_in_memory(self, io)
+            full["configurable"] |= settings
+        if self._is_stored(full):
+            from glassloop.threads.session import Session
 
-    def relay_for_state(self, saver: Any) -> Checked:
-        return Checked(saver)
+            session = Session(self, input, full, options)
+            settings |= session.settings
+        settings[RUN] = self._new_run(input, full)
+        given = self._with_limit(config)
+        if not (io.is_async or full.get("max_concurrency")):
+            given["max_concurrency"] = PARALLEL_CALLS
+        return {**given, "configurable": {**given.get("configurable", {}), **settings}}, session
 
-    @contextmanager
-    def _run(
-        self, input: Any, config: RunnableConfig | None, options: dict[str, Any], **defaults: Any
-    ) -> Iterator[tuple[RunnableConfig, Session]]:
-        """Check the config, add the run's parts to it, and raise afterwards what the guard left."""
-        full = full_config(self, config)
-        self._check_storage(full)
-        is_answer = Run.of(full).is_answer if is_nested(full) else isinstance(input, Command)
-        run = Run(self.builder.layout, started=time.time(), is_answer=is_answer, errors=[])
-        session = Session(self, input, full, options)
-        given: Any = {key: item for key, item in defaults.items() if not full.get(key)}
-        given |= self._with_limit(config)
-        given["configurable"] = {**given.get("configurable", {}), **session.settings, RUN: run}
-        try:
-            yield given, session
-        finally:
-            run.deadline.give_up()  # so that no agent inside a tool outlives this run
-        if run.errors:
-            raise run.errors[0]
+    def _new_run(self, input: Any, config: RunnableConfig) -> Run:
+        outer: Run | None = config["configurable"].get(RUN)
+        nested, name = is_nested(config), None if self.name == "LangGraph" else self.name
+        return Run(
+            config,
+            self.builder.layout,
+            is_compiled=True,
+            started=time.time(),
+            is_answer=(not outer or outer.is_answer) if nested else isinstance(input, Command),
+            depth=depth_of(config) + 1 if nested else 1,
+            budget=share_of(config, name, config["metadata"].get("langgraph_node")),
+        )
 
-    def _check_storage(self, config: RunnableConfig) -> None:
+    def _is_stored(self, config: RunnableConfig) -> bool:
+        """Whether the run has a checkpointer. It raises if that, or a thread_id, is missing."""
         if self.checkpointer_for(config) is not None:
             if config["configurable"].get("thread_id") is None:
                 raise UsageError(
                     "An agent with a checkpointer needs a thread_id. Pass "
                     "config={'configurable': {'thread_id': '...'}}."
                 )
-            return
+            return True
         for spec in self.builder.nodes.values():
             if feature := getattr(spec.runnable, "needs_checkpointer", None):
                 raise UsageError(
                     f"{feature} pauses the run, which needs a checkpointer. Pass "
                     "checkpointer=open_checkpointer('threads.db'), and a thread_id."
                 )
+        return False
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        with self._editing(config):
+            return super().bulk_update_state(config, supersteps)
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        async with self._editing(config):
+            return await super().abulk_update_state(config, supersteps)
+
+    def _editing(self, config: RunnableConfig) -> Any:
+        from glassloop.threads.session import lock_for_edit
+
+        return lock_for_edit(self, config)
+
+    def relay_for_state(self, saver: Any) -> Any:
+        from glassloop.threads.history import Checked
+
+        return Checked(saver)
+
+    @property  # type: ignore[override]
+    def stream_transformers(self) -> tuple[Any, ...]:
+        """Only `stream_events(version="v3")` reads these, so only that imports LangChain's."""
+        every = [ToolCallTransformer]
+        with suppress(ImportError):
+            from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER
+
+            every.append(SUBAGENT_TRANSFORMER)
+        return tuple(
+            {id(one): one for one in [*every, *vars(self)["stream_transformers"]]}.values()
+        )
+
+    @stream_transformers.setter
+    def stream_transformers(self, given: tuple[Any, ...]) -> None:
+        vars(self)["stream_transformers"] = given
 
     def _with_limit(self, config: Configs) -> Any:
         """Settle `recursion_limit` before LangChain can fill in its own default of 25."""
@@ -129,6 +174,17 @@ class CompiledAgent(StoredGraph):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Any:
         return super().astream_events(input, self._with_limit(config), **kwargs)
+
+
+@contextmanager
+def _ending(config: RunnableConfig) -> Iterator[None]:
+    run: Run = config["configurable"][RUN]
+    try:
+        yield
+    finally:
+        run.deadline.give_up()  # so that no agent inside a tool outlives this run
+    if run.errors:  # what the guard has left to be raised, now that the thread is stored
+        raise run.errors[0]
 
 
 def _as_input(input: Any) -> Any:

@@ -11,8 +11,7 @@ from langgraph.managed.base import is_managed_value
 from typing_extensions import TypedDict, is_typeddict
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.upstream.graphs import delta_channel
-from glassloop.nodes.history import SNAPSHOT_EVERY, apply_writes
+from glassloop.nodes.history import history_channel
 from glassloop.nodes.model_call import MODEL_INPUT
 from glassloop.nodes.state import TURN, AgentState, has_attributes
 
@@ -62,7 +61,7 @@ def merge_schemas(schemas: Iterable[Any], history: History) -> Schemas:
     own_reducer = any(note is not add_messages and _is_reducer(note) for note in notes)
     messages = hints["messages"] if own_reducer else OURS["messages"]
     if history == "delta" and not own_reducer:
-        messages = Annotated[list[AnyMessage], delta_channel(apply_writes, SNAPSHOT_EVERY)]
+        messages = Annotated[list[AnyMessage], history_channel()]
     hints |= {**OURS, "messages": messages}
     return Schemas(
         typed_dict("State", hints),

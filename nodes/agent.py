@@ -1,38 +1,50 @@
 """The agent node: look at the last round and the limits, then ask the model."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, get_args
 
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from glassloop.base.io import Io
+from glassloop.base.errors import UsageError
+from glassloop.base.failures import outcome_unknown
+from glassloop.base.io import Io, Node
 from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
-from glassloop.base.upstream.nodes import Node
+from glassloop.base.repeats import times_in_a_row
+from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
-from glassloop.models.caller import ToolCalling
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
-from glassloop.nodes.model_call import MODEL_INPUT, ModelCall, ModelLike
+from glassloop.models.request import ToolCalling
+from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, tokens_in, used_up
+from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
 from glassloop.nodes.notices import stop_notice
-from glassloop.nodes.pairing import open_calls, outcome_unknown, repair
+from glassloop.nodes.pairing import open_calls, repair
 from glassloop.nodes.prompt import Prompt, PromptLike
 from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import TURN, StopReason
+from glassloop.nodes.state import StopReason, view
 from glassloop.nodes.structured import Output
-from glassloop.nodes.turn import Turn
+from glassloop.nodes.turn import TURN, AtLimit, Ended, Replied, Turn
 from glassloop.tools.convert import Tools, as_tools
 
 MAX_RETRIES = 2
 """Times that a missing or invalid structured result is asked for again."""
 
-Think = Callable[[Mapping[str, Any], RunnableConfig, Io, str | None], Awaitable[Reply]]
+State = Mapping[str, Any]
 
 
 class AgentNode(Node):
-    """Takes one step of a turn. The arguments are those of `create_agent`."""
+    """Takes one step of a turn, and notes in `Turn.last` what it came to, for the router.
+
+    The arguments are those of `create_agent`. Middleware arrives as `around`.
+    """
+
+    loop_role = name = "agent"
 
     def __init__(
         self,
@@ -47,137 +59,204 @@ class AgentNode(Node):
         recover_calls: bool | None = None,
         record: bool = False,
         name: str | None = None,
+        around: Callable[[Ask], Ask] | None = None,
     ) -> None:
-        super().__init__(name="agent")
+        if stand_in := STAND_IN.get():  # a sweep varies one agent's limits
+            limits = stand_in.limits(name, limits)
         check_limits(limits)
-        self.limits = limits
-        offered = as_tools(tools)
-        self._direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}
-        output = Output.of(response_format)
-        self.asker = ModelCall(
+        self.limits, offered = limits, as_tools(tools)
+        self.direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}
+        self.model_call = ModelCall(
             model,
             offered,
             Prompt(system_prompt, prompt),
-            output,
+            Output.of(response_format),
             tool_calling=tool_calling,
             recover_calls=recover_calls,
             repeatable=limits.repeatable if limits else (),
             record=record,
             name=name,
+            around=around or (lambda ask: ask),
         )
-        self.think: Think = self.asker.reply
 
-    @property
-    def can_end_without_reply(self) -> bool:
-        return bool(self._direct or self.asker.output)
+    def with_limits(self, limits: Limits | None) -> Self:
+        twin = copy.copy(self)
+        twin.limits = limits
+        return twin
 
-    def unless_settled(self, hook: Runnable[Any, Any]) -> Node:
-        """A hook for before the model. A `return_direct` result passes by, but no call follows."""
+    async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
+        turn, run = Turn.of(input), Run.of(config, self.model_call.name)
+        if not run.is_compiled:
+            input, turn, run = _on_plain_graph(input, turn, run)
 
-        async def before_model(state: Any, config: RunnableConfig, io: Io) -> Any:
-            loop = read_state(config, ["messages", TURN], own_writes=False)
-            is_settled = self._settled(Turn.of(loop), loop.get("messages", []))
-            return None if is_settled else await io.invoke(hook, state, config)
-
-        return Node(before_model)
-
-    async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
-        turn, run = Turn.of(input), Run.of(config)
+        # A call that a crash or a hook has left without a result gets one here.
         stand_in, can_rewrite = turn.stand_in(outcome_unknown), run.layout.can_rewrite
         thread, repairs = repair(input.get("messages", []), stand_in, can_rewrite=can_rewrite)
-        state = {**input, "messages": thread}
-        turn.outcome = self._settled(turn, thread)
-        results = turn.count_round(thread, self.limits.repeatable if self.limits else ())
-        self._count_time(turn, run, results)
+        state, reply = {**input, "messages": thread}, Reply([])
+        calls, results = turn.round_in(thread)
+        ended, held = self.ended(turn, results), turn.held
+        turn = turn.after_round(calls, results, self.limits.repeatable if self.limits else ())
+        turn = self._timed(turn, run, results)
 
-        reply = Reply([])
-        if not turn.outcome and run.deadline.passed:  # whoever called this agent has moved on
-            turn.outcome = "max_seconds"
-            reply = Reply([stop_notice(turn.outcome, self.asker.name)])
-        if not turn.outcome:
-            turn.limit = self._limit_before_model(turn, run, state)
-        if not (turn.outcome or turn.limit):
-            # A correction that a tool result carries need not be sent again.
-            reply = await self.think(state, config, io, None if results else turn.correction)
-            self._count_reply(turn, reply)
-            self._count_time(turn, run)
-            self._admit_calls(turn, reply, run, state)
+        if held:  # a tool has sent the run elsewhere, and the other calls are done
+            from glassloop.nodes.handoffs import released
 
-        update = {
-            **self._stale(state, turn),
-            **reply.update,
-            "step_count": turn.steps,
-            **turn.update(),
-        }
-        if repairs or reply.messages:
-            update = {"messages": [*repairs, *reply.messages], **update}
+            reply.commands.append(released(held, thread, run))
+            turn = replace(turn, last=Ended("done"))
+        elif ended:
+            turn = replace(turn, last=ended)
+        elif limit := await self._limit(state, turn, run, io):
+            turn, reply = self._at_limit(limit, turn, run)
+        elif answer := await self._ask(state, turn, run, config, io):
+            turn, reply = self._replied(answer, state, self._timed(turn, run), run), answer
+        else:  # the budget has cut the call short
+            turn, reply = self._at_limit(run.budget and run.budget.used_up(), turn, run)
+
+        update = {"messages": messages} if (messages := [*repairs, *reply.messages]) else {}
+        update |= self._outdated(state, turn, run) | reply.update
+        update |= {"step_count": turn.spent.steps, TURN: turn.dump()}
         return [Command(update=update), *reply.commands] if reply.commands else update
 
-    def _settled(self, turn: Turn, thread: Sequence[Any]) -> StopReason | None:
-        """How the turn ends, if that was decided before the tools ran, or by them."""
-        if turn.stopped or (turn.outcome and turn.replied == "calls"):
-            return turn.outcome
-        for result in turn.round_in(thread)[1]:
-            is_direct = result.name in self._direct or RETURN_DIRECT in result.response_metadata
+    async def reply(self, state: State, note: str | None, config: RunnableConfig, io: Io) -> Reply:
+        return await self.model_call.reply(state, config, io, note)
+
+    def ended(self, turn: Turn, results: Sequence[ToolMessage]) -> Ended | None:
+        """How the turn ends with no further reply, if that was decided before or by the tools."""
+        match turn.last:
+            case Ended(by_guard=True):
+                return turn.last
+            case Replied(calls=True, outcome=str(outcome)):
+                return Ended(outcome)
+        for result in results:
+            is_direct = result.name in self.direct or RETURN_DIRECT in result.response_metadata
             if is_direct and result.status != "error":
-                return "return_direct"
+                return Ended("return_direct")
         return None
 
-    def _limit_before_model(
-        self, turn: Turn, run: Run, state: Mapping[str, Any]
-    ) -> StopReason | None:
-        if not self.limits:
-            return None
-        if limit := turn.used_up(self.limits):
-            return limit
-        return "recursion_limit" if _fewer_left(state, run.layout.supersteps_for_model) else None
+    async def _limit(self, state: State, turn: Turn, run: Run, io: Io) -> str | None:
+        """What forbids another model call. Every limit is asked here, and in this order."""
+        if run.budget and (reason := run.budget.used_up()):
+            return reason
+        if run.deadline.passed:
+            return "max_seconds"
+        if limits := self.limits:
+            if reason := used_up(limits, turn.spent, turn.granted):
+                return reason
+            if limits.max_repeats and times_in_a_row(turn.streaks) >= limits.max_repeats:
+                return "repeating"
+            if limits.stop_when and (reason := await _own_limit(limits, state, turn, run, io)):
+                return reason
+            if _fewer_left(state, run.layout.supersteps_for_model):
+                return "recursion_limit"
+        return run.budget.take_step() if run.budget else None
 
-    def _count_time(self, turn: Turn, run: Run, results: Sequence[ToolMessage] = ()) -> None:
-        if self.limits and self.limits.max_seconds:
-            turn.count_time(run.started, results)
+    def limit_elsewhere(self, config: RunnableConfig) -> str | None:
+        """For a loop of the user's own that does not pass this node: is it out of time?"""
+        state, run = read_state(config, ["remaining_steps", TURN], own_writes=True), Run.of(config)
+        turn = self._timed(Turn.of(state), run)
+        if run.budget and run.budget.is_off():
+            return run.budget.used_up()
+        if left(self.limits, "max_seconds", turn.spent, turn.granted) <= 0:
+            return "max_seconds"
+        return (
+            "recursion_limit" if _fewer_left(state, run.layout.supersteps_for_model + 1) else None
+        )
 
-    def _count_reply(self, turn: Turn, reply: Reply) -> None:
-        """Enter the step in the books, and note whether it decides the turn."""
-        turn.steps += 1
-        turn.replied = "calls" if reply.calls else "text"
-        turn.correction = reply.correction
-        if message := reply.message:
-            turn.tokens += message.usage_metadata["total_tokens"] if message.usage_metadata else 0
-            turn.outcome = message.response_metadata.get(STOP_REASON)
+    def _at_limit(self, reason: Any, turn: Turn, run: Run) -> tuple[Turn, Reply]:
+        """It is the guard's turn, unless there is none, or this agent's caller has moved on."""
+        if self.limits and not run.deadline.passed:
+            return replace(turn, last=AtLimit(reason)), Reply([])
+        return replace(turn, last=Ended(reason)), Reply([stop_notice(reason, self.model_call.name)])
+
+    async def _ask(
+        self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
+    ) -> Reply | None:
+        ask = partial(self.reply, state, turn.correction)
+        return await (run.budget.call_model(ask, config, io) if run.budget else ask(config, io))
+
+    def _replied(self, reply: Reply, state: State, turn: Turn, run: Run) -> Turn:
+        """Enter a reply in the books: whether it decides the turn, and which calls may run."""
+        outcome = reply.message.response_metadata.get(STOP_REASON) if reply.message else None
+        correction = reply.correction
         if reply.result is not None:
-            reply.update["structured_response"] = reply.result
-            turn.outcome = "done"
-        elif reply.correction and turn.retries < MAX_RETRIES:
-            turn.retries += 1
-        elif reply.correction:
-            turn.correction, turn.outcome = None, "bad_output"
+            reply.update["structured_response"], outcome = reply.result, "done"
+        elif correction and turn.retries >= MAX_RETRIES:
+            correction, outcome = None, "bad_output"
 
-    def _admit_calls(self, turn: Turn, reply: Reply, run: Run, state: Mapping[str, Any]) -> None:
-        """Decide which of the reply's calls may run."""
-        calls = open_calls(reply.messages)
-        if reply.calls and (calls or not (turn.outcome or turn.correction)):
-            # The tool node delivers settled results too, so that all keep the order of the calls.
-            turn.ready = reply.take_results()
-        elif turn.outcome:  # nothing will run, so whoever comes back here wants another reply
-            turn.replied = "text"
-        if not self.limits:
-            return
-        if _fewer_left(state, run.layout.supersteps_for_tools):
-            turn.blocked = "recursion_limit"
-            return
-        if self.limits.max_tool_calls:
-            turn.room = int(turn.left(self.limits, "max_tool_calls"))
-            turn.blocked = "max_tool_calls" if calls and not turn.room else None
+        waiting = open_calls(reply.messages)
+        has_round = bool(reply.calls and (waiting or not (outcome or correction)))
+        room = blocked = None
+        if self.limits and _fewer_left(state, run.layout.supersteps_for_tools):
+            blocked = "recursion_limit"
+        elif self.limits and self.limits.max_tool_calls:
+            room = int(left(self.limits, "max_tool_calls", turn.spent, turn.granted))
+            blocked = "max_tool_calls" if waiting and not room else None
+        return replace(
+            turn,
+            spent=turn.spent.plus(steps=1, total_tokens=tokens_in(reply.message)),
+            last=Replied(has_round or bool(reply.calls and not outcome), outcome, room, blocked),
+            correction=correction,
+            retries=turn.retries + bool(correction),
+            # The tools node delivers settled results too, so that all keep the order of the calls.
+            ready=reply.take_results() if has_round else (),
+        )
 
-    def _stale(self, state: Mapping[str, Any], turn: Turn) -> dict[str, None]:
-        """Clears what an earlier step left, and what this one has outdated."""
-        keys = [] if turn.stopped else ["stop_reason"]
-        if turn.replied and self.asker.output:
-            keys.append("structured_response")
-        if not (turn.limit or turn.blocked):  # or else the guard's wrap-up still needs it
-            keys.append(MODEL_INPUT)
-        return {key: None for key in keys if state.get(key) is not None}
+    def _timed(self, turn: Turn, run: Run, results: Sequence[ToolMessage] = ()) -> Turn:
+        is_needed = self.limits and (self.limits.max_seconds or self.limits.stop_when)
+        return turn.timed(run.started, results) if is_needed else turn
+
+    def _outdated(self, state: State, turn: Turn, run: Run) -> dict[str, Any]:
+        """Clears what an earlier step has left. A `stop_reason` of the user's own stays."""
+        has_replied = isinstance(turn.last, Replied)
+        stale = {
+            "stop_reason": not turn.is_stopped and state.get("stop_reason") in _OUR_REASONS,
+            "structured_response": has_replied and self.model_call.output,
+            MODEL_INPUT: not (isinstance(turn.last, AtLimit) or turn.blocked),  # the guard's then
+        }
+        update = {key: None for key in stale if stale[key] and state.get(key) is not None}
+        return update if run.is_compiled else update | _plain_ending(state, turn)
 
 
-def _fewer_left(state: Mapping[str, Any], supersteps: int) -> bool:
+_OUR_REASONS = get_args(StopReason)
+
+
+async def _own_limit(limits: Any, state: State, turn: Turn, run: Run, io: Io) -> str | None:
+    """What `stop_when` says. After a person's grant, that reason is ignored for so many steps."""
+    given = view({**state, "messages": list(state["messages"])}, run.layout.state_schema)
+    reason = await io.call(limits.stop_when, given, turn.spent)
+    if reason and not isinstance(reason, str):
+        raise UsageError(f"stop_when gave {reason!r}. Return a stop_reason as text, or None.")
+    return reason if reason and turn.spent.steps >= turn.granted.get(reason, 0) else None
+
+
+def _fewer_left(state: State, supersteps: int) -> bool:
     return bool(state.get("remaining_steps", supersteps) < supersteps)
+
+
+# An `AgentGraph` starts and ends each turn. On a plain `StateGraph`, this node has to.
+
+
+def _on_plain_graph(state: State, turn: Turn, run: Run) -> tuple[State, Turn, Run]:
+    """A new run starts a new turn, unless it resumes one that is unfinished."""
+    step = run.config.get("metadata", {}).get("langgraph_step", 0)
+    newest = (state.get("messages") or [None])[-1]
+    # The superstep at which LangGraph would end the run is the same for all of its tasks.
+    here = [step + state.get("remaining_steps", 0), step, getattr(newest, "id", None)]
+    before = turn.visit or [None] * 3
+    if here[0] == before[0] and step > before[1]:
+        return state, replace(turn, visit=here), replace(run, started=0)
+    if state.get("stop_reason") or (
+        getattr(newest, "type", "") == "human" and here[2] != before[2]
+    ):
+        turn, state = Turn(), {**state, "stop_reason": None}
+    return state, replace(turn, visit=here), replace(run, started=time.time())
+
+
+def _plain_ending(state: State, turn: Turn) -> dict[str, Any]:
+    match turn.last:
+        case Ended(outcome):
+            return {"stop_reason": outcome}
+        case Replied(calls=False, outcome=outcome) if not turn.correction:
+            return {"stop_reason": outcome or "done"}
+    own = state.get("stop_reason")
+    return {"stop_reason": None if own in _OUR_REASONS else own}

@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 from collections.abc import Callable, Collection, Mapping, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,13 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.io import Io
-from glassloop.base.upstream.nodes import Node
+from glassloop.base.failures import not_run
+from glassloop.base.io import Io, Node
 from glassloop.base.upstream.tasks import ask_person
-from glassloop.nodes.pairing import not_run, open_calls
+from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.run import Run
-from glassloop.nodes.tools import ToolsNode, approval_of
-from glassloop.nodes.turn import Turn
+from glassloop.nodes.tools import approval_of, barred
+from glassloop.nodes.turn import TURN, Turn
 
 Approve = Collection[str] | Callable[[ToolCall], bool]
 
@@ -26,22 +27,25 @@ DECISIONS = ("approve", "edit", "reject", "respond")
 
 
 class ApprovalNode(Node):
-    """Asks a person once about all the calls of a step that need it."""
+    """Asks a person once about all the calls of a step that need it, before any call runs.
 
+    It only notes the decisions. The tools node delivers a rejection, and refuses a call that needs
+    an approval and has none, however the call got there.
+    """
+
+    loop_role, name = "approval", "approve"
     needs_checkpointer = "approve="
 
-    def __init__(self, approve: Approve, tools: ToolsNode) -> None:
-        super().__init__(name="approve")
-        self._tools, self._tool_names = tools, tools.tools_by_name
+    def __init__(self, approve: Approve, tool_names: Collection[str]) -> None:
+        self._tool_names = tool_names
         if not self._tool_names:
             raise UsageError("approve= was given, but the agent has no tools. Leave it out.")
-        self._needs_approval = _as_predicate(approve, self._tool_names)
-        tools.needs_approval = self._needs_approval  # for calls that reach it some other way
+        self.needs_approval = _as_predicate(approve, self._tool_names)
 
     async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
         turn, run, messages = Turn.of(input), Run.of(config), input["messages"]
-        waiting = [c for c in open_calls(messages) if not self._tools.barred(c, turn, messages)]
-        calls = [call for call in waiting if self._needs_approval(call)]
+        waiting = [c for c in open_calls(messages) if not barred(c, turn, messages)]
+        calls = [call for call in waiting if self.needs_approval(call)]
         if not calls:
             return None
         # An edit replaces the reply, which a reducer of the user's own may not know how to do.
@@ -50,19 +54,21 @@ class ApprovalNode(Node):
         decisions = ask_person(_question(calls, kinds), read, is_answer=run.is_answer)
 
         edits: dict[str | None, ToolCall] = {}
+        ready, approved = [*turn.ready], [*turn.approved]
         for call, decision in zip(calls, decisions, strict=True):
             if decision["type"] == "edit":
                 action = decision["edited_action"]
                 edits[call["id"]] = {**call, "name": action["name"], "args": dict(action["args"])}
             if result := _result(call, decision):
-                turn.ready = [*turn.ready, result]
+                ready.append(result)
             else:
-                turn.approved = [*turn.approved, approval_of(edits.get(call["id"], call))]
+                approved.append(approval_of(edits.get(call["id"], call)))
+        update = {TURN: replace(turn, ready=ready, approved=approved).dump()}
         if not edits:
-            return turn.update()
+            return update
         reply = next(m for m in reversed(input["messages"]) if isinstance(m, AIMessage))
         edited = [edits.get(call["id"], call) for call in reply.tool_calls]
-        return {"messages": [reply.model_copy(update={"tool_calls": edited})], **turn.update()}
+        return {"messages": [reply.model_copy(update={"tool_calls": edited})], **update}
 
     def _decisions(self, answer: Any, count: int, kinds: list[str]) -> list[Mapping[str, Any]]:
         decisions = answer.get("decisions") if isinstance(answer, Mapping) else None

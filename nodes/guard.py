@@ -1,24 +1,25 @@
 """The guard node: it runs only when a limit is reached, and leaves a valid thread."""
 
 import logging
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.io import Io
+from glassloop.base.failures import not_run
+from glassloop.base.io import Io, Node
 from glassloop.base.metadata_keys import STOP_REASON
-from glassloop.base.upstream.nodes import Node
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
-from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.limits import LimitReached
-from glassloop.nodes.notices import WHY, stop_notice
-from glassloop.nodes.pairing import not_run, repair
+from glassloop.nodes.agent import AgentNode, State
+from glassloop.nodes.limits import LimitReached, left
+from glassloop.nodes.notices import stop_notice, why
+from glassloop.nodes.pairing import open_calls, repair
+from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import TURN, StopReason
-from glassloop.nodes.turn import Turn
+from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 
 logger = logging.getLogger("glassloop")
 
@@ -29,78 +30,115 @@ WRAP_UP = (
 
 _YES = ("y", "yes", "continue")
 _NO = ("n", "no", "stop")
+_AMOUNTS = ("max_steps", "max_tool_calls", "max_seconds", "max_total_tokens")
 
 
 class GuardNode(Node):
-    """Deals with a limit as the agent's `Limits.on_limit` says."""
+    """Answers the open calls, then deals with the limit as the agent's `Limits.on_limit` says."""
+
+    loop_role = name = "guard"
 
     def __init__(self, agent: AgentNode) -> None:
-        super().__init__(name="guard")
         if agent.limits is None:
             raise UsageError("This agent has limits=None, so it needs no guard. Leave it out.")
-        self.limits = agent.limits
-        self._asker = agent.asker
+        self.limits, self.model_call = agent.limits, agent.model_call
+        self.needs_checkpointer = 'on_limit="ask"' if self.limits.on_limit == "ask" else None
 
-    @property
-    def needs_checkpointer(self) -> str | None:
-        return 'on_limit="ask"' if self.limits.on_limit == "ask" else None
+    def of(self, agent: AgentNode) -> "GuardNode":
+        """A guard like this one, for an agent node that replaces its own."""
+        return GuardNode(agent)
 
-    async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
-        turn, run = Turn.of(input), Run.of(config)
-        reason = turn.limit or turn.blocked or "max_steps"
-        stand_in = turn.stand_in(lambda call: not_run(call, WHY[reason]))
+    async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
+        turn, run = Turn.of(input), Run.of(config, self.model_call.name)
+        reason = _reason(input, turn)
+        stand_in = turn.stand_in(lambda call: not_run(call, why(reason)))
         thread, results = repair(input["messages"], stand_in, can_rewrite=run.layout.can_rewrite)
-        turn.close_step()
+        turn = replace(turn, last=None, ready=(), approved=())
 
-        if self.limits.on_limit == "ask" and (more := self._ask_person(reason, turn, run)):
-            self._grant(turn, reason, more)
-            return {"messages": results, **turn.update()}
+        can_be_granted = reason not in ("budget", "cancelled")
+        if (
+            self.limits.on_limit == "ask"
+            and can_be_granted
+            and (more := self._ask(reason, turn, run))
+        ):
+            granted = self._granted(turn, reason, more).dump()
+            cleared = {"stop_reason": None} if input.get("stop_reason") else {}
+            return {"messages": results, **cleared, TURN: granted}
 
-        state = {**input, "messages": thread}
-        answer = None
-        if self.limits.on_limit == "wrap_up":
-            answer = await self._wrap_up(state, reason, config, io)
-        closing: list[BaseMessage] = [*results, answer or stop_notice(reason, self._asker.name)]
-        turn.stopped, turn.outcome = True, reason
+        state = {**input, "messages": thread, "stop_reason": reason}
+        reply = await self.last_words(state, turn, run, config, io)
+        closing = reply.messages or [stop_notice(reason, self.model_call.name)]
+        ending = {"stop_reason": reason, **reply.update}
+        if reply.result is not None:
+            ending["structured_response"] = reply.result
         if self.limits.on_limit == "raise":
-            _raise(reason, {**input, "messages": [*thread, closing[-1]]}, run)
-        return {"messages": closing, "stop_reason": reason, **turn.update()}
+            _raise({**state, **ending, "messages": [*thread, *closing]}, run)
+        turn = replace(turn, last=Ended(ending["stop_reason"], by_guard=True))
+        update = {"messages": [*results, *closing], **ending, TURN: turn.dump()}
+        return [Command(update=update), *reply.commands] if reply.commands else update
 
-    async def _wrap_up(
-        self, state: Mapping[str, Any], reason: StopReason, config: RunnableConfig, io: Io
-    ) -> AIMessage | None:
-        """The model's best answer so far, if it gives one."""
+    async def last_words(
+        self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
+    ) -> Reply:
+        """Under "wrap_up", the model's best answer so far, if it gives one."""
+        budget, prompt = run.budget, self.limits.wrap_up_prompt or WRAP_UP
+        if self.limits.on_limit != "wrap_up" or (
+            budget and not budget.take_wrap_up(turn.spent.steps)
+        ):
+            return Reply([])
+
+        async def ask(config: RunnableConfig, io: Io) -> Reply:
+            return await self.model_call.wrap_up(state, config, io, prompt)
+
         try:
-            answer = (await self._asker.wrap_up(state, config, io, WRAP_UP)).message
+            reply = await (budget.call_model(ask, config, io) if budget else ask(config, io))
         except Exception as error:
             if is_control_flow(error):
                 raise
             logger.warning("The wrap-up call failed; the turn ends without it.", exc_info=True)
-            return None
-        if answer is None or answer.tool_calls or not answer.text.strip():
-            return None
-        metadata = {**answer.response_metadata, STOP_REASON: reason}
-        return answer.model_copy(update={"response_metadata": metadata})
+            return Reply([])
+        if not (reply and (answer := reply.message)) or open_calls(reply.messages):
+            return Reply([])
+        if reply.result is None and (answer.tool_calls or not answer.text.strip()):
+            return Reply([])
+        marked = _marked(answer, state["stop_reason"])
+        return Reply([marked if m is answer else m for m in reply.messages], reply.result)
 
-    def _ask_person(self, reason: StopReason, turn: Turn, run: Run) -> float:
-        """How much more of the limit a person grants."""
-        as_much_again: float = getattr(self.limits, reason, None) or 1
+    def _ask(self, reason: str, turn: Turn, run: Run) -> float:
+        """Pause, and give how much more of the limit a person grants."""
+        as_much_again: float = (reason in _AMOUNTS and getattr(self.limits, reason)) or 1
         question = {
             "limit": reason,
-            "step_count": turn.steps,
-            "message": f"Paused: {WHY[reason]}. Resume with True for as much again, with a "
+            "step_count": turn.spent.steps,
+            "message": f"Paused: {why(reason)}. Resume with True for as much again, with a "
             "number for that much more, or with False to end the turn.",
         }
         return ask_person(
             question, lambda answer: _amount(answer, as_much_again), is_answer=run.is_answer
         )
 
-    def _grant(self, turn: Turn, reason: StopReason, more: float) -> None:
+    def _granted(self, turn: Turn, reason: str, more: float) -> Turn:
         if reason == "repeating":
-            turn.recent, turn.streaks = [], []
-        elif reason != "recursion_limit":  # a resumed run has its supersteps anew
-            overdrawn = max(-turn.left(self.limits, reason), 0)
-            turn.granted = {**turn.granted, reason: turn.granted.get(reason, 0) + overdrawn + more}
+            return replace(turn, recent=(), streaks=())
+        if reason == "recursion_limit":  # a resumed run has its supersteps anew
+            return turn
+        so_far: float = turn.spent.steps  # of a reason from `stop_when`, a person grants steps
+        if reason in _AMOUNTS:
+            overdrawn = max(-left(self.limits, reason, turn.spent, turn.granted), 0)
+            so_far = turn.granted.get(reason, 0) + overdrawn
+        return replace(turn, granted={**turn.granted, reason: so_far + more})
+
+
+def _reason(state: State, turn: Turn) -> str:
+    """The one that a node of the user's own has written, or else the agent's."""
+    limit = turn.last.reason if isinstance(turn.last, AtLimit) else turn.blocked
+    own = state.get("stop_reason")
+    return (own != "done" and own) or limit or "stopped"
+
+
+def _marked(answer: AIMessage, reason: str) -> AIMessage:
+    metadata = {**answer.response_metadata, STOP_REASON: reason}
+    return answer.model_copy(update={"response_metadata": metadata})
 
 
 def _amount(answer: Any, as_much_again: float) -> float:
@@ -116,15 +154,15 @@ def _amount(answer: Any, as_much_again: float) -> float:
     raise UsageError(f"At a limit, resume with True, False or a number, not {answer!r}.")
 
 
-def _raise(reason: StopReason, state: Mapping[str, Any], run: Run) -> None:
+def _raise(state: State, run: Run) -> None:
     """Raise after the run where that is possible, so that the closed thread is stored first."""
-    public = {key: item for key, item in state.items() if key not in (TURN, "remaining_steps")}
+    reason = state["stop_reason"]
     error = LimitReached(
-        f"The turn stopped: {WHY[reason]} ({reason}). Raise the limit, or use "
+        f"The turn stopped: {why(reason)} ({reason}). Raise the limit, or use "
         'on_limit="wrap_up" to get the best answer so far.',
         reason,
-        {**public, "stop_reason": reason},
+        {key: item for key, item in state.items() if key not in (TURN, "remaining_steps")},
     )
-    if run.errors is None:
+    if not run.is_compiled:
         raise error
     run.errors.append(error)

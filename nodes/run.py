@@ -1,12 +1,18 @@
 """What the nodes know about the run that they are in. None of it is stored."""
 
 import math
-import time
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline
+
+if TYPE_CHECKING:
+    from glassloop.nodes.budget import Share
 
 RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
 
@@ -25,6 +31,7 @@ class Roles:
 class Layout:
     """Facts about the compiled graph. The defaults describe the plain loop."""
 
+    roles: Roles = field(default_factory=Roles)
     supersteps_for_model: int = 2
     """The least `remaining_steps` at which a model call can still end cleanly."""
     supersteps_for_tools: int = 4
@@ -35,49 +42,57 @@ class Layout:
     """Whether the reducer of `messages` understands `RemoveMessage`."""
     state_schema: Any = None
     """The user's schema, for handing the state to their functions."""
-    roles: Roles = Roles()
+    needs_approval: Callable[[ToolCall], bool] | None = None
 
 
-@dataclass
-class Deadline:
-    """Until when a tool's caller wants its result. An agent inside the tool stops there."""
-
-    at: float = math.inf
-    outer: "Deadline | None" = None
-
-    def give_up(self) -> None:
-        self.at = -math.inf
-
-    def release(self) -> None:
-        """The call has ended in time. What it left running in the background is on its own."""
-        if self.at != -math.inf:
-            self.at, self.outer = math.inf, None
-
-    @property
-    def run_has_ended(self) -> bool:
-        return self.outer is not None and self.outer.at == -math.inf
-
-    @property
-    def passed(self) -> bool:
-        return time.monotonic() >= self.at or (self.outer is not None and self.outer.passed)
-
-
-CALLERS_DEADLINE: ContextVar[Deadline | None] = ContextVar("glassloop_deadline", default=None)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Run:
     """One `invoke` or `stream`. A turn that is resumed takes several."""
 
-    layout: Layout = Layout()
+    config: RunnableConfig
+    """As the run was given it: for a nested agent, that of the parent's task."""
+    layout: Layout = field(default_factory=Layout)
+    is_compiled: bool = False
+    """False on a plain `StateGraph`, where the nodes start and end each turn themselves."""
     started: float = math.inf
     is_answer: bool = True
     """False if the run is known to bring no person's answer to a pause."""
+    depth: int = 1
+    """How many graphs its nodes are inside."""
     deadline: Deadline = field(default_factory=lambda: Deadline(outer=CALLERS_DEADLINE.get()))
-    errors: list[Exception] | None = None
-    """To be raised once the state is stored. None where no compiled agent is there to do that."""
+    errors: list[Exception] = field(default_factory=list)
+    """To be raised once the state is stored."""
+    budget: "Share | None" = None
 
     @classmethod
-    def of(cls, config: RunnableConfig) -> "Run":
+    def of(cls, config: RunnableConfig, name: str | None = None) -> "Run":
+        """The run that a node's task belongs to. `name` is the agent's, where the node knows it."""
         run: Run | None = config.get("configurable", {}).get(RUN)
-        return run or cls()
+        if run and run.depth == depth_of(config):
+            return run
+        return cls(config, budget=share_of(config, name))
+
+
+def depth_of(config: RunnableConfig) -> int:
+    parts = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
+    return sum(not part.isdecimal() for part in parts if part)
+
+
+def share_of(config: RunnableConfig, *names: str | None) -> "Share | None":
+    """An agent's share in the `Budget` of its config, or of the run around it.
+
+    LangGraph passes nothing down to a graph that is given a thread of its own.
+    """
+    around = var_child_runnable_config.get() or {}
+    settings = {**around.get("configurable", {}), **config.get("configurable", {})}
+    if settings.get("budget") is None:
+        return None
+    from glassloop.nodes.budget import Budget, Share
+
+    if not isinstance(budget := settings["budget"], Budget):  # the user's own key
+        return None
+    outer: Share | None = settings[RUN].budget if RUN in settings else None
+    # What `as_tool` calls an agent is in the metadata, but so is the name of any agent above.
+    given = config.get("metadata", {}).get("lc_agent_name")
+    names = (*names[:1], None if outer and given == outer.name else given, *names[1:], "agent")
+    return Share(budget, next(filter(None, names)), outer.level + 1 if outer else 0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AnyMessage
 from langgraph.graph import add_messages
@@ -10,7 +10,8 @@ from langgraph.managed import RemainingSteps
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-T = TypeVar("T")
+from glassloop.nodes.turn import TURN as TURN
+from glassloop.nodes.turn import booked, latest
 
 StopReason = Literal[
     "done",
@@ -24,14 +25,11 @@ StopReason = Literal[
     "bad_output",
     "truncated",
     "refused",
+    "budget",
+    "cancelled",
+    "stopped",
 ]
-
-TURN = "_turn"
-
-
-def latest(_: T, new: T) -> T:
-    """A reducer that, unlike a plain key, takes two writes in one superstep."""
-    return new
+"""The reasons that glassloop gives. `stop_when` and your own nodes may give any other."""
 
 
 class AgentState(TypedDict):
@@ -40,11 +38,11 @@ class AgentState(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
     step_count: NotRequired[Annotated[int, latest]]
     """The steps of this turn so far. A step is one model call and the tools that it asks for."""
-    stop_reason: NotRequired[Annotated[StopReason | None, latest]]
+    stop_reason: NotRequired[Annotated[str | None, latest]]
     """Why the turn ended; None until it has."""
     remaining_steps: NotRequired[RemainingSteps]
     """The supersteps left under LangGraph's `recursion_limit`."""
-    _turn: NotRequired[Annotated[dict[str, Any], latest]]
+    _turn: NotRequired[Annotated[dict[str, Any], booked]]
     """The loop's own books: see `Turn`."""
 
 

@@ -1,110 +1,156 @@
-"""Running a tool's body so that the turn, and the process, can go on without it."""
+"""Waiting for a tool or a model so that the turn, and the process, can go on without it."""
 
 import asyncio
-import concurrent.futures
 import math
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from langgraph.errors import GraphDrained
 
 from glassloop.base.errors import GlassloopError
-from glassloop.base.io import Io
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.workers import in_thread
-from glassloop.nodes.run import CALLERS_DEADLINE, Deadline
+
+GLANCE = 0.1
+"""Seconds between looks at what no timeout covers: Ctrl-C, and a budget that is cancelled."""
+
+_FATAL: tuple[type[BaseException], ...] = (SystemExit, StopIteration, CancelledError)
 
 
 class ToolTimeout(GlassloopError, TimeoutError):
-    """A call took longer than its `tool_timeout`."""
+    """The caller has stopped waiting."""
 
 
-async def run_blocking(
-    body: Callable[[], Any], seconds: float | None, deadline: Deadline, io: Io
-) -> Any:
-    """Run a sync body, in a sync or an async run."""
+@dataclass
+class Deadline:
+    """Until when a tool's caller wants its result. An agent inside the tool stops there."""
 
-    def work() -> Any:
-        with _InsideTool(deadline, asyncio.CancelledError, concurrent.futures.CancelledError):
-            return body()
+    at: float = math.inf
+    outer: "Deadline | None" = None
 
-    if not io.is_async:
-        return work() if seconds is None else _wait_blocking(in_thread(work), seconds, deadline)
-    call = in_thread(work)
-    with suppress(TimeoutError):  # asyncio would strip a tool's own of its traceback
-        return await _wait(asyncio.wrap_future(call), seconds, deadline)
-    if call.done():
-        return call.result()
-    raise _timeout(seconds)
+    def give_up(self) -> None:
+        self.at = -math.inf
 
+    def release(self) -> None:
+        """The call has ended in time. What it left running in the background is on its own."""
+        if self.at != -math.inf:
+            self.at, self.outer = math.inf, None
 
-async def run_async(
-    body: Callable[[], Awaitable[Any]], seconds: float | None, deadline: Deadline, io: Io
-) -> Any:
-    """Run an async body. In a sync run it gets an event loop of its own."""
-
-    async def work() -> Any:
-        with _InsideTool(deadline):
-            return await body()
-
-    async def timed() -> Any:
-        return await _wait(asyncio.ensure_future(work()), seconds, deadline)
-
-    if io.is_async:
-        return await timed()
-    return _wait_blocking(in_thread(asyncio.run, timed()), seconds, deadline)
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self.at or (self.outer is not None and self.outer.passed)
 
 
-class _InsideTool:
-    """Passes the deadline down, and makes an ordinary error of those that no task can carry."""
+CALLERS_DEADLINE: ContextVar[Deadline | None] = ContextVar("glassloop_deadline", default=None)
 
-    def __init__(self, deadline: Deadline, *fatal: type[BaseException]) -> None:
-        self._deadline = deadline
-        self._fatal: tuple[type[BaseException], ...] = (SystemExit, StopIteration, *fatal)
+
+class Timer:
+    """Runs one call, for at most `seconds`, and only while `is_off()` gives no reason to stop."""
+
+    def __init__(
+        self,
+        seconds: float | None,
+        deadline: Deadline,
+        is_off: Callable[[], str | None] | None = None,
+    ) -> None:
+        self._seconds, self._deadline, self._is_off = seconds or math.inf, deadline, is_off
+        self._until = time.monotonic() + self._seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a part of the call that has a timer of its own. The seconds start anew after it."""
+        self._left()
+        self._until = math.inf
+        try:
+            yield
+        finally:
+            self._until = time.monotonic() + self._seconds
+
+    async def run(self, logic: Callable[[Io], Any], io: Io) -> Any:
+        """Run shared logic, in the style of the run."""
+        if io.is_async:
+            return await self.run_async(lambda: logic(io), io)
+        return await self.run_blocking(lambda: run_now(logic(io)), io)
+
+    async def run_blocking(self, body: Callable[[], Any], io: Io) -> Any:
+        """Run a sync body, in a sync or an async run."""
+
+        def work() -> Any:
+            with self._inside(), Survivable(asyncio.CancelledError):
+                return body()
+
+        if not io.is_async and self._seconds == math.inf and not self._is_off:
+            return work()
+        call = in_thread(work)
+        await self._wait(asyncio.wrap_future(call) if io.is_async else call, io)
+        return call.result()  # not asyncio's, which strips a TimeoutError of its traceback
+
+    async def run_async(self, body: Callable[[], Awaitable[Any]], io: Io) -> Any:
+        """Run an async body. In a sync run it gets an event loop of its own."""
+        if not io.is_async:
+            await self._wait(thread := in_thread(asyncio.run, self.run_async(body, ASYNC)), SYNC)
+            return thread.result()
+
+        async def work() -> Any:
+            with self._inside(), Survivable():
+                return await body()
+
+        await self._wait(task := asyncio.ensure_future(work()), io)
+        if task.cancelled():
+            raise RuntimeError("the tool was cancelled from within")
+        return task.result()
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        token = CALLERS_DEADLINE.set(self._deadline)
+        try:
+            yield
+        finally:
+            CALLERS_DEADLINE.reset(token)
+            self._deadline.release()
+
+    async def _wait(self, call: Any, io: Io) -> None:
+        try:
+            while not call.done():
+                left = self._left()
+                if io.is_async:
+                    left = min(left, GLANCE if self._is_off else self._seconds)
+                    await asyncio.wait([call], timeout=None if left == math.inf else left)
+                elif (run := self._deadline.outer) and run.at == -math.inf:
+                    raise GraphDrained("the run has ended")  # or Ctrl-C would wait for the tool
+                else:
+                    with suppress(TimeoutError):
+                        call.exception(min(left, GLANCE))
+        except BaseException:
+            self._deadline.give_up()
+            call.cancel()
+            raise
+        if not call.cancelled():
+            call.exception()  # or asyncio reports it as never retrieved
+
+    def _left(self) -> float:
+        if self._is_off and (why := self._is_off()):
+            raise ToolTimeout(why)
+        if (left := self._until - time.monotonic()) <= 0:
+            raise ToolTimeout(f"it timed out after {self._seconds:g} seconds")
+        return left
+
+
+class Survivable:
+    """Makes an ordinary error of those that would end a task, an event loop or the process."""
+
+    def __init__(self, *more: type[BaseException]) -> None:
+        self._fatal = (*_FATAL, *more)
 
     def __enter__(self) -> None:
-        self._token = CALLERS_DEADLINE.set(self._deadline)
+        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        CALLERS_DEADLINE.reset(self._token)
-        self._deadline.release()
-        if isinstance(error, self._fatal):
+        is_group = isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception)
+        if is_group or isinstance(error, self._fatal):
             raise RuntimeError(f"the tool raised {error!r}") from error
-
-
-async def _wait(call: asyncio.Future[Any], seconds: float | None, deadline: Deadline) -> Any:
-    try:
-        done, _ = await asyncio.wait([call], timeout=seconds)
-    finally:
-        if not call.done():
-            deadline.give_up()
-            call.cancel()
-    if not done:
-        raise _timeout(seconds)
-    if call.cancelled():
-        raise RuntimeError("the tool was cancelled from within")
-    return call.result()
-
-
-def _wait_blocking(
-    call: concurrent.futures.Future[Any], seconds: float | None, deadline: Deadline
-) -> Any:
-    until = time.monotonic() + (seconds or math.inf)
-    try:
-        # In slices, or after Ctrl-C this wait would hold LangGraph's thread, and so the process.
-        while (left := until - time.monotonic()) > 0:
-            with suppress(TimeoutError):
-                call.exception(min(left, 0.2))
-            if call.done():
-                return call.result()
-            if deadline.run_has_ended:
-                raise GraphDrained("the run has ended")
-    finally:
-        if not call.done():
-            deadline.give_up()
-    raise _timeout(seconds)
-
-
-def _timeout(seconds: float | None) -> ToolTimeout:
-    return ToolTimeout(f"it timed out after {seconds:g} seconds")

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException
+from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.failures import given_up, raised
-from glassloop.base.upstream.tasks import is_control_flow
+from glassloop.base.failures import error_result, given_up, raised
+from glassloop.base.upstream.tasks import is_control_flow, saver_of
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
-from glassloop.nodes.pairing import error_result
 from glassloop.nodes.timeouts import ToolTimeout
 from glassloop.tools.schemas import pydantic_faults
 
@@ -62,13 +64,32 @@ def invalid_arguments(name: str, faults: str) -> str:
     return f"Error: invalid arguments for {name}.\n{_clip(faults)}\nCorrect them and call it again."
 
 
-def describe_invalid(error: InvalidArguments) -> str:
+def describe_invalid(error: InvalidArguments, tool: Any) -> str:
     """Name the fields at fault. Those that the graph injects are not the model's business."""
+    schema = tool and tool.args_schema
+    title = getattr(schema, "model_config", {}).get("title") or getattr(schema, "__name__", "")
+    if tool and error.source.title != title:
+        raise error.source  # `ToolNode` blames the arguments even for an error in the tool's body
     return (
         _clip(error.message)
         if error.filtered_errors
         else invalid_arguments(error.tool_name, pydantic_faults(error.source))
     )
+
+
+def check_output(output: Any, config: RunnableConfig) -> None:
+    """Raise, as the tool's own error, what its output would raise once the graph takes it."""
+    from glassloop.base.upstream.nesting import Task
+
+    try:
+        if saver := saver_of(config):
+            saver.serde.dumps_typed(output)
+        for command in output if isinstance(output, list) else [output]:
+            if isinstance(command, Command) and command.graph is None:
+                Task(config).try_out(command)
+    except Exception as error:
+        text = f" Its text was: {output.text}" if isinstance(output, ToolMessage) else ""
+        raise ValueError(f"it ran, but its result cannot be kept ({error}).{text}") from error
 
 
 def _clip(text: str) -> str:

@@ -1,43 +1,47 @@
-"""The tool node: run a call, and come back with a result whatever happens."""
+"""The tools node: run a call, and come back with a result whatever happens."""
 
 import asyncio
+import copy
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
+from glassloop.base.failures import error_result, not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
 from glassloop.base.repeats import fingerprint
+from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
     ToolNodeBase,
     has_async_body,
-    tool_node_settings,
+    settings_of,
+    with_body_inside,
 )
 from glassloop.base.workers import in_thread
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits
-from glassloop.nodes.notices import WHY
-from glassloop.nodes.pairing import error_result, last_round, not_run, open_calls
-from glassloop.nodes.run import Deadline, Run
-from glassloop.nodes.state import TURN, value
-from glassloop.nodes.timeouts import run_async, run_blocking
+from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
+from glassloop.nodes.notices import why
+from glassloop.nodes.pairing import last_round, open_calls
+from glassloop.nodes.run import Run
+from glassloop.nodes.state import value
+from glassloop.nodes.timeouts import Deadline, Survivable, Timer, ToolTimeout
 from glassloop.nodes.tool_errors import (
     ErrorHandling,
     ToolErrors,
+    check_output,
     describe_invalid,
     invalid_arguments,
 )
-from glassloop.nodes.turn import Turn
+from glassloop.nodes.turn import TURN, Turn
 from glassloop.tools.convert import IS_AGENT, Tools, as_tools
 from glassloop.tools.schemas import json_schema_faults
 
@@ -46,7 +50,16 @@ _UNAPPROVED = "it needs a person's approval, and none was given for it"
 
 
 class ToolsNode(ToolNodeBase):
-    """A `ToolNode` that no tool can kill or hang. The arguments are those of `create_agent`."""
+    """A `ToolNode` that no tool can kill or hang.
+
+    In an `AgentGraph` each call is a task of its own, stored when it ends. So after a crash or a
+    pause, only the calls that had not ended run again.
+
+    The arguments are those of `create_agent`. Middleware arrives as `around`: pairs of a sync
+    and an async `wrapper(request, handler)`, the outermost first.
+    """
+
+    loop_role = "tools"
 
     def __init__(
         self,
@@ -54,128 +67,149 @@ class ToolsNode(ToolNodeBase):
         *,
         limits: Limits | None = DEFAULT_LIMITS,
         handle_tool_errors: ErrorHandling = True,
+        around: Sequence[tuple[Any, Any]] = (),
     ) -> None:
         check_limits(limits)
-        super().__init__([t for t in as_tools(tools) if isinstance(t, BaseTool)], self._invalid)
-        self.limits = limits
-        self._attempt: Step = self._run_tool
-        self.needs_approval: Callable[[ToolCall], bool] = lambda _: False
-        self.errors = ToolErrors(handle_tool_errors)
+        runnable = [tool for tool in as_tools(tools) if isinstance(tool, BaseTool)]
+        super().__init__(runnable, self._invalid)
         if isinstance(tools, ToolNode):
-            self.adopt(tools)
+            handle_tool_errors, around = settings_of(tools, handle_tool_errors, around)
+        self.limits, self.errors, self._around = limits, ToolErrors(handle_tool_errors), around
 
-    def adopt(self, node: ToolNode) -> None:
-        """Take over the error handling and the wrappers that a user gave their own `ToolNode`."""
-        handling, wrapper, async_wrapper = tool_node_settings(node)
-        if handling is not None:
-            self.errors = ToolErrors(handling)
-        if wrapper or async_wrapper:
-            self.wrap_calls(wrapper, async_wrapper)
-
-    def wrap_calls(self, wrapper: Any, async_wrapper: Any) -> None:
-        """Put `wrapper(request, handler)` around each call, outside the wrappers so far.
-
-        A wrapper sees a tool's exceptions and timeouts; they become results only outside it.
-        """
-        self._attempt = wrapped(self._attempt, wrapper, async_wrapper)
+    def with_limits(self, limits: Limits | None) -> Self:
+        twin = copy.copy(self)
+        twin.limits = limits
+        return twin
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         """Run the calls that were sent, or else every open call of the state."""
         calls = input if isinstance(input, list) else open_calls(value(input, "messages", ()))
         if not calls:
             return None
-        turn = Turn.of(read_state(config, [TURN], own_writes=False))
-        requests = self.requests(input, calls, config, get_runtime())
-        answers = [self._answer(request, turn, io) for request in requests]
+        turn, run = Turn.of(read_state(config, [TURN], own_writes=False)), Run.of(config)
+        requests = self.requests(input, calls, config)
+        answers = [self._answer(request, turn, run, io) for request in requests]
         if len(answers) == 1:
-            return self.combine([await answers[0]])
-        if io.is_async:
-            return self.combine(await asyncio.gather(*answers))
-        return self.combine([job.result() for job in [in_thread(run_now, a) for a in answers]])
+            outputs = [await answers[0]]
+        elif io.is_async:
+            outputs = await asyncio.gather(*answers)
+        else:
+            outputs = [job.result() for job in [in_thread(run_now, a) for a in answers]]
+        if turn.last and not all(isinstance(output, ToolMessage) for output in outputs):
+            from glassloop.nodes.handoffs import held_back
 
-    def barred(self, call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
-        """The result of a call that is settled already, or is past the limit on calls."""
-        for result in turn.ready:
-            if result.tool_call_id == call["id"]:
-                return result
-        if turn.room is not None:
-            beyond = last_round(messages)[0][turn.room :]
-            if any(other["id"] == call["id"] for other in beyond):
-                return not_run(call, WHY["max_tool_calls"])
-        return None
+            outputs = held_back(calls, outputs, value(requests[0].state, "messages", ()), run)
+        return self.combine(outputs)
 
-    def settled(self, call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
-        """The result of a call that must not run. Every call comes through here."""
-        result = self.barred(call, turn, messages)
-        if not result and self.needs_approval(call) and approval_of(call) not in turn.approved:
-            return not_run(call, _UNAPPROVED)
-        return result
+    def timer(
+        self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], turn: Turn, run: Run
+    ) -> Timer:
+        """For these calls, one after the other."""
+        names = [call["name"] for call in calls]
+        tools = [known.get(name) for name in names]
+        # An agent keeps to its own limits and to the budget, and ends its turn by itself.
+        agents = [bool(tool and tool.metadata and tool.metadata.get(IS_AGENT)) for tool in tools]
+        seconds, deadline = None, Deadline(outer=run.deadline)
+        if limits := self.limits:
+            each = [limits.timeout_for(n, is_agent=a) for n, a in zip(names, agents, strict=True)]
+            seconds = None if None in each else sum(filter(None, each))
+            if limits.max_seconds:
+                spent = turn.timed(run.started).spent
+                deadline.at = time.monotonic() + left(limits, "max_seconds", spent, turn.granted)
+        return Timer(
+            seconds, deadline, run.budget.is_off if run.budget and not all(agents) else None
+        )
 
-    def timeout_for(self, name: str, tool: BaseTool | None) -> float | None:
-        is_agent = bool(tool and tool.metadata and tool.metadata.get(IS_AGENT))
-        return self.limits.timeout_for(name, is_agent=is_agent) if self.limits else None
-
-    def deadline(self, config: RunnableConfig) -> Deadline:
-        """When an agent inside a tool must stop: at the end of this turn's time."""
-        deadline = Deadline(outer=Run.of(config).deadline)
-        if self.limits and self.limits.max_seconds:
-            turn = Turn.of(read_state(config, [TURN], own_writes=False))
-            turn.count_time(Run.of(config).started)
-            deadline.at = time.monotonic() + turn.left(self.limits, "max_seconds")
-        return deadline
-
-    async def _answer(self, request: ToolCallRequest, turn: Turn, io: Io) -> Any:
+    async def _answer(self, request: ToolCallRequest, turn: Turn, run: Run, io: Io) -> Any:
         call, started = request.tool_call, time.perf_counter()
-        output: Any = self.settled(call, turn, value(request.state, "messages", ()))
+        output: Any = settled(call, turn, value(request.state, "messages", ()), run)
+        if output is None and (stand_in := STAND_IN.get()):
+            output = stand_in.result(call, request.tool)
         if output is None:
             try:
-                output = await self._attempt(request, io)
+                attempt = self._run_wrapped if self._around else self._run_tool
+                output = await attempt(turn, run, request, io)
             except Exception as error:
                 if not _comes_from_tool(error):
                     raise
                 output = self.errors.result(call, error)
         if isinstance(output, ToolMessage):  # a tool may hand back one message again and again
             output = output.model_copy(update={"tool_call_id": call["id"], "id": None})
-        for result in results_in(output, [call]):
+        for result in results_in(output, call):
             stamp(result, self.tools_by_name.get(result.name or call["name"]), call, started)
+        if run.budget:
+            run.budget.spend(seconds=time.perf_counter() - started)
         return output
 
-    async def _run_tool(self, request: ToolCallRequest, io: Io) -> Any:
+    async def _run_wrapped(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
+        """Wrappers see a tool's exceptions and timeouts. Around it, they have its timeout too."""
+        timer = self.timer([request.tool_call], self.tools_by_name, turn, run)
+
+        async def handler(request: ToolCallRequest, io: Io) -> Any:
+            with timer.paused():
+                return await self._run_tool(turn, run, request, io)
+
+        step: Step = handler
+        for wrapper, async_wrapper in reversed(self._around):
+            step = wrapped(step, wrapper, async_wrapper)
+        return await timer.run(partial(step, request), io)
+
+    async def _run_tool(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
         try:
-            return await self._run_body(request, io)
+            output = await self._run_body(turn, run, request, io)
+            if not (type(output) is ToolMessage and type(output.content) is str) or output.artifact:
+                check_output(output, request.runtime.config)
         except Exception as error:
             vars(error)[_FROM_TOOL] = True
             raise
+        return output
 
-    async def _run_body(self, request: ToolCallRequest, io: Io) -> Any:
+    async def _run_body(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
         call, tool = request.tool_call, request.tool
         if tool is None:
             return self.execute(request)  # a result that lists the valid names
-        if self.needs_approval(call):  # a wrapper may have made it one that does
-            turn = Turn.of(read_state(request.runtime.config, [TURN], own_writes=False))
-            if not any(entry.rpartition(" ")[0] == call["id"] for entry in turn.approved):
-                return not_run(call, _UNAPPROVED)
+        approved_ids = [entry.rpartition(" ")[0] for entry in turn.approved]
+        if _needs_approval(call, run) and call["id"] not in approved_ids:
+            return not_run(call, _UNAPPROVED)  # a wrapper has made it a call that does
         if isinstance(tool.args_schema, dict) and (
             faults := json_schema_faults(tool.args_schema, call["args"])
         ):
             return error_result(call, invalid_arguments(call["name"], faults))
-        bounds = self.timeout_for(call["name"], tool), self.deadline(request.runtime.config), io
+        timer = partial(self.timer, [call], {call["name"]: tool}, turn, run)
         if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
             try:
-                return await run_blocking(partial(self.execute, request), *bounds)
+                return await timer().run_blocking(partial(self.execute, request), io)
             except NotImplementedError:  # how a BaseTool says that it is async only
                 if hasattr(tool, "func") or not has_async_body(tool):
                     raise
-        return await run_async(partial(self.aexecute, request), *bounds)
+        request = request.override(tool=with_body_inside(_survive, tool))
+        return await timer().run_async(partial(self.aexecute, request), io)
 
     def _invalid(self, error: InvalidArguments) -> str:
-        """`ToolNode` blames the arguments for any pydantic error, even one from a tool's body."""
-        tool = self.tools_by_name.get(error.tool_name)
-        schema: Any = tool and tool.args_schema
-        title = getattr(schema, "model_config", {}).get("title") or getattr(schema, "__name__", "")
-        if tool and error.source.title != title:
-            raise error.source
-        return describe_invalid(error)
+        return describe_invalid(error, self.tools_by_name.get(error.tool_name))
+
+
+def barred(call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
+    """The result of a call that has one already, or is past the limit on calls."""
+    for result in turn.ready:
+        if result.tool_call_id == call["id"]:
+            return result
+    if turn.room is not None and call["id"] in [
+        c["id"] for c in last_round(messages)[0][turn.room :]
+    ]:
+        return not_run(call, why("max_tool_calls"))
+    return None
+
+
+def settled(call: ToolCall, turn: Turn, messages: Sequence[Any], run: Run) -> ToolMessage | None:
+    """The result of a call that must not run. Every call comes through here, once."""
+    if result := barred(call, turn, messages):
+        return result
+    if _needs_approval(call, run) and approval_of(call) not in turn.approved:
+        return not_run(call, _UNAPPROVED)
+    if run.budget and (refusal := run.budget.take_tool_call()):
+        return not_run(call, refusal)
+    return None
 
 
 def approval_of(call: ToolCall) -> str:
@@ -183,23 +217,18 @@ def approval_of(call: ToolCall) -> str:
     return f"{call['id']} {fingerprint([call], [])}"
 
 
-def _comes_from_tool(error: BaseException | None) -> bool:
-    """A wrapper's own exception is not the tool's failure: it is meant to stop the run."""
-    return error is not None and (_FROM_TOOL in vars(error) or _comes_from_tool(error.__cause__))
-
-
-def results_in(output: Any, calls: Sequence[ToolCall]) -> Iterator[ToolMessage]:
-    """The results of these calls, wherever they are in a tool's or a node's output."""
+def results_in(output: Any, call: ToolCall) -> Iterator[ToolMessage]:
+    """The call's results, wherever they are in a tool's or a node's output."""
     if isinstance(output, ToolMessage):
-        if any(output.tool_call_id == call["id"] for call in calls):
+        if output.tool_call_id == call["id"]:
             yield output
     elif isinstance(output, Command):
-        yield from results_in(output.update, calls)
+        yield from results_in(output.update, call)
     elif isinstance(output, dict):
-        yield from results_in(output.get("messages"), calls)
+        yield from results_in(output.get("messages"), call)
     elif isinstance(output, list):
         for item in output:
-            yield from results_in(item, calls)
+            yield from results_in(item, call)
 
 
 def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: float) -> None:
@@ -210,3 +239,19 @@ def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: f
     result.response_metadata = {DURATION: seconds, **result.response_metadata}
     if tool and tool.return_direct and result.status != "error":
         result.response_metadata[RETURN_DIRECT] = True
+
+
+def _needs_approval(call: ToolCall, run: Run) -> bool:
+    return bool(run.layout.needs_approval and run.layout.needs_approval(call))
+
+
+def _comes_from_tool(error: BaseException | None) -> bool:
+    """A wrapper's own exception is not the tool's failure: it is meant to stop the run."""
+    if error is None or isinstance(error, ToolTimeout):
+        return error is not None
+    return _FROM_TOOL in vars(error) or _comes_from_tool(error.__cause__)
+
+
+async def _survive(body: Awaitable[Any]) -> Any:
+    with Survivable():
+        return await body

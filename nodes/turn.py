@@ -1,120 +1,163 @@
-"""The books of one turn: what it has spent, and what its latest step decided."""
+"""The books of one turn: what it has spent, and what its latest step came to."""
 
-import math
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import ToolCall, ToolMessage
 
-from glassloop.base import repeats
 from glassloop.base.metadata_keys import DURATION
-from glassloop.nodes.limits import Limits
+from glassloop.base.repeats import add_round, fingerprint
+from glassloop.nodes.limits import Spent
 from glassloop.nodes.pairing import StandIn, last_round
-from glassloop.nodes.state import TURN, StopReason, value
+
+T = TypeVar("T")
+
+TURN = "_turn"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Replied:
+    """The model was called."""
+
+    calls: bool
+    outcome: str | None = None
+    """How the turn ends once no call is open, if the reply decides that."""
+    room: int | None = None
+    """How many of its calls `max_tool_calls` lets run."""
+    blocked: str | None = None
+    """The limit that lets none of them run."""
+
+
+@dataclass(frozen=True)
+class AtLimit:
+    """The model was not called, and the guard has yet to deal with that."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The model was not called, because the turn is over."""
+
+    outcome: str
+    by_guard: bool = False
+    """Then it is over for good: no route leads back into the loop."""
+
+
+@dataclass(frozen=True)
 class Turn:
     """Kept in the state as a plain dict, so it survives a resume. New input starts an empty one."""
 
-    # Spent so far
-    steps: int = 0
-    tool_calls: int = 0
-    tokens: int = 0
-    seconds: float = 0
-    clock: float = 0
-    """When `seconds` was last brought up to date."""
-    granted: dict[str, float] = field(default_factory=dict)
-    """What a person has added to each limit."""
-    recent: list[int] = field(default_factory=list)
-    streaks: list[int] = field(default_factory=list)
-    retries: int = 0
-    """Times that a structured result was asked for again."""
-
-    # The latest step
-    replied: Literal["calls", "text"] | None = None
-    ready: list[ToolMessage] = field(default_factory=list)
-    """Results that are settled without running their calls. The tool node delivers them."""
+    spent: Spent = field(default_factory=Spent)
+    last: Replied | AtLimit | Ended | None = None
     correction: str | None = None
-    """Why the model must be asked again."""
-    approved: list[str] = field(default_factory=list)
+    """Why the model must be asked again for its structured result."""
+    retries: int = 0
+    ready: Sequence[ToolMessage] = ()
+    """Results that are settled without running their calls. The tools node delivers them."""
+    approved: Sequence[str] = ()
     """The calls that a person has let through, each as its id and a digest of the rest."""
-    room: int | None = None
-    """How many of the reply's calls `max_tool_calls` lets run."""
-    limit: StopReason | None = None
-    """The limit that kept the agent from calling the model."""
-    blocked: StopReason | None = None
-    """The limit that keeps the reply's calls from running."""
-    outcome: StopReason | None = None
-    """How the turn ends, once no call is open."""
-    stopped: bool = False
-    """The guard has ended the turn."""
+    held: Sequence[Any] = ()
+    """Commands of tools that lead elsewhere, and wait for the other calls of their round."""
+    granted: Mapping[str, float] = field(default_factory=dict)
+    """What a person has added to each limit."""
+    recent: Sequence[int] = ()
+    streaks: Sequence[int] = ()
+    """With `recent`, what it takes to notice repeats."""
+    clock: float = 0
+    """When `spent.seconds` was last brought up to date."""
+    visit: Sequence[Any] = ()
+    """On a plain `StateGraph`: where the agent node last ran, to tell one turn from the next."""
 
     @classmethod
     def of(cls, state: Any) -> "Turn":
-        return cls(**(value(state, TURN) or {}))
+        stored = state.get(TURN) if isinstance(state, Mapping) else getattr(state, TURN, None)
+        return cls.load(stored or {})
 
-    def update(self) -> dict[str, Any]:
-        """The write that stores these books. Every checkpoint holds them, less the defaults."""
-        return {TURN: {key: item for key, item in vars(self).items() if item != _EMPTY[key]}}
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> "Turn":
+        """With `dump`, the only code that knows the stored keys. It ignores unknown ones."""
+        get = stored.get
+        last: Replied | AtLimit | Ended | None = None
+        if get("limit"):
+            last = AtLimit(stored["limit"])
+        elif get("replied") and not get("stopped"):
+            last = Replied(get("replied") == "calls", get("outcome"), get("room"), get("blocked"))
+        elif get("outcome"):
+            last = Ended(stored["outcome"], by_guard=get("stopped", False))
+        spent = Spent(get("steps", 0), get("tool_calls", 0), get("tokens", 0), get("seconds", 0))
+        return cls(spent, last, **{key: stored[key] for key in _AS_THEY_ARE if key in stored})
 
-    def close_step(self) -> None:
-        self.replied = self.room = self.limit = self.blocked = None
-        self.ready, self.approved = [], []
+    def dump(self) -> dict[str, Any]:
+        """Every checkpoint holds this, so what is empty is left out."""
+        spent = dict(vars(self.spent))
+        stored = {"tokens": spent.pop("total_tokens"), **spent}
+        stored |= {key: getattr(self, key) for key in _AS_THEY_ARE}
+        match self.last:
+            case Replied(calls, outcome, _, blocked):
+                stored.update(
+                    replied="calls" if calls else "text", outcome=outcome, blocked=blocked
+                )
+            case AtLimit(reason):
+                stored.update(limit=reason)
+            case Ended(outcome, by_guard):
+                stored.update(outcome=outcome, stopped=by_guard)
+        room = {} if self.room is None else {"room": self.room}
+        return {key: item for key, item in stored.items() if item} | room
+
+    @property
+    def outcome(self) -> str | None:
+        return self.last.outcome if isinstance(self.last, Replied | Ended) else None
+
+    @property
+    def room(self) -> int | None:
+        return self.last.room if isinstance(self.last, Replied) else None
+
+    @property
+    def blocked(self) -> str | None:
+        return self.last.blocked if isinstance(self.last, Replied) else None
+
+    @property
+    def is_stopped(self) -> bool:
+        return isinstance(self.last, Ended) and self.last.by_guard
 
     def round_in(self, messages: Sequence[Any]) -> tuple[list[ToolCall], list[ToolMessage]]:
         """The calls and results since the latest reply, those that a hook added included."""
-        ends_in_result = self.replied and messages and isinstance(messages[-1], ToolMessage)
-        if self.replied == "calls" or ends_in_result:
+        if isinstance(self.last, Replied) and (
+            self.last.calls or (messages and isinstance(messages[-1], ToolMessage))
+        ):
             return last_round(messages, skip_text=True)
         return [], []
 
-    def count_round(
-        self, messages: Sequence[BaseMessage], repeatable: Collection[str]
-    ) -> list[ToolMessage]:
-        """Enter the tools' round since the latest reply, if there was one, and give its results."""
-        calls, results = self.round_in(messages)
-        self.close_step()
-        if not calls:
-            return []
-        self.tool_calls += len(calls)
+    def after_round(
+        self, calls: list[ToolCall], results: list[ToolMessage], repeatable: Collection[str]
+    ) -> "Turn":
+        """The books with the tools' round entered, and nothing left of the step before it."""
+        recent, streaks = self.recent, self.streaks
         if any(call["name"] in repeatable for call in calls):
-            self.recent, self.streaks = [], []
-        else:
-            new = repeats.fingerprint(calls, results)
-            self.recent, self.streaks = repeats.add_round(self.recent, self.streaks, new)
-        return results
+            recent = streaks = ()
+        elif calls:
+            recent, streaks = add_round([*recent], [*streaks], fingerprint(calls, results))
+        return replace(
+            self,
+            spent=self.spent.plus(tool_calls=len(calls)),
+            last=None,
+            correction=None if results else self.correction,  # a result has carried it
+            ready=(),
+            approved=(),
+            held=(),
+            recent=recent,
+            streaks=streaks,
+        )
 
-    def count_time(self, run_started: float, results: Sequence[ToolMessage] = ()) -> None:
-        """Add the time since the last count. The pause before a resumed run is left out."""
+    def timed(self, run_started: float, results: Sequence[ToolMessage] = ()) -> "Turn":
+        """With the time since the last count. The pause before a resumed run is left out."""
         now = time.time()
         in_tools = max((r.response_metadata.get(DURATION, 0) for r in results), default=0)
-        self.seconds += max(now - max(self.clock, run_started), in_tools)
-        self.clock = now
-
-    def left(self, limits: Limits, name: StopReason) -> float:
-        """What is left of `max_steps`, `max_tool_calls`, `max_seconds` or `max_total_tokens`."""
-        spent = {
-            "max_steps": self.steps,
-            "max_tool_calls": self.tool_calls,
-            "max_seconds": self.seconds,
-            "max_total_tokens": self.tokens,
-        }
-        allowed: float | None = getattr(limits, name)
-        return math.inf if allowed is None else allowed + self.granted.get(name, 0) - spent[name]
-
-    def used_up(self, limits: Limits) -> StopReason | None:
-        """The limit that forbids another model call, if there is one."""
-        if self.left(limits, "max_tool_calls") < 0:  # with exactly none left, it may still answer
-            return "max_tool_calls"
-        for name in ("max_steps", "max_seconds", "max_total_tokens"):
-            if self.left(limits, name) <= 0:
-                return name
-        if limits.max_repeats and repeats.times_in_a_row(self.streaks) >= limits.max_repeats:
-            return "repeating"
-        return None
+        seconds = max(now - max(self.clock, run_started), in_tools)
+        return replace(self, spent=self.spent.plus(seconds=seconds), clock=now)
 
     def stand_in(self, otherwise: StandIn) -> StandIn:
         """The result for a call that will not run: the one that is ready, if there is one."""
@@ -122,4 +165,21 @@ class Turn:
         return lambda call: ready.get(call["id"]) or otherwise(call)
 
 
-_EMPTY = vars(Turn())
+_AS_THEY_ARE = [name for name in Turn.__annotations__ if name not in ("spent", "last")]
+
+
+def hold(commands: Sequence[Any]) -> dict[str, Any]:
+    """The write that adds to `Turn.held`. Parallel calls can each make one."""
+    return {TURN: {"hold": list(commands)}}
+
+
+def booked(stored: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
+    """The reducer of the books: a write takes their place, unless it comes from `hold`."""
+    if "hold" in written:
+        return {**stored, "held": [*stored.get("held", ()), *written["hold"]]}
+    return written
+
+
+def latest(_: T, new: T) -> T:
+    """The reducer of a turn's other keys. Unlike a plain key, it takes two writes at once."""
+    return new

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from langchain.agents._subagent_transformer import SubagentTransformer
-from langchain.agents.factory import _get_can_jump_to, _handle_structured_output_error
-from langchain.agents.middleware._trace_policy import _node_trace_policy
+from glassloop.base.upstream import private_names_of
+
+with private_names_of("langchain"):
+    from langchain.agents._subagent_transformer import SubagentTransformer
+    from langchain.agents.factory import _get_can_jump_to, _handle_structured_output_error
+    from langchain.agents.middleware._trace_policy import _node_trace_policy
 
 SUBAGENT_TRANSFORMER = SubagentTransformer
 
@@ -14,8 +17,8 @@ def declared_jumps(middleware: Any, hook: str) -> list[str]:
 
 
 def trace_policy_of(middleware: Any) -> Any:
-    """What a hook's node may put in a trace. With no middleware, the global policy."""
-    return _node_trace_policy(middleware and middleware.trace_policy)
+    """What a hook's node may put in a trace."""
+    return _node_trace_policy(middleware.trace_policy)
 
 
 def correction_for(error: Exception, strategy: Any) -> str | None:

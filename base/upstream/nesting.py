@@ -1,30 +1,36 @@
 """The private names of LangGraph that it takes to run one graph inside a task of another."""
 
-from collections.abc import Callable, Coroutine, Mapping
+import copy
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph._internal._constants import (
-    CONFIG_KEY_CALL,
-    CONFIG_KEY_CHECKPOINT_MAP,
-    CONFIG_KEY_CHECKPOINTER,
-    CONFIG_KEY_READ,
-    CONFIG_KEY_REPLAY_STATE,
-    CONFIG_KEY_RESUMING,
-    CONFIG_KEY_RUNTIME,
-    CONFIG_KEY_SCRATCHPAD,
-    TASKS,
-)
-from langgraph._internal._runnable import RunnableCallable
-from langgraph.channels import BaseChannel, BinaryOperatorAggregate, LastValue
+from langgraph.channels import BinaryOperatorAggregate, LastValue
+from langgraph.checkpoint.serde.types import TASKS
+from langgraph.graph import END
 from langgraph.pregel import Pregel
-from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
+from glassloop.base.errors import check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.upstream.tasks import read_state
+from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.nodes import twin_node
+from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state, saver_of
+
+with private_names_of("langgraph"):
+    from langgraph._internal._constants import (
+        CONFIG_KEY_CALL,
+        CONFIG_KEY_CHECKPOINT_MAP,
+        CONFIG_KEY_REPLAY_STATE,
+        CONFIG_KEY_RESUMING,
+        CONFIG_KEY_RUNTIME,
+        CONFIG_KEY_SCRATCHPAD,
+    )
+    from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
+
+    _ = Command._update_as_tuples, Pregel._own_checkpoint_config
 
 Compiled = Pregel[Any, Any, Any, Any]
 
@@ -42,12 +48,18 @@ def node_around(
     async def arun(input: Any, config: RunnableConfig) -> Any:
         return await logic(child, input, config, ASYNC)
 
-    return RunnableCallable(run, arun, name=child.name, trace=False)
+    node = twin_node(run, arun)
+    node.name = child.name
+    return node
 
 
 def update_of(command: Command[Any]) -> dict[str, Any]:
     """A command's update as a dict, whichever form it was given in."""
     return dict(command._update_as_tuples())
+
+
+def routes_of(command: Command[Any]) -> list[str | Send]:
+    return [command.goto] if isinstance(command.goto, str | Send) else list(command.goto)
 
 
 class Task:
@@ -57,13 +69,12 @@ class Task:
         self._config = config
         self._settings = config.get("configurable", {})
         self._metadata = config.get("metadata", {})
-        reader = self._settings.get(CONFIG_KEY_READ)
-        self._channels: Mapping[str, BaseChannel[Any, Any, Any]] = reader.args[1] if reader else {}
-        self.in_graph = reader is not None
+        self._channels = channels_of(config)
+        self.in_graph = bool(self._channels)
         self.node: str = self._metadata.get("langgraph_node", "")
         self.path: str = self._settings.get("checkpoint_ns", "")
         """Names this task among all of its thread's, and stays the same when it is resumed."""
-        self.is_stored = bool(self._settings.get(CONFIG_KEY_CHECKPOINTER))
+        self.is_stored = saver_of(config) is not None
         self._loops: tuple[Any, ...] = self._settings.get(_LOOPS, ())
         if caller := self._settings.get(CONFIG_KEY_CALL):
             self._loops += (caller.keywords["schedule_task"].__self__,)
@@ -81,7 +92,7 @@ class Task:
         return key in self._channels
 
     def has_node(self, node: str) -> bool:
-        return f"branch:to:{node}" in self._channels
+        return TRIGGER + node in self._channels
 
     def read(self, key: str) -> dict[str, Any]:
         """The state, cut down to one key."""
@@ -94,6 +105,18 @@ class Task:
     def reducer(self, key: str) -> Callable[[Any, Any], Any] | None:
         channel = self._channels.get(key)
         return channel.operator if isinstance(channel, BinaryOperatorAggregate) else None
+
+    def try_out(self, command: Command[Any]) -> None:
+        """Raise if a reducer would refuse the command's update, or the graph lacks its node."""
+        nodes = [key.removeprefix(TRIGGER) for key in self._channels if key.startswith(TRIGGER)]
+        for route in routes_of(command) if self.in_graph else ():
+            node = route.node if isinstance(route, Send) else route
+            check_choice("node", node, [*nodes, END, "agent"])
+        for key, item in update_of(command).items():
+            if (channel := self._channels.get(key)) and channel.is_available():
+                trial = channel.copy()
+                trial.value = copy.copy(channel.get())  # a reducer may change it in place
+                trial.update([copy.copy(item)])
 
     def sends_to_this_node(self) -> int:
         """How many `Send`s run this task's node in this superstep."""
@@ -124,13 +147,13 @@ class Task:
 
     async def settings_for(self, child: Compiled, io: Io) -> dict[str, Any]:
         """What a child's `configurable` needs beyond what it inherits."""
-        settings = {_LOOPS: self._loops, **await self._place_in_memory(child, io)}
+        settings = {_LOOPS: self._loops, **await self.place_in_memory(child, io)}
         runtime = self._settings.get(CONFIG_KEY_RUNTIME)
         if runtime and runtime.store is None:  # which would hide the child's own
             settings[CONFIG_KEY_RUNTIME] = runtime.override(store=child.store)
         return settings
 
-    async def _place_in_memory(self, child: Compiled, io: Io) -> dict[str, Any]:
+    async def place_in_memory(self, child: Compiled, io: Io) -> dict[str, Any]:
         """What it takes for a child that remembers to go on from the right place.
 
         When a run resumes or a node is retried, LangGraph tells each child to ignore its input
@@ -139,9 +162,8 @@ class Task:
         """
         settings = self._settings
         resumes = settings.get(CONFIG_KEY_RESUMING) and not settings.get(CONFIG_KEY_REPLAY_STATE)
-        if not (child.checkpointer is True and resumes and self.is_stored):
+        if not (child.checkpointer is True and resumes and (saver := saver_of(self._config))):
             return {}
-        saver = settings[CONFIG_KEY_CHECKPOINTER]
         where = child._own_checkpoint_config(self._config)
         latest = await io.either(saver.get_tuple, saver.aget_tuple, where)
         parents = latest.metadata.get("parents", {}) if latest else {}

@@ -1,34 +1,16 @@
-"""Making nodes, and looking into those that LangGraph made."""
+"""Making nodes of a user's functions, and looking into those that LangGraph made."""
 
-from collections.abc import Awaitable, Callable
+import inspect
 from functools import partial, wraps
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph._internal._runnable import RunnableCallable, is_async_callable
+from langchain_core.runnables import Runnable
 
-from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.io import SYNC, run_now
+from glassloop.base.upstream import private_names_of
 
-Logic = Callable[[Any, RunnableConfig, Io], Awaitable[Any]]
-
-
-class Node(RunnableCallable):
-    """A node, router or writer from one piece of shared logic. It adds no span to a trace."""
-
-    def __init__(self, logic: Logic | None = None, *, name: str | None = None) -> None:
-        self._logic = logic
-        RunnableCallable.__init__(self, self._sync, self._async, name=name, trace=False)
-
-    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
-        """What the node does: the given logic, unless a subclass has its own."""
-        assert self._logic is not None
-        return await self._logic(input, config, io)
-
-    def _sync(self, input: Any, config: RunnableConfig) -> Any:
-        return run_now(self.run(input, config, SYNC))
-
-    async def _async(self, input: Any, config: RunnableConfig) -> Any:
-        return await self.run(input, config, ASYNC)
+with private_names_of("langgraph"):
+    from langgraph._internal._runnable import RunnableCallable
 
 
 def twin_node(sync: Any, async_: Any) -> Runnable[Any, Any]:
@@ -45,8 +27,9 @@ def as_runnable(function: Any) -> Runnable[Any, Any]:
     def waited_for(*args: Any, **kwargs: Any) -> Any:
         return run_now(SYNC.call(partial(function, *args, **kwargs)))
 
-    twin = function if is_async_callable(function) else None
-    return RunnableCallable(waited_for if twin else function, twin, trace=False, recurse=False)
+    is_async = any(map(inspect.iscoroutinefunction, (function, function.__call__)))
+    twins = (waited_for, function) if is_async else (function, None)
+    return RunnableCallable(*twins, trace=False, recurse=False)
 
 
 def function_of(runnable: Runnable[Any, Any]) -> object:

@@ -1,26 +1,116 @@
-"""What a running task can see and do, and what its config holds."""
+"""A running graph: what its tasks can see and do, and what its config holds."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT as LANGCHAINS_LIMIT
-from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
-from langgraph._internal._constants import (
-    CONFIG_KEY_READ,
-    CONFIG_KEY_SCRATCHPAD,
-    CONFIG_KEY_SEND,
-    CONFIG_KEY_TASK_ID,
-    TASKS,
-)
-from langgraph.errors import GraphBubbleUp, _mark_invalid_resume, is_invalid_resume
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.types import TASKS
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.graph import END
-from langgraph.types import Send, interrupt
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import Send, TracePolicy, interrupt
 from pydantic import AfterValidator, ValidationError
 
+from glassloop.base.upstream import private_names_of
+
+with private_names_of("langgraph"):
+    from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
+    from langgraph._internal._constants import (
+        CONFIG_KEY_CHECKPOINTER,
+        CONFIG_KEY_DURABILITY,
+        CONFIG_KEY_READ,
+        CONFIG_KEY_SCRATCHPAD,
+        CONFIG_KEY_SEND,
+        CONFIG_KEY_TASK_ID,
+    )
+    from langgraph.errors import _mark_invalid_resume
+
+    _ = Pregel._defaults, Pregel._resolve_checkpointer, Pregel._state_checkpointer
+
 T = TypeVar("T")
+Route = str | Send
 
 TRIGGER = "branch:to:"
+
+NO_LIMIT: RunnableConfig = {"recursion_limit": DEFAULT_RECURSION_LIMIT}
+"""What a task's config leaves out, and LangChain would fill in as 25."""
+
+
+class CompiledBase(CompiledStateGraph[Any, Any, Any, Any]):
+    """A compiled graph that saves each superstep before the next, unless told otherwise."""
+
+    def checkpointer_for(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+        """The graph's own checkpointer, or the one that it inherits in this run."""
+        return self._resolve_checkpointer(config)
+
+    def relay_for_state(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        """What `get_state`, `update_state` and their kin go through."""
+        return saver
+
+    def _state_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any]:
+        return self.relay_for_state(super()._state_checkpointer(config))
+
+    def _defaults(self, config: RunnableConfig, **kwargs: Any) -> Any:
+        # Set here and not through `durability=`, which nested graphs inherit: "sync" crashes
+        # any graph that has no checkpointer.
+        *defaults, durability = super()._defaults(config, **kwargs)
+        chosen = kwargs.get("durability") or CONFIG_KEY_DURABILITY in config["configurable"]
+        if self.checkpointer_for(config) is None:
+            return (*defaults, "async")
+        return (*defaults, durability if chosen else "sync")
+
+
+# The config
+
+
+def full_config(graph: Any, config: RunnableConfig | None) -> RunnableConfig:
+    """The config that a run of the graph gets: the surrounding run's, the graph's, the given.
+
+    Each tool or chain on the way here fills in LangChain's limit of 25. That was nobody's choice
+    if the surrounding graph has more supersteps left, or if there is none and no one passed it.
+    """
+    full = ensure_config(graph.config, config)
+    if full["recursion_limit"] == LANGCHAINS_LIMIT:
+        around = full["configurable"].get(CONFIG_KEY_SCRATCHPAD)
+        was_passed = any("recursion_limit" in (given or {}) for given in (graph.config, config))
+        if around.stop - around.step > LANGCHAINS_LIMIT + 1 if around else not was_passed:
+            full.update(NO_LIMIT)
+    return full
+
+
+def is_nested(config: RunnableConfig) -> bool:
+    return CONFIG_KEY_TASK_ID in config.get("configurable", {})
+
+
+def is_default_limit(recursion_limit: int) -> bool:
+    """Whether LangGraph filled this limit in, because the user gave none."""
+    return isinstance(recursion_limit, type(DEFAULT_RECURSION_LIMIT))
+
+
+def saver_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    """Where this task's writes are stored."""
+    return config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER) or None
+
+
+def _traced(side: str, payload: Any) -> Any:
+    """Nobody can have called LangChain's `configure_trace_policy` without importing it."""
+    module = sys.modules.get("langchain.agents.middleware._trace_policy")
+    process = getattr(getattr(module, "_DEFAULT_TRACE_POLICY", None), side, None)
+    return process(payload) if process else payload
+
+
+GLOBAL_TRACE_POLICY = TracePolicy(
+    process_inputs=partial(_traced, "process_inputs"),
+    process_outputs=partial(_traced, "process_outputs"),
+)
+
+
+# Pauses
 
 
 def is_control_flow(error: BaseException) -> bool:
@@ -43,6 +133,9 @@ def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T
     return answer
 
 
+# The state
+
+
 def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool) -> dict[str, Any]:
     """Some keys of the state, whatever the task's input schema is. Empty outside a graph."""
     read = config.get("configurable", {}).get(CONFIG_KEY_READ)
@@ -53,25 +146,33 @@ def write_state(config: RunnableConfig, update: Mapping[str, Any]) -> None:
     config["configurable"][CONFIG_KEY_SEND](list(update.items()))
 
 
-def routes_on(config: RunnableConfig) -> bool:
-    """Whether this task has so far chosen any node to run next."""
-    task = config["configurable"][CONFIG_KEY_READ].args[3]
-    return any(_is_route(channel) for channel, _ in task.writes)
+def channels_of(config: RunnableConfig) -> Mapping[str, Any]:
+    """The channels of the graph that this task is in. Empty outside a graph."""
+    read = config.get("configurable", {}).get(CONFIG_KEY_READ)
+    return read.args[1] if read else {}
 
 
-def reroute(config: RunnableConfig, routes: Sequence[str | Send]) -> None:
-    """Take back the nodes that this task has chosen so far, and choose these."""
+# Routes
+
+
+def take_routes(config: RunnableConfig) -> list[Route]:
+    """Take back the nodes that this task's edges, routers and commands have chosen so far."""
     writes = config["configurable"][CONFIG_KEY_READ].args[3].writes
-    kept = [write for write in writes if not _is_route(write[0])]
-    writes.clear()
-    writes.extend(kept)
-    for route in routes:
-        if route != END:
-            writes.append((TASKS, route) if isinstance(route, Send) else (TRIGGER + route, None))
+    routes = []
+    for _ in range(len(writes)):
+        channel, item = writes.popleft()
+        if channel == TASKS or channel.startswith(TRIGGER):
+            routes.append(item if channel == TASKS else channel.removeprefix(TRIGGER))
+        else:
+            writes.append((channel, item))
+    return routes
 
 
-def _is_route(channel: str) -> bool:
-    return channel == TASKS or channel.startswith(TRIGGER)
+def put_routes(config: RunnableConfig, routes: Sequence[Route]) -> None:
+    """Have these nodes run next."""
+    config["configurable"][CONFIG_KEY_SEND](
+        [(TASKS, r) if isinstance(r, Send) else (TRIGGER + r, None) for r in routes if r != END]
+    )
 
 
 def running_now(config: RunnableConfig, nodes: Collection[str]) -> set[str]:
@@ -79,23 +180,3 @@ def running_now(config: RunnableConfig, nodes: Collection[str]) -> set[str]:
     found = read_state(config, [TASKS, *(TRIGGER + node for node in nodes)], own_writes=False)
     sent = {send.node for send in found.pop(TASKS, ())}
     return {node for node in nodes if node in sent or TRIGGER + node in found}
-
-
-def full_config(graph: Any, config: RunnableConfig | None) -> RunnableConfig:
-    """The config that a run of the graph gets: the surrounding run's, the graph's, the given."""
-    full = ensure_config(graph.config, config)
-    # A task's config leaves a default limit out, and each tool or chain on the way down fills in
-    # LangChain's 25. That shows: the surrounding graph has more supersteps left than that.
-    around, limit = full["configurable"].get(CONFIG_KEY_SCRATCHPAD), full["recursion_limit"]
-    if limit == LANGCHAINS_LIMIT and around and around.stop - around.step > limit + 1:
-        full["recursion_limit"] = DEFAULT_RECURSION_LIMIT
-    return full
-
-
-def is_nested(config: RunnableConfig) -> bool:
-    return CONFIG_KEY_TASK_ID in config.get("configurable", {})
-
-
-def is_default_limit(recursion_limit: int) -> bool:
-    """Whether LangGraph filled this limit in, because the user gave none."""
-    return isinstance(recursion_limit, type(DEFAULT_RECURSION_LIMIT))

@@ -1,45 +1,51 @@
 """The insides of `ToolNode` and of a tool."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Awaitable, Callable, Sequence
+from functools import wraps
 from typing import Any, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph.prebuilt import ToolNode, ToolRuntime
-from langgraph.prebuilt.tool_node import (
-    ToolCallRequest,
-    ToolInvocationError,
-    _configs_for_tool_calls,
-    _default_handle_tool_errors,
-    _infer_handled_types,
-)
-from langgraph.runtime import Runtime
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
+from langgraph.runtime import get_runtime
 
-from glassloop.base.upstream.nodes import Node
+from glassloop.base.io import Node
+from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.tasks import NO_LIMIT
+
+with private_names_of("langgraph-prebuilt"):
+    from langgraph.prebuilt.tool_node import _default_handle_tool_errors, _infer_handled_types
+
+    _: object = ToolNode._execute_tool_sync, ToolNode._execute_tool_async
+    _ = ToolNode._extract_state, ToolNode._combine_tool_outputs
 
 InvalidArguments = ToolInvocationError
 
 
 class ToolNodeBase(Node, ToolNode):
-    """A `ToolNode` taken apart, so that `run` decides what happens around each call."""
+    """A `ToolNode` taken apart, so that `run` decides what happens around each call.
+
+    Its public `wrap_tool_call` will not do: that starts a thread pool for each call, and gives a
+    sync run no way to an async tool.
+    """
 
     def __init__(self, tools: Sequence[BaseTool], on_invalid: Callable[..., str]) -> None:
         ToolNode.__init__(self, tools, handle_tool_errors=on_invalid)
-        Node.__init__(self, name="tools")
 
     def requests(
-        self, input: Any, calls: list[ToolCall], config: RunnableConfig, runtime: Runtime[Any]
+        self, input: Any, calls: list[ToolCall], config: RunnableConfig
     ) -> list[ToolCallRequest]:
-        state = self._extract_state(input, config)
-        config = {"recursion_limit": DEFAULT_RECURSION_LIMIT, **config}  # or tools would get 25
+        state, runtime = self._extract_state(input, config), get_runtime()
         requests = []
-        for call, call_config in zip(calls, _configs_for_tool_calls(config, calls), strict=True):
+        for call in calls:
+            metadata = {**config.get("metadata", {}), "lc_tool_call_id": call["id"]}
             tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(
                 state=state,
                 context=runtime.context,
-                config=call_config,
+                config={**NO_LIMIT, **config, "metadata": metadata},
                 stream_writer=runtime.stream_writer,
                 tool_call_id=call["id"],
                 store=runtime.store,
@@ -61,11 +67,11 @@ class ToolNodeBase(Node, ToolNode):
         return self._combine_tool_outputs(outputs, "tool_calls")
 
 
-def tool_node_settings(node: ToolNode) -> tuple[Any, Any, Any]:
-    """What a user gave a `ToolNode`: its error handling (or None), and its two wrappers."""
-    handling = node._handle_tool_errors
-    given = None if handling is _default_handle_tool_errors else handling
-    return given, node._wrap_tool_call, node._awrap_tool_call
+def settings_of(node: ToolNode, handling: Any, wrappers: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """The error handling that a user gave a `ToolNode`, if any, and its wrappers inside these."""
+    own, pair = node._handle_tool_errors, (node._wrap_tool_call, node._awrap_tool_call)
+    is_default = own is _default_handle_tool_errors
+    return handling if is_default else own, [*wrappers, pair] if any(pair) else [*wrappers]
 
 
 def handled_types(handler: Callable[..., str]) -> tuple[type[Exception], ...]:
@@ -78,3 +84,19 @@ def has_async_body(tool: BaseTool) -> bool:
         return tool.coroutine is not None
     kind = cast(Any, type(tool))
     return kind._arun is not BaseTool._arun or kind.ainvoke is not BaseTool.ainvoke
+
+
+def with_body_inside(
+    around: Callable[[Awaitable[Any]], Awaitable[Any]], tool: BaseTool
+) -> BaseTool:
+    """A copy of an async tool whose body `around` awaits, inside the task that LangChain starts."""
+    if cast(Any, type(tool))._arun is BaseTool._arun:
+        return tool
+
+    @wraps(tool._arun)
+    async def body(*args: Any, **kwargs: Any) -> Any:
+        return await around(tool._arun(*args, **kwargs))
+
+    twin = copy.copy(tool)
+    vars(twin)["_arun"] = body
+    return twin

@@ -12,9 +12,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
-from glassloop.base.io import Io
+from glassloop.base.io import Io, Node
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.nodes import Node
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.replay.player import Halt, Player
 from glassloop.experiments.subjects import Graph

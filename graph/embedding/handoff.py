@@ -9,16 +9,13 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.nesting import Task, update_of
+from glassloop.base.upstream.nesting import Task, routes_of, update_of
 from glassloop.nodes.history import as_messages
-from glassloop.nodes.state import TURN
-from glassloop.nodes.turn import Turn
 
 
 def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Command[Any]:
     """The command for the calling agent's graph, or for a graph around it that has the node."""
-    routes: Any = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
-    nodes = [route.node if isinstance(route, Send) else route for route in routes]
+    nodes = [route.node if isinstance(route, Send) else route for route in routes_of(command)]
     if unknown := [node for node in nodes if node != END and not task.has_node(node)]:
         if task.has_outer_graph:
             return replace(command, graph=Command.PARENT)
@@ -30,6 +27,4 @@ def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) 
     note = f"Handed off to {', '.join(nodes)}." if nodes else "Handed back."
     result = ToolMessage(said[-1].content if said else note, tool_call_id=runtime.tool_call_id)
     update["messages"] = [result]
-    if nodes and "agent" not in nodes and task.has_key(TURN):  # the caller's model has no more say
-        update |= replace(Turn.of(task.read(TURN)), outcome="done").update()
     return Command(update=update, goto=command.goto)

@@ -17,7 +17,7 @@ from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.upstream.nesting import Compiled, Task
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
-from glassloop.nodes.notices import WHY
+from glassloop.nodes.notices import why
 from glassloop.nodes.results import final_answer
 from glassloop.tools.convert import IS_AGENT
 
@@ -87,9 +87,9 @@ def _report(result: Mapping[str, Any], name: str) -> str:
     if "__interrupt__" in result:
         raise UsageError(f"{name} paused for a person. Call it from a graph with a checkpointer.")
     answer, reason = final_answer(result), result.get("stop_reason")
-    if reason not in WHY:
+    if reason in (None, "done", "return_direct"):
         return answer
-    stopped = f"{name} stopped before finishing: {WHY[reason]} ({reason})."
+    stopped = f"{name} stopped before finishing: {why(reason)} ({reason})."
     if NOTICE in result["messages"][-1].response_metadata or not answer.strip():
         return stopped
     return f"{stopped} Its best answer so far:\n{answer}"

@@ -1,19 +1,17 @@
 """A list of middleware, as what it adds to an agent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER, trace_policy_of
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
-from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.model_call import Ask
 from glassloop.nodes.reply import NO_ID
-from glassloop.nodes.tools import ToolsNode
 from glassloop.tools.convert import Tools, as_tools
 
 
@@ -35,7 +33,6 @@ class Stack:
             )
         self._all = middleware
         self.state_schemas = [item.state_schema for item in middleware]
-        self.tool_wrappers = overriding(middleware, "wrap_tool_call")
 
     def with_tools(self, tools: Tools) -> list[BaseTool | dict[str, Any]]:
         """The middleware's tools, then the user's. Of two with one name, the later is kept."""
@@ -43,20 +40,27 @@ class Stack:
         every = [*theirs, *as_tools(tools)]
         return list({getattr(tool, "name", id(tool)): tool for tool in every}.values())
 
-    def attach(self, graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode) -> None:
-        for item in reversed(self.tool_wrappers):
-            wrappers = [item.wrap_tool_call, item.awrap_tool_call]
+    def around_model(self, offered: Sequence[Any]) -> Callable[[Ask], Ask]:
+        def around(ask: Ask) -> Ask:
+            if wrappers := overriding(self._all, "wrap_model_call"):
+                names = {tool.name for tool in offered if isinstance(tool, BaseTool)}
+                ask = ModelCalls(wrappers, ask, None if self.around_tools() else names)
+            return review_wrap_up(self._all, ask)
+
+        return around
+
+    def around_tools(self) -> list[tuple[Any, Any]]:
+        pairs = []
+        for item in overriding(self._all, "wrap_tool_call"):
+            pair: Any = item.wrap_tool_call, item.awrap_tool_call
             if isinstance(item, HumanInTheLoopMiddleware) and item.interrupt_mode == "per_call":
-                wrappers = [_with_models_own_id(wrapper, item) for wrapper in wrappers]
-            tools.wrap_calls(*wrappers)
-        if wrappers := overriding(self._all, "wrap_model_call"):
-            runnable = None if self.tool_wrappers else tools.tools_by_name
-            agent.asker.ask = ModelCalls(wrappers, agent.asker.ask, runnable)
-        agent.asker.ask = review_wrap_up(self._all, agent.asker.ask)
-        add_hook_nodes(graph, self._all, name, agent)
-        theirs = [factory for item in self._all for factory in item.transformers]
-        graph.transformers += {id(one): one for one in [SUBAGENT_TRANSFORMER, *theirs]}.values()
-        graph.nodes[name].trace_policy = trace_policy_of(None)
+                pair = tuple(_with_models_own_id(wrapper, item) for wrapper in pair)
+            pairs.append(pair)
+        return pairs
+
+    def add_nodes(self, graph: AgentGraph) -> None:
+        add_hook_nodes(graph, self._all)
+        graph.transformers += [factory for item in self._all for factory in item.transformers]
 
 
 def _with_models_own_id(wrapper: Any, reviewer: HumanInTheLoopMiddleware[Any, Any, Any]) -> Any:

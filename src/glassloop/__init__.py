@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from glassloop.diagrams.export import draw as draw
     from glassloop.experiments.needed import needed_recursion_limit as needed_recursion_limit
     from glassloop.experiments.questions import sweep_questions as sweep_questions
+    from glassloop.experiments.replay import replay as replay
     from glassloop.experiments.scripted import sweep as sweep
     from glassloop.experiments.stored import sweep_stored as sweep_stored
     from glassloop.graph.agent_graph import AgentGraph as AgentGraph
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from glassloop.graph.routing import route_guard as route_guard
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
+    from glassloop.nodes.budget import Budget as Budget
     from glassloop.nodes.guard import GuardNode as GuardNode
     from glassloop.nodes.limits import LimitReached as LimitReached
     from glassloop.nodes.limits import Limits as Limits
@@ -43,6 +45,7 @@ _HOMES = {
     "AgentGraph": "graph.agent_graph",
     "AgentNode": "nodes.agent",
     "AgentState": "nodes.state",
+    "Budget": "nodes.budget",
     "GlassloopError": "base.errors",
     "GuardNode": "nodes.guard",
     "LimitReached": "nodes.limits",
@@ -64,6 +67,7 @@ _HOMES = {
     "lock_thread": "threads.locks",
     "needed_recursion_limit": "experiments.needed",
     "open_checkpointer": "threads.opening",
+    "replay": "experiments.replay",
     "route_agent": "graph.routing",
     "route_guard": "graph.routing",
     "sweep": "experiments.scripted",

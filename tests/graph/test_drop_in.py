@@ -263,16 +263,11 @@ def test_format_trace():
 def undocumented(a: int): ...
 
 
-def deploy(config: str = "default"):
-    """Deploy."""
-
-
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ({"tools": [add, add]}, "Two tools are named 'add'"),
         ({"tools": [undocumented]}, "undocumented has no docstring"),
-        ({"tools": [deploy]}, "'config' of deploy.*Rename"),
         ({"interrupt_before": ["model"]}, "interrupt_before 'model'.*'agent'"),
         ({"tools": add}, "must be a list"),
         ({"tools": ["add"]}, "cannot be a tool"),

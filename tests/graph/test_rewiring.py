@@ -372,8 +372,6 @@ def test_our_own_nodes_as_replacements_keep_the_graphs_limits():
     state = graph.compile().invoke("go")
     assert (state["step_count"], final_answer(state)) == (2, "Mine.")
     assert graph.nodes["tools"].runnable.limits.tool_timeout == 7
-    with pytest.raises(UsageError, match="insert_after"):
-        graph.replace_node("guard", nothing)
 
 
 def test_a_replacement_tool_node_that_raises_blames_no_single_call():

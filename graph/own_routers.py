@@ -1,0 +1,103 @@
+"""What stands around a router or a hook of the user's own. The standard loop has none."""
+
+import logging
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Send
+
+from glassloop.base.io import Io, Node
+from glassloop.base.upstream.tasks import (
+    Route,
+    is_control_flow,
+    read_state,
+)
+from glassloop.graph.routing import route_agent
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.pairing import open_calls
+from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
+
+
+class OwnRouter(Node):
+    """A router of the user's own, in the place of `route_agent`. It is asked after each visit.
+
+    Most are written for replies alone, as LangGraph's `tools_condition` is. So in a step with no
+    reply to route, `route_agent` has the last word, unless the router names "guard" among its
+    destinations and chooses a node of its own.
+    """
+
+    def __init__(self, inner: Runnable[Any, Any], own_nodes: Collection[Any], knows: bool) -> None:
+        self.inner, self.name = inner, inner.name
+        self._own_nodes, self._knows_of_limits = own_nodes, knows
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        state: Any = read_state(config, ["messages", TURN], own_writes=True)
+        turn = Turn.of(state)
+        has_no_reply = turn.correction or isinstance(turn.last, AtLimit | Ended)
+        if not has_no_reply or open_calls(state["messages"]):
+            return await io.invoke(self.inner, input, config)
+        try:
+            answer = await io.invoke(self.inner, input, config)
+        except Exception as error:
+            if is_control_flow(error):
+                raise
+            logging.getLogger("glassloop").info("The router needs a reply.", exc_info=True)
+            answer = None
+        if answer in list(self._own_nodes):
+            came_back = isinstance(
+                Turn.of(read_state(config, [TURN], own_writes=False)).last, AtLimit
+            )
+            if self._knows_of_limits and not came_back:
+                return answer
+            if not self._knows_of_limits and isinstance(turn.last, AtLimit):
+                warnings.warn(_OVERRULED.format(answer), stacklevel=1)
+        return route_agent(state)
+
+
+_OVERRULED = (
+    "At a limit the router chose {!r}, but the run goes to the guard. To decide at limits too, "
+    'name "guard" among its destinations. To agree, return route_agent(state) when that is "guard".'
+)
+
+
+class PastHooks(Node):
+    """Nodes that were inserted after the agent are for replies. With none, the router is next."""
+
+    name = "next"
+
+    def __init__(self, hooks: list[str], router: Runnable[Any, Any]) -> None:
+        self._hooks, self._router = hooks, router
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        state = read_state(config, ["messages", TURN], own_writes=True)
+        if isinstance(Turn.of(state).last, AtLimit | Ended) and not open_calls(state["messages"]):
+            return await io.invoke(self._router, input, config)
+        return self._hooks
+
+
+class Undeclared(Node):
+    """A router that declares no destinations. LangGraph would take its routes for nodes' names."""
+
+    def __init__(self, inner: Runnable[Any, Any], ends: Mapping[Any, str]) -> None:
+        self.inner, self.name, self._ends = inner, inner.name, ends
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> list[Route]:
+        answer = await io.invoke(self.inner, input, config)
+        routes = answer if isinstance(answer, list | tuple) else [answer]
+        return [route if isinstance(route, Send) else self._ends[route] for route in routes]
+
+
+class UnlessEnded(Node):
+    """A hook for before the model. A `return_direct` result passes it by: no call will follow."""
+
+    def __init__(self, agent: AgentNode, hook: Runnable[Any, Any]) -> None:
+        self._agent, self._hook = agent, hook
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        state = read_state(config, ["messages", TURN], own_writes=False)
+        turn = Turn.of(state)
+        if turn.held or self._agent.ended(turn, turn.round_in(state.get("messages", []))[1]):
+            return None
+        return await io.invoke(self._hook, input, config)
