@@ -1,15 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
+TESTS ?= --numprocesses 2 --dist loadfile
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test check diagrams constraints
+.PHONY: run test test-versions check diagrams constraints
 
 run: $(VENV)/.run  ## The demo, on a real model
 	@$(BIN)/python scripts/run_demo.py
 
 test: $(VENV)/.dev  ## Every test, those against a real Ollama and Postgres included
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest $(TESTS)
+
+test-versions: $(VENV)/.pip  ## The tests on the lowest versions that we allow, then on the newest
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python scripts/floors.py > $(VENV)/lowest.txt
+	: > $(VENV)/newest.txt
+	set -e; for end in lowest newest; do \
+		$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/$$end; \
+		$(BIN)/uv pip install --quiet --python $(VENV)/$$end --constraint $(VENV)/$$end.txt \
+			--editable ".[all]" --group dev; \
+		$(VENV)/$$end/bin/python -m pytest $(TESTS); \
+	done
 
 check: $(VENV)/.dev  ## Lint, format, types and the direction of imports
 	$(BIN)/ruff check .
