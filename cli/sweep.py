@@ -18,6 +18,8 @@ _SCRIPTED, _QUESTIONS, _STORED = "the scripted sweep", "--questions", "--from-db
 _GOES_WITH = {
     **dict.fromkeys(["rounds", "scenario"], (_SCRIPTED,)),
     **dict.fromkeys(["model", "tools", "tool", "mcp", "system"], (_QUESTIONS,)),
+    **dict.fromkeys(["agent", "budget"], (_QUESTIONS, _STORED)),
+    "reuse_replies": (_QUESTIONS,),
     "graph": (_SCRIPTED, _QUESTIONS),
 }
 
@@ -56,6 +58,16 @@ def command(
     from_db: Annotated[
         str | None, Option(metavar="FILE", help="Judge the turns stored here, with no model call.")
     ] = None,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="In a workflow, the agent that --max-steps is for.")
+    ] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="AMOUNT=RANGE", help="Vary the shared Budget: max_total_tokens=2000,5000."),
+    ] = None,
+    reuse_replies: Annotated[
+        bool, Option("--reuse-replies", help="Ask the model only what no other limit has asked.")
+    ] = False,
 ) -> None:
     """Try a range of limits: who answers, who is stopped and who crashes.
 
@@ -77,7 +89,7 @@ def command(
     with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the table
         graphs = {spec: load_object(spec) for spec in graph or ()}
         if from_db is not None:
-            run = partial(glassloop.sweep_stored, from_db)
+            run = partial(glassloop.sweep_stored, from_db, agent=agent, budget=budget)
         elif questions:
             if len(graphs) > 1:
                 raise UsageError("--questions runs one graph. Give --graph once.")
@@ -86,6 +98,9 @@ def command(
                 *(model, gather_tools(tools, tool, mcp), questions),
                 system_prompt=system,
                 build=next(iter(graphs.values()), None),
+                agent=agent,
+                budget=budget,
+                reuse_replies=reuse_replies,
             )
         else:
             run = partial(glassloop.sweep, rounds=rounds, graphs=graphs, scenarios=scenario)
@@ -111,7 +126,9 @@ def _check_options(context: typer.Context, kind: str) -> None:
     for name, kinds in _GOES_WITH.items():
         source = context.get_parameter_source(name)
         if kind not in kinds and source and source.name == "COMMANDLINE":
-            raise UsageError(f"--{name} goes with {' or '.join(kinds)}, not with {kind}.")
+            raise UsageError(
+                f"--{name.replace('_', '-')} goes with {' or '.join(kinds)}, not with {kind}."
+            )
 
 
 def _with_progress_bar(run: Any) -> tuple[Any, bool]:

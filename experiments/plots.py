@@ -105,7 +105,12 @@ def stored_bars(
         "unknown": LOOKS["paused"]._replace(meaning="unknown: it never finished"),
         "cut_off": LOOKS["crashed"]._replace(meaning="cut off"),
     }
-    _stack(right, shares, looks, "Share of the turns")
+    _stack(
+        right,
+        {one_line(k, 70).replace("$", r"\$"): v for k, v in shares.items()},
+        looks,
+        "Share of the turns",
+    )
     figure.legend(loc="outside lower right", ncols=3, frameon=False)
     _save(figure, path)
 

@@ -1,20 +1,22 @@
 """The sweep of a user's own questions, on a real model."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from langgraph.errors import GraphRecursionError
 
-from glassloop.base.errors import UsageError
+from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.metadata_keys import NOTICE
-from glassloop.experiments import plots
+from glassloop.experiments import agents, plots
+from glassloop.experiments.agents import AgentTurn
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
-from glassloop.experiments.settings import Setting, Values, settings
-from glassloop.experiments.subjects import Build, built, name_of, ours, takes_max_steps
+from glassloop.experiments.settings import Budgets, Setting, Values, settings
+from glassloop.experiments.steering import Replies, Steering
+from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, takes_max_steps
 from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, is_async_only
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.prompt import PromptLike
@@ -38,6 +40,10 @@ class QuestionRow(Report, _Case):
     tokens: int
     seconds: float
     answer: str
+    budget: str | None = None
+    reused: int = 0
+    """Those of `model_calls` that an earlier run's reply answered."""
+    agents: tuple[AgentTurn, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Score(Row):
     tokens: float
     """The mean for a question, as is `seconds`."""
     seconds: float
+    budget: str | None = None
 
     @property
     def answered(self) -> float:
@@ -58,10 +65,14 @@ class Score(Row):
 
 
 class QuestionRows(Rows[QuestionRow]):
+    agent: str | None = None
+    reuses_replies = False
+
     def by_limit(self) -> list[Score]:
         return [
             Score(
-                *setting,
+                *setting.limits,
+                budget=setting.budget,
                 questions=len(rows),
                 shares=shares(rows),
                 tokens=round(fmean(row.tokens for row in rows)),
@@ -92,11 +103,31 @@ class QuestionRows(Rows[QuestionRow]):
         ]
         header = ["limit", "asked", *(o.replace("_", " ") for o in outcomes), "tokens", "seconds"]
         title = "The questions at each limit (tokens and seconds are means for a question)"
-        return [Table(title, header, body)]
+        return [Table(title, header, body), *self._of_agents()]
+
+    def _of_agents(self) -> list[Table]:
+        if all(len(row.agents) < 2 and not any(t.agent for t in row.agents) for row in self):
+            return []
+        body = [
+            [setting, *line]
+            for setting, rows in self.by_setting().items()
+            for line in agents.summaries(turn for row in rows for turn in row.agents)
+        ]
+        title = "Each agent at each limit (steps and tokens are means for a turn)"
+        return [Table(title, ["limit", *agents.COLUMNS], body)]
 
     def notes(self) -> list[str]:
         errors = dict.fromkeys(row.error for row in self if row.error)
-        return [*(f"A run crashed with {error}" for error in list(errors)[:3]), self._verdict()]
+        notes = [f"A run crashed with {error}" for error in list(errors)[:3]]
+        if self.agent:
+            notes.append(f"max_steps is that of the agent {self.agent} alone.")
+        if self.reuses_replies:
+            calls, reused = (sum(r.model_calls for r in self), sum(r.reused for r in self))
+            notes.append(
+                f"Replies were reused across the limits: {calls - reused:,} model calls were made "
+                f"in place of {calls:,}. Tokens and seconds count a reused reply again."
+            )
+        return [*notes, self._verdict()]
 
     def _verdict(self) -> str:
         if least := self.least_limit():
@@ -124,6 +155,9 @@ def sweep_questions(
     max_steps: Values = None,
     system_prompt: PromptLike | None = None,
     build: Build | None = None,
+    agent: str | None = None,
+    budget: Budgets = None,
+    reuse_replies: bool = False,
     out: File | None = None,
     progress: Progress | None = None,
 ) -> QuestionRows:
@@ -133,12 +167,18 @@ def sweep_questions(
         model: A chat model or its name.
         tools: The agent's tools. They really run, for each question at each limit.
         questions: A list, or the path of a text file with one on each line.
-        max_steps: With neither this nor `recursion_limit`, it is 1, 2, 3, 5 and 10.
+        max_steps: With no other limit to vary, it is 1, 2, 3, 5 and 10.
         build: A function `build(model, tools)` for a graph to run in place of glassloop's.
+        agent: The name of the one agent in that graph that `max_steps` is for.
+        budget: The values to try for a `Budget` that all agents share, as in
+            `{"max_total_tokens": [2000, 5000]}`.
+        reuse_replies: Ask the model only what no run of that question has asked yet.
 
     The other arguments are those of `sweep` and `create_agent`.
     """
-    limits = settings(recursion_limit, max_steps, DEFAULT_SETTINGS)
+    limits = settings(recursion_limit, max_steps, DEFAULT_SETTINGS, budget)
+    if agent is not None and not limits[0].max_steps:
+        raise UsageError("agent says whose max_steps to vary. Give max_steps too, or leave it out.")
     if isinstance(questions, str | os.PathLike):
         check_not_input(out, questions)
     asked = _read(questions)
@@ -146,8 +186,11 @@ def sweep_questions(
         build = partial(ours, system_prompt=system_prompt)
     elif system_prompt is not None:
         raise UsageError("A graph of your own takes no system prompt. Set it in your function.")
-    runs = _runs(build, resolve_model(model), as_tools(tools), asked, limits)
-    return QuestionRows().fill(runs, len(asked) * len(limits), out, progress)
+    rows = QuestionRows()
+    rows.agent, rows.reuses_replies = agent, reuse_replies
+    graph_for = partial(_graph, build, resolve_model(model), as_tools(tools), agent)
+    runs = _runs(graph_for, asked, limits, reuse_replies)
+    return rows.fill(runs, len(asked) * len(limits), out, progress)
 
 
 def _read(questions: File | Iterable[str]) -> list[str]:
@@ -162,38 +205,69 @@ def _read(questions: File | Iterable[str]) -> list[str]:
     raise UsageError(f"{source} holds no questions. Give at least one; a file has one a line.")
 
 
+def _graph(build: Build, model: Any, tools: Any, agent: str | None, max_steps: int | None) -> Graph:
+    name, steering = name_of(build), Steering(agent, max_steps)
+    with steering.on():
+        graph = built(name, build, model, tools, max_steps if agent is None else None)
+    if agent is not None and not steering.names:
+        raise UsageError(f"{name} builds no named agent. Give it create_agent(name={agent!r}).")
+    if agent is not None:
+        check_choice("agent", agent, sorted(steering.names))
+    elif max_steps and not takes_max_steps(build):
+        raise UsageError(
+            f"{name} has no parameter max_steps. Add one, name the agent whose limit to vary, or "
+            "sweep recursion_limit or the budget."
+        )
+    return graph
+
+
 def _runs(
-    build: Build, model: Any, tools: Any, questions: list[str], limits: list[Setting]
+    graph_for: Callable[[int | None], Graph],
+    questions: list[str],
+    limits: list[Setting],
+    reuse: bool,
 ) -> Iterator[QuestionRow]:
-    name, sync, has_replied = name_of(build), True, False
+    sync, has_replied = True, False
+    replies: list[Replies | None] = [{} if reuse else None for _ in questions]
     for setting in limits:
-        graph = built(name, build, model, tools, setting.max_steps)
-        if setting.max_steps and not takes_max_steps(build):
-            raise UsageError(
-                f"{name} has no parameter max_steps. Add one, or sweep recursion_limit."
-            )
-        for question in questions:
-            trial = attempt(graph, question, setting.recursion_limit, sync=sync)
+        graph = graph_for(setting.max_steps)
+        for question, known in zip(questions, replies, strict=True):
+            trial, reused = _attempt(graph, question, setting, known, sync)
             if sync and is_async_only(trial.error):
                 sync = False
-                trial = attempt(graph, question, setting.recursion_limit, sync=sync)
+                trial, reused = _attempt(graph, question, setting, known, sync)
             has_replied = has_replied or bool(trial.meter.replies)
             if trial.error and not (has_replied or isinstance(trial.error, GraphRecursionError)):
                 raise trial.error  # the set-up is at fault, not a limit
-            yield _row(setting, question, trial)
+            yield _row(setting, question, trial, reused)
 
 
-def _row(setting: Setting, question: str, trial: Trial) -> QuestionRow:
+def _attempt(
+    graph: Graph, question: str, setting: Setting, replies: Replies | None, sync: bool
+) -> tuple[Trial, int]:
+    """One run, in which a reused reply counts as it did at first; and how many were reused."""
+    steering = Steering(replies=replies)
+    with steering.on():
+        trial = attempt(graph, question, setting, sync=sync, traced=True)
+    trial.meter.replies[:0] = [reply for reply, _ in steering.reused]
+    saved = sum(seconds for _, seconds in steering.reused)
+    return replace(trial, seconds=trial.seconds + saved), len(steering.reused)
+
+
+def _row(setting: Setting, question: str, trial: Trial, reused: int) -> QuestionRow:
     answer = _answer(trial)
     is_usable = bool(answer) and trial.stop_reason != "bad_output"
     report = trial.report(finished=is_usable, wrapped_up=is_usable)
     return QuestionRow(
-        *setting,
+        *setting.limits,
         question=question,
         **vars(report),
         tokens=trial.meter.tokens,
         seconds=round(trial.seconds, 3),
         answer=answer if report.got_answer else "",
+        budget=setting.budget,
+        reused=reused,
+        agents=tuple(map(AgentTurn.of, trial.agents)),
     )
 
 
@@ -203,6 +277,7 @@ def _answer(trial: Trial) -> str:
     if trial.stop_reason not in FINISHED:
         if not messages or NOTICE in messages[-1].response_metadata:
             return ""
-        if not trial.hit_limit and replies and replies[-1].tool_calls:
+        is_ours = any(turn.is_ours for turn in trial.agents)  # which marks its notices
+        if not (trial.hit_limit or is_ours) and replies and replies[-1].tool_calls:
             return ""
     return final_answer(trial.state).strip()

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import json
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -26,7 +27,7 @@ class Row:
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.recursion_limit, self.max_steps)
+        return Setting(self.recursion_limit, self.max_steps, getattr(self, "budget", None))
 
 
 K = TypeVar("K")
@@ -120,6 +121,8 @@ def _saved(rows: Iterable[R], path: Path) -> Iterator[R]:
 
 def _cell(value: object) -> object:
     """Text that a spreadsheet would take for a formula gets the apostrophe that keeps it text."""
+    if isinstance(value, tuple):
+        return json.dumps([vars(item) for item in value])
     if not isinstance(value, str):
         return value
     text = printable(value)

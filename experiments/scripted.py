@@ -126,17 +126,17 @@ def play(
     scenario: Scenario, subject: str, build: Build, setting: Setting, *, sync: bool = True
 ) -> ScriptedRow:
     """One run of a new graph, with a new script."""
-    script = Script(scenario, PATIENCE + sum(n or 0 for n in (scenario.rounds, *setting)))
+    script = Script(scenario, PATIENCE + sum(n or 0 for n in (scenario.rounds, *setting.limits)))
     graph = built(subject, build, script.model, [script.tool], setting.max_steps)
     graph = in_parent(graph) if scenario.nested else graph
-    trial = attempt(graph, QUESTION, setting.recursion_limit, sync=sync)
+    trial = attempt(graph, QUESTION, setting, sync=sync)
     if sync and is_async_only(trial.error):
         return play(scenario, subject, build, setting, sync=False)
     wrapped_up = BEST_SO_FAR in final_answer({"messages": trial.state["messages"]})
     report = trial.report(finished=script.finished, wrapped_up=wrapped_up)
     if script.gave_up:
         report = replace(report, outcome="runaway", error=None, got_answer=False)
-    return ScriptedRow(*setting, scenario.name, subject, **vars(report))
+    return ScriptedRow(*setting.limits, scenario.name, subject, **vars(report))
 
 
 def _runs(

@@ -3,25 +3,34 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from glassloop.base.errors import UsageError
+from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.metadata_keys import DURATION
-from glassloop.experiments import plots
-from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
-from glassloop.experiments.settings import Setting, Values, settings
+from glassloop.experiments import agents, plots
+from glassloop.experiments.rows import (
+    File,
+    Progress,
+    Row,
+    Rows,
+    Table,
+    check_not_input,
+    grouped,
+    shares,
+)
+from glassloop.experiments.settings import Budgets, Setting, Values, settings
+from glassloop.experiments.sources import opened
 from glassloop.experiments.trial import FINISHED
 from glassloop.threads.errors import StorageError
-from glassloop.threads.opening import open_checkpointer
-from glassloop.threads.reading import StoredTurn, read_turns, thread_ids
+from glassloop.threads.reading import read_turns, thread_ids
+from glassloop.threads.records import StoredTurn, has_run
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10, 25)]
 
-_ENDED_BY_ITSELF = (*FINISHED, "bad_output", "truncated")
+_ENDED_BY_ITSELF = (*FINISHED, "bad_output", "truncated", "refused")
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,12 @@ class StoredRow(Row):
     stop_reason: str | None
     outcome: Literal["fits", "cut_off", "unknown"]
     """Unknown: the turn never finished, and this limit would have let it go further."""
+    agent: str = ""
+    """Its name. That of the outermost may be empty."""
+    visit: int = 1
+    """Which of that agent's turns within the thread's turn this is, from 1."""
+    tokens: int = 0
+    budget: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,7 @@ class Cut(Row):
     fits: float = 0
     cut_off: float = 0
     unknown: float = 0
+    budget: str | None = None
 
 
 class StoredRows(Rows[StoredRow]):
@@ -51,25 +67,38 @@ class StoredRows(Rows[StoredRow]):
 
     def steps(self) -> dict[int, int]:
         """How many turns took each number of steps."""
-        turns = {(row.thread, row.turn): row.steps for row in self}
-        return dict(sorted(Counter(turns.values()).items()))
+        return dict(sorted(Counter(row.steps for row in self._turns()).items()))
 
     def by_limit(self) -> list[Cut]:
         groups = self.by_setting().items()
-        return [Cut(s.recursion_limit, s.max_steps, **shares(rows)) for s, rows in groups]
+        return [Cut(*s.limits, **shares(rows), budget=s.budget) for s, rows in groups]
+
+    def by_agent(self) -> dict[str, "StoredRows"]:
+        return {name: StoredRows(own) for name, own in grouped(self, lambda r: r.agent).items()}
 
     def tables(self) -> list[Table]:
-        steps = self.steps()
+        steps, each = self.steps(), self.by_agent()
         turns = sum(steps.values())
         lengths = [(length, count, f"{count / turns:.1%}") for length, count in steps.items()]
         cuts = [
-            (cut.setting, *(f"{share:.1%}" for share in (cut.cut_off, cut.fits, cut.unknown)))
-            for cut in self.by_limit()
+            (
+                agents.label(name),
+                cut.setting,
+                *(f"{n:.1%}" for n in (cut.cut_off, cut.fits, cut.unknown)),
+            )
+            for name, rows in each.items()
+            for cut in rows.by_limit()
         ]
+        header, start = ["agent", "limit", "cut off", "fits", "unknown"], 0 if any(each) else 1
+        title = "Each agent (steps and tokens are means for a turn)"
         return [
             Table("The steps that the stored turns took", ["steps", "turns", "share"], lengths),
-            Table("What each limit would have done", ["limit", "cut off", "fits", "unknown"], cuts),
+            *([Table(title, agents.COLUMNS, agents.summaries(self._turns()))] if any(each) else []),
+            Table("What each limit would have done", header[start:], [cut[start:] for cut in cuts]),
         ]
+
+    def _turns(self) -> list[StoredRow]:
+        return list({(row.thread, row.turn, row.agent, row.visit): row for row in self}.values())
 
     def notes(self) -> list[str]:
         notes = []
@@ -80,7 +109,12 @@ class StoredRows(Rows[StoredRow]):
         return notes
 
     def plot(self, path: File) -> None:
-        bars = {str(setting): shares(rows) for setting, rows in self.by_setting().items()}
+        each = self.by_agent()
+        bars = {
+            f"{agents.label(name)}: {setting}" if any(each) else str(setting): shares(rows)
+            for name, own in each.items()
+            for setting, rows in own.by_setting().items()
+        }
         plots.stored_bars(self.steps(), bars, path)
 
 
@@ -89,24 +123,26 @@ def sweep_stored(
     *,
     recursion_limit: Values = None,
     max_steps: Values = None,
+    agent: str | None = None,
+    budget: Budgets = None,
     out: File | None = None,
     progress: Progress | None = None,
 ) -> StoredRows:
-    """Hold each stored turn against each limit, and give a row for each pair.
+    """Hold each agent's stored turns against each limit, and give a row for each pair.
 
     Args:
         db: A checkpointer, or what `open_checkpointer` takes. Any graph may have written it.
-        max_steps: With neither this nor `recursion_limit`, it is 1, 2, 3, 5, 10 and 25.
+        max_steps: With no other limit to vary, it is 1, 2, 3, 5, 10 and 25.
+        agent: Only the turns of the agent with this name.
+        budget: As for `sweep_questions`. It is shared by all agents of a thread's turn.
 
     The other arguments are those of `sweep`.
     """
-    limits = settings(recursion_limit, max_steps, DEFAULT_SETTINGS)
-    opened: Any = nullcontext(db)
+    limits = settings(recursion_limit, max_steps, DEFAULT_SETTINGS, budget)
     if isinstance(db, str | os.PathLike):
         check_not_input(out, db)
-        opened = open_checkpointer(db, create=False)
     rows, found = StoredRows(), list[StoredRow]()
-    with opened as checkpointer:
+    with opened(db) as checkpointer:
         for thread in thread_ids(checkpointer):
             try:
                 found += _judge(thread, read_turns(checkpointer, thread), limits)
@@ -117,26 +153,53 @@ def sweep_stored(
             "The database holds no readable turn with a model's reply. Store some first, as "
             'with: glassloop run --db FILE "your question"'
         )
+    if agent is not None:
+        check_choice("agent", agent, sorted({row.agent for row in found}))
+        found = [row for row in found if row.agent == agent]
     return rows.fill(found, len(found), out, progress)
 
 
 def _judge(thread: str, turns: list[StoredTurn], limits: list[Setting]) -> Iterator[StoredRow]:
-    for number, turn in enumerate(turns, 1):
-        if not turn.step_count:
-            continue
-        ended = turn.stop_reason in _ENDED_BY_ITSELF
-        least = _least_limits(turn, ended)
-        for setting in limits:
-            is_cut = any(limit and limit < need for limit, need in zip(setting, least, strict=True))
-            yield StoredRow(
-                *setting,
-                thread=thread,
-                turn=number,
-                steps=turn.step_count,
-                supersteps=turn.supersteps,
-                stop_reason=turn.stop_reason,
-                outcome="cut_off" if is_cut else "fits" if ended else "unknown",
-            )
+    for number, whole in enumerate(turns, 1):
+        visits = Counter[str]()
+        for turn in agents.agents_in(whole):
+            if not turn.step_count:
+                continue
+            visits[turn.name] += 1
+            ended = turn.stop_reason in _ENDED_BY_ITSELF
+            least, shared = _least_limits(turn, ended), _least_budget(turn, whole, ended)
+            for setting in limits:
+                pairs = [*zip(setting.limits, least, strict=True)]
+                pairs += [(limit, shared[amount]) for amount, limit in setting.shared.items()]
+                is_cut = any(limit and limit < need for limit, need in pairs)
+                yield StoredRow(
+                    *setting.limits,
+                    thread=thread,
+                    turn=number,
+                    steps=turn.step_count,
+                    supersteps=turn.supersteps,
+                    stop_reason=turn.stop_reason,
+                    outcome="cut_off" if is_cut else "fits" if ended else "unknown",
+                    agent=turn.name,
+                    visit=visits[turn.name],
+                    tokens=turn.tokens,
+                    budget=setting.budget,
+                )
+
+
+def _least_budget(turn: StoredTurn, whole: StoredTurn, ended: bool) -> dict[str, int]:
+    """Each amount of the `Budget` under which an agent could still have begun its last step."""
+    own = [step for step in turn.steps if step.kind == "model"]
+    last = own[-1] if own and ended else None
+    steps = (step for _, inner in whole.walk() for step in inner.steps if step is not last)
+    before = [step for step in steps if step.started <= (last.started if last else turn.ended)]
+    made = [message for step in before if step.kind != "guard" for message in step.made]
+    usages = (getattr(message, "usage_metadata", None) for message in made)
+    return {
+        "max_steps": sum(step.kind == "model" for step in before) + 1,
+        "max_tool_calls": sum(map(has_run, made)),
+        "max_total_tokens": sum(usage["total_tokens"] for usage in usages if usage) + 1,
+    }
 
 
 def _least_limits(turn: StoredTurn, ended: bool) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,14 +15,20 @@ from langgraph.graph import START
 
 from glassloop.base.text import one_line
 from glassloop.base.workers import in_thread
+from glassloop.experiments.agents import agents_in
+from glassloop.experiments.settings import Setting
 from glassloop.experiments.subjects import Graph
 from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import is_paired
+from glassloop.threads.reading import read_turns
+from glassloop.threads.records import StoredTurn
 
 Outcome = Literal["answered", "wrapped_up", "stopped", "paused", "crashed", "runaway"]
 
 FINISHED = ("done", "return_direct")
 """The stop reasons of a turn that ended with its own answer."""
+
+_THREAD = {"thread_id": "experiment"}
 
 
 @dataclass(frozen=True)
@@ -97,10 +103,15 @@ class Trial:
     paused: bool
     error: Exception | None
     seconds: float
+    agents: Sequence[StoredTurn] = ()
+    """The turn of each agent that ran, if the run was traced."""
 
     @property
     def stop_reason(self) -> str | None:
-        return self.state.get("stop_reason")
+        """The graph's own, unless that is none or says nothing of an agent that was cut short."""
+        own = self.state.get("stop_reason")
+        inner = (turn.stop_reason for turn in self.agents if turn.is_cut_short)
+        return next(inner, own) if own in (None, *FINISHED) else own
 
     @property
     def hit_limit(self) -> bool:
@@ -132,25 +143,33 @@ class Trial:
         return "wrapped_up" if wrapped_up else "stopped"
 
 
-def attempt(graph: Graph, question: str, recursion_limit: int | None, *, sync: bool) -> Trial:
+def attempt(
+    graph: Graph, question: str, setting: Setting, *, sync: bool, traced: bool = False
+) -> Trial:
     """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone."""
-    graph, meter = graph.copy({"checkpointer": InMemorySaver(serde=_ByReference())}), Meter()
-    thread: Any = {"configurable": {"thread_id": "experiment"}}
-    config: Any = {**thread, "callbacks": [meter]}
-    if recursion_limit:
-        config["recursion_limit"] = recursion_limit
+    saver, meter = InMemorySaver(serde=_ByReference()), Meter()
+    graph = graph.copy({"checkpointer": saver})
+    config: Any = {"configurable": {**_THREAD}, "callbacks": [meter]}
+    if setting.recursion_limit:
+        config["recursion_limit"] = setting.recursion_limit
+    if setting.budget:
+        from glassloop.nodes.budget import Budget
+
+        config["configurable"]["budget"] = Budget(**setting.shared)
+    durability: Any = "sync" if traced else "exit"
     input, error, started = {"messages": [HumanMessage(question)]}, None, time.perf_counter()
     try:
         if sync:
-            graph.invoke(input, config, durability="exit")
+            graph.invoke(input, config, durability=durability)
         else:  # in a thread, since a notebook has an event loop running already
-            in_thread(asyncio.run, graph.ainvoke(input, config, durability="exit")).result()
+            in_thread(asyncio.run, graph.ainvoke(input, config, durability=durability)).result()
     except Exception as raised:
         error = raised
     seconds = time.perf_counter() - started
-    values, paused = _stored(graph, thread)
+    values, paused = _stored(graph, {"configurable": _THREAD})
     state = {**values, "messages": as_messages(values.get("messages", []))}
-    return Trial(meter, state, paused, error, seconds)
+    turns = read_turns(saver, _THREAD["thread_id"]) if traced and values else []
+    return Trial(meter, state, paused, error, seconds, [a for t in turns for a in agents_in(t)])
 
 
 def is_async_only(error: Exception | None) -> bool:
