@@ -20,6 +20,7 @@ from glassloop.nodes.limits import OnLimit
 from glassloop.nodes.state import StopReason
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
+SWEEPS = (Path(__file__).parents[2] / "docs/sweeps.md").read_text(encoding="utf-8")
 
 
 def table_of(command):
@@ -68,8 +69,9 @@ def test_every_field_and_name_is_listed():
         assert f"| `{field.name}` | `{field.default!r}` |" in PAGE
     for mode in get_args(OnLimit):
         assert f'| `"{mode}"` |' in PAGE
-    for name in [*get_args(StopReason), *get_args(Outcome)]:
-        assert re.search(rf"^\|[^|]*`{name}`", PAGE, re.M)
+    for page, names in [(PAGE, StopReason), (SWEEPS, Outcome)]:
+        for name in get_args(names):
+            assert re.search(rf"^\|[^|]*`{name}`", page, re.M)
 
 
 @pytest.mark.parametrize(
