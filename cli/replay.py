@@ -63,7 +63,8 @@ def command(
     from glassloop.cli.toolset import gather_tools
     from glassloop.diagrams.loading import load_graph
     from glassloop.experiments.replay import latest_thread, play
-    from glassloop.experiments.replay.stage import Live, Stage
+    from glassloop.experiments.replay.player import Live
+    from glassloop.experiments.replay.stage import Stage
     from glassloop.threads.opening import open_checkpointer
     from glassloop.threads.reading import thread_ids
 

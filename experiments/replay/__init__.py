@@ -9,7 +9,8 @@ from langchain_core.runnables import RunnableConfig
 from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
 from glassloop.experiments.replay.course import Difference, is_open
-from glassloop.experiments.replay.stage import Live, Stage, why_not
+from glassloop.experiments.replay.player import Live
+from glassloop.experiments.replay.stage import Stage, why_not
 from glassloop.experiments.sources import opened
 from glassloop.experiments.subjects import Graph
 from glassloop.threads.reading import choose_turn, read_turns, thread_ids

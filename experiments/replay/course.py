@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage
 
 from glassloop.base.text import one_line
 from glassloop.threads.records import Step, StoredTurn
@@ -69,11 +69,17 @@ def name_of(turn: StoredTurn) -> str:
     return turn.name if turn.namespace else ""
 
 
-def call_text(call: ToolCall) -> str:
+def call_text(call: Mapping[str, Any]) -> str:
     pairs = (
         f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in call["args"].items()
     )
     return f"the call {call['name']}({', '.join(pairs)})"
+
+
+def calls_asked_about(question: Any) -> list[tuple[Any, Any]]:
+    """The names and arguments in a pause for approval, ours or the prebuilt's."""
+    actions = question.get("action_requests", ()) if isinstance(question, Mapping) else ()
+    return [(action.get("name"), action.get("args")) for action in actions]
 
 
 def first_difference(
@@ -90,6 +96,10 @@ def first_difference(
             for pair in zip(twin.nested, new.step.nested, strict=False):
                 if found := first_difference(*pair, steps):
                     return found
+            unplayed = twin.nested[len(new.step.nested) :]
+            if unplayed and twin.kind != "tool" and new.step.status == "finished":
+                ran = f"the node {twin.node} runs {unplayed[0].name}"
+                return Difference("route", ran, "it does not", new.number, name_of(stored))
     return None
 
 
@@ -116,7 +126,11 @@ def _events(turn: StoredTurn, by_route: bool, *, whole: bool = False) -> Iterato
         if step.kind == "model":
             yield from _replies(step, at)
         if step.pauses and not step.calls:  # a tool's own pause goes with the tool
-            yield _Event("pause", None, f"a pause in {step.node}", at)
+            asked = calls_asked_about(step.pauses[-1].question)
+            about = " and ".join(call_text({"name": name, "args": args}) for name, args in asked)
+            yield _Event(
+                "pause", asked, f"a pause {f'for {about}' if about else f'in {step.node}'}", at
+            )
         if _is_at_fault(step, whole):
             yield _Event("error", str(step.error).partition("(")[0], str(step.error), at)
     if turn.stop_reason and (whole or not is_open(turn)):

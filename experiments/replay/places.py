@@ -70,9 +70,11 @@ class Places:
         visits = (step for step in (turn.visits if turn else ()) if step.kind != "input")
         return [step for step in visits if step.task_id not in self._taken]
 
-    def by_task(self) -> dict[str, Step]:
+    def by_task(self, but: list[Place]) -> dict[str, Step]:
         """The stored step of each task, by the id that the task has in the replay."""
-        return {name.rpartition(":")[2]: p.step for name, p in self._places.items() if p.step}
+        skipped = {place.namespace for place in but}
+        places = (place for name, place in self._places.items() if name not in skipped)
+        return {place.namespace.rpartition(":")[2]: place.step for place in places if place.step}
 
     def _around(self, namespace: str) -> tuple[Place | None, StoredTurn | None]:
         """A namespace is that of the outer task, a number for its later graphs, and the task's."""

@@ -2,14 +2,13 @@
 
 import asyncio
 import copy
-from collections.abc import Collection
 from contextvars import Context
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START, StateGraph
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
@@ -20,26 +19,17 @@ from glassloop.experiments.replay.course import (
     Difference,
     first_difference,
     is_open,
-    number_of,
 )
-from glassloop.experiments.replay.player import Halt, Player
+from glassloop.experiments.replay.outputs import Outputs
+from glassloop.experiments.replay.player import Halt, Live, Player
 from glassloop.experiments.replay.scratch import Past, ReadOnly
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.results import final_answer
 from glassloop.threads.reading import Saver, read_turns
 from glassloop.threads.records import StoredTurn
 from glassloop.threads.sent import read_asked
-
-
-class Live(NamedTuple):
-    """What is real in a replay."""
-
-    model: bool = False
-    tools: Collection[str] = ()
 
 
 def why_not(turn: StoredTurn) -> str | None:
@@ -73,45 +63,34 @@ class Stage:
     ) -> tuple[Difference | None, str, list[str]]:
         """The first difference, the answer, and what was left out of the comparison."""
         agent, scratch = _compiled(agent), self._past.before(stored.checkpoint_id)
-        live_model, live_tools = self.live
-        player = Player(
-            stored, self.recorded, _edges(agent), live_model=live_model, live_tools=live_tools
-        )
+        player = Player(stored, Outputs(stored, agent), self.recorded, self.live)
         watch = Watch(player)
-        store = ReadOnly(agent.store) if agent.store else None
-        graph = agent.copy({"checkpointer": scratch, "store": store, "cache": None})
-        # A stored step in the agent's own place would leave nothing to check.
-        ours = {
-            name
-            for name, node in agent.nodes.items()
-            if isinstance(node.bound, AgentNode | GuardNode)
-        }
-        error = self._run(watch.sparing(graph, but={START, *ours}), stored, watch)
+        error = self._run(watch.sparing(_harmless(agent, scratch)), stored, watch)
         if is_async_only(error) and self._io is SYNC and not player.has_run_a_tool:
             self._io = ASYNC
             return self.play(agent, stored, number)
-        if watch.barred:
+        if player.barred:
             raise UsageError(
-                f"This graph cannot be replayed from what is stored: {min(watch.barred.values())} "
+                f"This graph cannot be replayed from what is stored: {min(player.barred.values())} "
                 "itself, and what that gave was not kept. Leave that middleware or prompt out of "
                 "the graph for the replay, or, for a model, pass live_model=True."
             )
+        played = self._played(scratch, stored, error)
+        difference = _judged(stored, played, player, error)
+        answer = "" if is_open(played) else final_answer({"messages": played.messages})
+        return difference and replace(difference, turn=number), answer, _notes(player)
 
-        played = read_turns(scratch, self.thread)[-1] if _has_begun(scratch, stored) else None
-        if error and not (played and played.visits[1:]):
-            raise error  # the graph or its arguments are at fault, not the thread
-        assert played
-        visits = (step for _, turn in played.walk() for step in turn.visits)
-        if error and live_model and any(s.kind == "model" and s.status == "failed" for s in visits):
-            raise error  # a model that cannot be reached says nothing about the thread
-        steps = {t: s for t, s in player.places.by_task().items() if t not in player.not_run}
-        difference = first_difference(stored, played, steps) or next(iter(player.differences), None)
-        if not (difference or played.stop_reason or player.has_halted or is_open(stored)):
-            found = repr(error) if error else "the turn is left unfinished"
-            expected = f"the turn ends as {stored.stop_reason}"
-            difference = Difference("error", expected, found, number_of(played.visits[-1], played))
-        answer = final_answer({"messages": played.messages}) if played.stop_reason else ""
-        return difference and replace(difference, turn=number), answer, self._notes(player, stored)
+    def _played(self, scratch: Saver, stored: StoredTurn, error: Exception | None) -> StoredTurn:
+        """The turn as it went today. An error that says nothing about the thread is raised."""
+        latest = scratch.get_tuple({"configurable": {"thread_id": self.thread}})
+        if error and not (latest and latest.checkpoint["id"] > stored.checkpoint_id):
+            raise error
+        played = read_turns(scratch, self.thread)[-1]
+        failed = (s for _, turn in played.walk() for s in turn.visits if s.status == "failed")
+        model_failed = self.live.model and any(step.kind == "model" for step in failed)
+        if error and (model_failed or not played.visits[1:]):
+            raise error
+        return played
 
     def _run(self, graph: Graph, stored: StoredTurn, watch: Watch) -> Exception | None:
         """Run in a context of its own, so that the replay is part of no run around it."""
@@ -146,14 +125,28 @@ class Stage:
                 else:
                     return
 
-    def _notes(self, player: Player, stored: StoredTurn) -> list[str]:
-        notes = [
-            f"The node {node} calls a model or a tool itself, so its stored output took its place."
-            for node in player.not_run.values()
-        ]
-        if not (self.live.model or player.requests_compared or player.has_halted):
-            notes.append("Requests were not compared where they were not recorded (record=True).")
-        return notes
+
+def _judged(
+    stored: StoredTurn, played: StoredTurn, player: Player, error: Exception | None
+) -> Difference | None:
+    """What the two courses show comes before what made the player halt, which lies at the end."""
+    steps = player.places.by_task(but=player.not_run)
+    if found := first_difference(stored, played, steps) or next(iter(player.differences), None):
+        return found
+    if not is_open(played) or player.has_halted or is_open(stored):
+        return None
+    ending = repr(error) if error else f"the turn ends as {played.stop_reason or 'unfinished'}"
+    expected, number = f"the turn ends as {stored.stop_reason}", max(played.step_count, 1)
+    return Difference("error" if error else "stop_reason", expected, ending, number)
+
+
+def _notes(player: Player) -> list[str]:
+    notes = [
+        f"The node {place.node} calls a model or a tool itself, so its stored output took its place."
+        for place in player.not_run
+    ]
+    unrecorded = "Requests were not compared where they were not recorded (record=True)."
+    return [*notes, unrecorded] if player.lacks_records else notes
 
 
 def _compiled(agent: Any) -> Graph:
@@ -163,14 +156,6 @@ def _compiled(agent: Any) -> Graph:
     return graph
 
 
-def _edges(agent: Graph) -> set[tuple[str, str]]:
-    """The edges of the graph and of those inside it. A router's go to "*"."""
-    graphs = [agent, *(graph for _, graph in agent.get_subgraphs(recurse=True))]
-    builders = [graph.builder for graph in graphs if hasattr(graph, "builder")]
-    routed = {(node, "*") for builder in builders for node, any in builder.branches.items() if any}
-    return routed.union(*(builder.edges for builder in builders))
-
-
-def _has_begun(scratch: Saver, stored: StoredTurn) -> bool:
-    latest = next(scratch.list(None), None)
-    return bool(latest and latest.checkpoint["id"] > stored.checkpoint_id)
+def _harmless(agent: Graph, scratch: Saver) -> Graph:
+    store = ReadOnly(agent.store) if agent.store else None
+    return agent.copy({"checkpointer": scratch, "store": store, "cache": None})

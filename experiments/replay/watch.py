@@ -11,19 +11,18 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
+from langgraph.graph import START
 
 from glassloop.base.io import Io, Node
 from glassloop.base.stand_in import STAND_IN
 from glassloop.experiments.replay.places import Place
-from glassloop.experiments.replay.player import Halt, Player
+from glassloop.experiments.replay.player import Barred, Player
 from glassloop.experiments.subjects import Graph
+from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.guard import GuardNode
 
 _WATCH: ContextVar["Watch | None"] = ContextVar("glassloop_replay", default=None)
 register_configure_hook(_WATCH, inheritable=True)  # so it sees a call that is given no config
-
-
-class Barred(Halt):
-    """Code other than glassloop's was about to call a model or a tool."""
 
 
 class Watch(BaseCallbackHandler):
@@ -33,8 +32,6 @@ class Watch(BaseCallbackHandler):
         self.player = player
         self.paused: dict[str, Place] = {}
         """The task behind each pause, by the pause's id."""
-        self.barred: dict[str, str] = {}
-        """What was kept from starting and has no stored output in its place, by namespace."""
         self._runs: dict[UUID, Place] = {}
 
     @contextmanager
@@ -59,7 +56,7 @@ class Watch(BaseCallbackHandler):
                 self.paused.setdefault(pause.id, self._runs[run_id])
 
     def on_llm_start(self, serialized: Any, *_: Any, metadata: Any = None, **__: Any) -> None:
-        if not self.player.live_model:
+        if not self.player.live.model:
             self._bar(f"the model {(serialized or {}).get('name', '')}".strip(), metadata)
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
@@ -76,15 +73,17 @@ class Watch(BaseCallbackHandler):
         namespace = (metadata or {}).get("langgraph_checkpoint_ns", "")
         place = self.player.places.find(namespace)
         if not (place and place.is_live):
-            self.barred[namespace] = f"{place.node if place else 'the graph'} calls {what}"
-            raise Barred
+            self.player.bar(namespace, what)
 
-    def sparing(self, graph: Graph, but: set[str]) -> Graph:
-        """The graph, where a node that reaches for a model or a tool gives its stored output."""
+    def sparing(self, graph: Graph) -> Graph:
+        """The graph, where a node that reaches for a model or a tool gives its stored output.
+
+        The agent's own nodes do not: with a stored step in their place, nothing would be checked.
+        """
         nodes = {
             name: node.copy({"bound": Node(partial(self._spared, node.bound))})
             for name, node in graph.nodes.items()
-            if name not in but
+            if name != START and not isinstance(node.bound, AgentNode | GuardNode)
         }
         return graph.copy({"nodes": {**graph.nodes, **nodes}})
 
@@ -94,8 +93,4 @@ class Watch(BaseCallbackHandler):
         try:
             return await io.invoke(node, input, config)
         except Barred:
-            place = self.player.places.here()
-            for namespace in [*self.barred]:
-                if namespace.partition("|")[0] in (place.namespace, place.node):
-                    del self.barred[namespace]
-            return self.player.stored_output(place)
+            return self.player.stored_output()

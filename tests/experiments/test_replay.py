@@ -245,6 +245,27 @@ def test_paused_and_crashed_turns_are_compared_as_far_as_they_went():
     assert "Turn 1 is unfinished" in str(result)
 
 
+def test_another_call_in_a_crashed_turn_is_still_a_difference():
+    saver = InMemorySaver()
+    first = agent([call("add", a=1, b=2), ValueError("Down.")], checkpointer=saver, **HOOKS)
+    with pytest.raises(ValueError, match="Down"):
+        first.invoke("Add", THREAD)
+    ran.clear()
+    today = agent(**HOOKS | {"post_model_hook": double_the_arguments})
+    assert where(replay(today, saver)) == ("call", 1, 1, "")
+
+
+def test_a_call_that_is_repeated_gets_its_results_in_order():
+    states = iter(["busy", "ready"])
+
+    def poll() -> str:
+        """Ask how it stands."""
+        return next(states)
+
+    script = [{**call("poll"), "id": "same"}] * 2 + ["Ready."]
+    assert replay(agent((), [poll]), stored(agent(script, [poll]))).same
+
+
 def test_a_crash_that_is_fixed_is_a_difference():
     saver = InMemorySaver()
     with pytest.raises(KeyError):
@@ -398,6 +419,18 @@ def test_an_agent_that_remembers():
     assert (result.same, result.turns, result.notes) == (True, 2, ())
 
 
+def test_an_agent_that_stored_no_steps_or_is_no_longer_run():
+    def graph(node):
+        return StateGraph(MessagesState).add_node("w", node).add_edge(START, "w").compile()
+
+    saver = stored(graph(agent(sums(), checkpointer=False)), {"messages": "Add"})
+    result = replay(graph(agent(checkpointer=False)), saver)
+    assert result.same, result
+    assert "stored output took its place" in str(result)
+    saver = stored(graph(as_node(agent(["Hi."]))), {"messages": "Hi"})
+    assert where(replay(graph(nothing), saver))[0] == "route"
+
+
 def test_a_handoff():
     def transfer(call_id: Annotated[str, InjectedToolCallId]) -> Command:
         """Hand over."""
@@ -505,6 +538,7 @@ def test_a_graph_that_is_async_only():
     ran.clear()
 
     async def in_a_notebook():
-        return replay(agent(pre_model_hook=pause), saver)
+        prompts = (None, "New.")
+        return [replay(agent(pre_model_hook=pause, system_prompt=p), saver).same for p in prompts]
 
-    assert asyncio.run(in_a_notebook()).same
+    assert asyncio.run(in_a_notebook()) == [True, False]

@@ -10,7 +10,7 @@ from kit import THREAD, add, call
 from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from glassloop import ScriptedModel, Threads, as_tool, create_agent, open_checkpointer
+from glassloop import ScriptedModel, Threads, as_tool, create_agent, open_checkpointer, replay
 from glassloop.threads.sent import read_asked, read_sent
 
 WORDS = random.Random(0).choices([f"w{n:x}" for n in range(3000)], k=60_000)
@@ -136,16 +136,17 @@ def test_a_record_is_no_part_of_the_state_or_of_what_a_model_is_sent():
     assert run(True) == run(False)
 
 
-def test_pruning_takes_the_records_and_later_ones_stand_alone():
-    model, saver = reader(2), open_checkpointer(":memory:")
+def test_pruning_takes_the_records_and_later_ones_stand_alone(saver):
+    model = reader(2)
     agent = create_agent(model, [page], system_prompt=PROMPT, record=True, checkpointer=saver)
     agent.invoke("Read", THREAD)
     Threads(saver).prune()
     assert calls_of(saver) == []
     agent.invoke("Again", THREAD)
     assert [texts(sent.messages) for sent in calls_of(saver)] == list(map(texts, model.inputs[3:]))
+    assert replay(agent, saver).same
     Threads(saver).delete("t")
-    assert saver.conn.execute("SELECT count(*) FROM writes").fetchone() == (0,)
+    assert calls_of(saver) == []
 
 
 def test_a_nested_agent_records_in_its_own_namespace():

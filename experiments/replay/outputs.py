@@ -1,0 +1,106 @@
+"""What the tools and nodes of a stored turn returned, rebuilt from what they wrote."""
+
+import copy
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langgraph.types import Command, Send
+
+from glassloop.experiments.replay.places import Place
+from glassloop.experiments.subjects import Graph
+from glassloop.threads.records import Step, StoredTurn, has_run
+
+
+@dataclass
+class Result:
+    call: ToolCall
+    step: Step
+    message: ToolMessage | None
+    """None if an agent inside the tool did not come to its end."""
+    taker: tuple[str, str | None] | None = None
+    """The task and the call that it was last given to."""
+
+
+class Outputs:
+    def __init__(self, turn: StoredTurn, today: Graph) -> None:
+        self._results = [found for _, inner in turn.walk() for found in _results_of(inner)]
+        graphs = [today, *(graph for _, graph in today.get_subgraphs(recurse=True))]
+        builders = [graph.builder for graph in graphs if hasattr(graph, "builder")]
+        self._edges = {edge for builder in builders for edge in builder.edges}
+        self._routed = {node for b in builders for node, routers in b.branches.items() if routers}
+
+    def find(self, call: ToolCall, place: Place) -> Result | None:
+        """A result for these arguments: this very call's, or else the earliest that is left."""
+        me, what = (place.namespace, call["id"]), (call["name"], call["args"])
+        alike = (r for r in self._results if (r.call["name"], r.call["args"]) == what)
+
+        def rank(result: Result) -> tuple[bool, ...]:
+            return result.taker != me, result.taker is not None, result.call["id"] != call["id"]
+
+        if found := min(alike, key=rank, default=None):
+            found.taker = me
+        return found
+
+    def of_tool(self, step: Step, stored: ToolMessage, call: ToolCall, place: Place) -> Any:
+        """The result as that of `call`, in a `Command` if the tool did more than give it."""
+        result = stored.model_copy(deep=True, update={"tool_call_id": call["id"], "id": None})
+        if len(step.calls) != 1:  # what else the step wrote cannot be laid to one call
+            return result
+        goto = self._own_routes(step, place.turn)
+        if not (goto or step.made[1:] or step.update or step.removed or step.edits):
+            return result
+        update = update_of(step)
+        messages = [result if _answers(m, stored.tool_call_id) else m for m in update["messages"]]
+        return Command(update={**update, "messages": messages}, goto=goto)
+
+    def of_handoff(self, call: ToolCall, place: Place) -> Command[Any] | None:
+        """What a tool has sent to the graph around its own is stored there."""
+        outer = place.outer
+        if not (outer and outer.step and any(_answers(m, call["id"]) for m in outer.step.messages)):
+            return None
+        goto = self._own_routes(outer.step, outer.turn)
+        return Command(graph=Command.PARENT, update=update_of(outer.step), goto=goto)
+
+    def of_node(self, step: Step, turn: StoredTurn | None) -> Command[Any]:
+        keys = {*step.update, "messages"}
+        writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
+        return Command(update=writes, goto=self._own_routes(step, turn))
+
+    def _own_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:
+        """Where a step went by a `Command`. That is not stored apart from where its edges led."""
+        if step.node in self._routed:
+            return []
+        usual = {end for start, end in self._edges if start == step.node}
+        for other in turn.visits if turn and step.kind == "tool" else ():
+            usual.add(other.node)  # the way to the model
+            if other.kind == "model":
+                break
+        sends = [item for _, item in step.writes if isinstance(item, Send)]
+        usual |= {send.node for send in sends}
+        return [*(node for node in step.went_to if node not in usual), *sends]
+
+
+def update_of(step: Step, but: Collection[str] = ()) -> dict[str, Any]:
+    written = (item for key, item in step.writes if key == "messages")
+    messages = [m for item in written for m in (item if isinstance(item, list) else [item])]
+    others = {key: item for key, item in step.update.items() if key not in but}
+    return copy.deepcopy({**others, "messages": messages})
+
+
+def _results_of(turn: StoredTurn) -> Iterator[Result]:
+    """Each call that was started, with the arguments that it ran with."""
+    calls: dict[str | None, ToolCall] = {}
+    for step in turn.visits:
+        for message in (*step.messages, *(edit.new for edit in step.edits)):
+            calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
+        calls |= {call["id"]: call for call in step.calls}
+        results = {m.tool_call_id: m for m in step.messages if has_run(m) and step.kind == "tool"}
+        for call_id in results or [call["id"] for call in step.calls if step.nested]:
+            if call_id in calls:
+                yield Result(calls[call_id], step, results.get(call_id or ""))
+
+
+def _answers(message: Any, call_id: str | None) -> bool:
+    return isinstance(message, ToolMessage) and message.tool_call_id == call_id
