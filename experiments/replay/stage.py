@@ -142,7 +142,7 @@ def _judged(
 
 def _notes(player: Player) -> list[str]:
     notes = [
-        f"The node {place.node} calls a model or a tool itself, so its stored output took its place."
+        f"The node {place.node} calls a model or a tool itself: its stored output took its place."
         for place in player.not_run
     ]
     unrecorded = "Requests were not compared where they were not recorded (record=True)."
