@@ -12,9 +12,9 @@ from langchain_core.messages import AIMessage
 
 from glassloop.base.io import Io
 from glassloop.base.stand_in import STAND_IN, StandIn
+from glassloop.models.outline import as_asked, as_json, digest, plain
 from glassloop.models.request import Request
 from glassloop.nodes.limits import Limits
-from glassloop.nodes.outline import as_asked, as_json, digest, plain
 
 Replies = dict[tuple[str, int], tuple[AIMessage, float]]
 """Each reply with its seconds, by its request and by how often the run had made that before."""

@@ -57,7 +57,7 @@ class ModelCall:
         """`around` may change each request, or its reply."""
         kind = ModelCaller
         if record:
-            from glassloop.nodes.recording import RecordingCaller
+            from glassloop.models.recording import RecordingCaller
 
             kind = RecordingCaller
         caller = kind(Setup(tool_calling, recover_calls, frozenset(repeatable)))

@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from glassloop.models.outline import as_asked, as_json, plain
 from glassloop.models.request import Request
-from glassloop.nodes.outline import as_asked, as_json, plain
 from glassloop.threads.sent import Asked
 
 _LEAD = 30

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -81,16 +80,19 @@ class Watch(BaseCallbackHandler):
         The agent's own nodes do not: with a stored step in their place, nothing would be checked.
         """
         nodes = {
-            name: node.copy({"bound": Node(partial(self._spared, node.bound))})
+            name: node.copy({"bound": _Spared(node.bound, self.player)})
             for name, node in graph.nodes.items()
             if name != START and not isinstance(node.bound, AgentNode | GuardNode)
         }
         return graph.copy({"nodes": {**graph.nodes, **nodes}})
 
-    async def _spared(
-        self, node: Runnable[Any, Any], input: Any, config: RunnableConfig, io: Io
-    ) -> Any:
+
+class _Spared(Node):
+    def __init__(self, node: Runnable[Any, Any], player: Player) -> None:
+        self._node, self._player = node, player
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         try:
-            return await io.invoke(node, input, config)
+            return await io.invoke(self._node, input, config)
         except Barred:
-            return self.player.stored_output()
+            return self._player.stored_output()

@@ -19,8 +19,8 @@ from langgraph.runtime import get_runtime
 from glassloop.base.io import Io
 from glassloop.base.upstream.storage import CHECKPOINTER, Relay, Saver, durability_of, unwrapped
 from glassloop.models.caller import ModelCaller
+from glassloop.models.outline import as_asked, as_json, as_sent, digest, plain
 from glassloop.models.request import Request, Sent
-from glassloop.nodes.outline import as_asked, as_json, as_sent, digest, plain
 
 CHANNEL = "_sent"
 
