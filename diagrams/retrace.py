@@ -15,10 +15,10 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
+from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import DURATION, NOT_RUN, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
-from glassloop.nodes.history import as_messages
 from glassloop.threads.records import Step, StoredTurn
 
 Stop = tuple[str, list[BaseMessage]]

@@ -12,11 +12,11 @@ from langgraph.types import Command
 
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
+from glassloop.base.messages import as_messages
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.nodes import is_async_only, is_sync_only
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.guard import GuardNode
-from glassloop.nodes.history import as_messages
 from glassloop.nodes.limits import DEFAULT_LIMITS
 from glassloop.nodes.pairing import mend, open_calls
 from glassloop.nodes.reply import Reply
@@ -132,7 +132,9 @@ class OwnTools(Node):
         if is_async_only(self._node) or (io.is_async and not is_sync_only(self._node)):
             output = await timer.run_async(partial(self._node.ainvoke, given, config), io)
         else:
-            output = await timer.run_blocking(partial(self._node.invoke, given, config), io)
+            output = await timer.run_blocking(
+                partial(self._node.invoke, given, config), io, "tools"
+            )
         is_update = isinstance(output, dict) and "messages" in output
         return {**output, "messages": as_messages(output["messages"])} if is_update else output
 

@@ -17,8 +17,8 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.messages import as_messages
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
-from glassloop.nodes.history import as_messages
 from glassloop.nodes.run import RUN, Run, depth_of, share_of
 
 PARALLEL_CALLS = 64
@@ -52,6 +52,7 @@ class CompiledAgent(CompiledBase):
         input = _as_input(input)
         given, session = await self._prepare(input, config, kwargs, ASYNC)
         chunks: Any = super().astream(input, given, **kwargs)
+        chunks = session.shielded(chunks) if session else chunks
         with _ending(given):
             async with session or nullcontext(), aclosing(chunks):
                 async for chunk in chunks:

@@ -13,6 +13,7 @@ from langgraph.runtime import get_runtime
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
+from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
@@ -20,7 +21,6 @@ from glassloop.models.caller import ModelCaller
 from glassloop.models.request import Model, Request, ToolCalling
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import wait_out
-from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import sendable
 from glassloop.nodes.prompt import Prompt
 from glassloop.nodes.reply import Reply, timed, with_sound_calls

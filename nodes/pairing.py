@@ -20,7 +20,7 @@ from glassloop.base.failures import error_result as error_result
 from glassloop.base.failures import not_run as not_run
 from glassloop.base.failures import outcome_unknown as outcome_unknown
 from glassloop.base.failures import stands_in
-from glassloop.nodes.history import as_messages
+from glassloop.base.messages import as_messages
 
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
 

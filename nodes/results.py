@@ -6,9 +6,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
+from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import RECOVERED, RETURN_DIRECT, SHRUNK, STOP_REASON
 from glassloop.base.text import one_line
-from glassloop.nodes.history import as_messages
 from glassloop.nodes.pairing import last_round
 
 

@@ -14,7 +14,7 @@ from langgraph.errors import GraphDrained
 
 from glassloop.base.errors import GlassloopError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.workers import in_thread
+from glassloop.base.workers import Lane, in_thread
 
 GLANCE = 0.1
 """Seconds between looks at what no timeout covers: Ctrl-C, and a budget that is cancelled."""
@@ -77,8 +77,8 @@ class Timer:
             return await self.run_async(lambda: logic(io), io)
         return await self.run_blocking(lambda: run_now(logic(io)), io)
 
-    async def run_blocking(self, body: Callable[[], Any], io: Io) -> Any:
-        """Run a sync body, in a sync or an async run."""
+    async def run_blocking(self, body: Callable[[], Any], io: Io, name: str = "") -> Any:
+        """Run a sync body, in the lane of this name. The seconds start once it has a thread."""
 
         def work() -> Any:
             with self._inside(), Survivable(asyncio.CancelledError):
@@ -86,8 +86,11 @@ class Timer:
 
         if not io.is_async and self._seconds == math.inf and not self._is_off:
             return work()
-        call = in_thread(work)
-        await self._wait(asyncio.wrap_future(call) if io.is_async else call, io)
+        async with Lane(name, io.is_async) as lane:
+            self._until = time.monotonic() + self._seconds
+            self._left()  # a call that was called off while it waited does not start
+            call = lane.start(work)
+            await self._wait(asyncio.wrap_future(call) if io.is_async else call, io)
         return call.result()  # not asyncio's, which strips a TimeoutError of its traceback
 
     async def run_async(self, body: Callable[[], Awaitable[Any]], io: Io) -> Any:

@@ -178,7 +178,7 @@ class ToolsNode(ToolNodeBase):
         timer = partial(self.timer, [call], {call["name"]: tool}, turn, run)
         if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
             try:
-                return await timer().run_blocking(partial(self.execute, request), io)
+                return await timer().run_blocking(partial(self.execute, request), io, tool.name)
             except NotImplementedError:  # how a BaseTool says that it is async only
                 if hasattr(tool, "func") or not has_async_body(tool):
                     raise

@@ -9,8 +9,8 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from glassloop.base.messages import as_messages
 from glassloop.base.upstream import stored_tasks
-from glassloop.nodes.history import as_messages
 from glassloop.threads.history import history_lost
 
 Branch = list[CheckpointTuple]

@@ -19,7 +19,7 @@ from glassloop.base.upstream.storage import (
     since_whole_copy,
     with_whole_values,
 )
-from glassloop.nodes.history import apply_writes
+from glassloop.threads.channel import apply_writes
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.errors import StorageError
 

@@ -101,7 +101,11 @@ class ThreadLock:
 
     async def __aexit__(self, error: object, *_: object) -> None:
         _in_blocks.set(self.held[:-1])
-        if error and self._ours:  # a plain graph that is cancelled twice leaves its writes behind
+        await (self.release_after_writes() if error else self.release(ASYNC))
+
+    async def release_after_writes(self) -> None:
+        """A graph that is cancelled during its clean-up leaves its writes behind."""
+        if self._ours and self._is_open:
             await self._ours.writes_landed(self._thread_id)
         await self.release(ASYNC)
 

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from glassloop.base.errors import UsageError
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream import storage as upstream
-from glassloop.nodes.history import history_channel
+from glassloop.threads.channel import history_channel
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.errors import StorageError
 from glassloop.threads.history import Checked

@@ -9,8 +9,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
-from glassloop.nodes.history import apply_writes
 from glassloop.threads.branches import branches, message_writes, whole_copy
+from glassloop.threads.channel import apply_writes
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.records import StoredTurn as StoredTurn
 from glassloop.threads.turns import turns_of

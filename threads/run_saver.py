@@ -12,7 +12,7 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
-from glassloop.nodes.history import History
+from glassloop.threads.channel import History
 from glassloop.threads.checkpointer import Checkpointer
 from glassloop.threads.healing import healed
 from glassloop.threads.history import Checked, with_empty_start

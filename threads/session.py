@@ -36,7 +36,7 @@ class Session:
 
     def shielded(self, chunks: Any) -> Any:
         """The run's async stream, such that a cancelled run ends in order before its lock goes."""
-        return Sheltered(chunks, then=self.__aexit__) if self._lock else chunks
+        return Sheltered(chunks, then=self._lock.release_after_writes) if self._lock else chunks
 
     def lets_out(self, chunk: Any) -> bool:
         """From an interrupt on, chunks wait for the lock's end: a reader may answer at once."""

@@ -22,7 +22,6 @@ from langgraph.types import Command, Send
 
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream import private_names_of
-from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.tasks import TRIGGER, is_nested
 
 with private_names_of("langgraph"):
@@ -128,16 +127,6 @@ def _takes_task_path(saver: Any, is_async: bool) -> bool:
 
 def unwrapped(saver: Saver) -> Saver:
     return saver.saver if isinstance(saver, Relay) else saver
-
-
-class StoredGraph(CompiledBase):
-    """A graph whose `get_state`, `update_state` and their kin go through a `Relay`."""
-
-    def relay_for_state(self, saver: Saver) -> Relay:
-        return Relay(saver)
-
-    def _state_checkpointer(self, config: RunnableConfig) -> Saver:
-        return self.relay_for_state(super()._state_checkpointer(config))
 
 
 # How a run starts

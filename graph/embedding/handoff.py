@@ -9,8 +9,8 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from glassloop.base.errors import UsageError
+from glassloop.base.messages import as_messages
 from glassloop.base.upstream.nesting import Task, routes_of, update_of
-from glassloop.nodes.history import as_messages
 
 
 def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Command[Any]:

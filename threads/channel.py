@@ -9,20 +9,13 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, Self
 
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    HumanMessage,
-    RemoveMessage,
-    ToolMessage,
-    convert_to_messages,
-    message_chunk_to_message,
-)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels import DeltaChannel
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base.errors import UsageError
-from glassloop.nodes.copies import are_same, copies
+from glassloop.base.messages import as_messages
+from glassloop.threads.copies import are_same, copies
 
 SNAPSHOT_EVERY = 1000
 """Updates between two whole copies, at the most."""
@@ -37,7 +30,6 @@ The copies of a thread that only grows then add up to three times its size.
 """
 
 _id = attrgetter("id")
-_ROLES = {"human", "user", "ai", "assistant", "system", "developer"}
 
 
 class History(DeltaChannel[Any]):
@@ -103,18 +95,6 @@ def history_channel() -> History:
 
 def _plain(messages: list[Any]) -> DeltaChannel[Any]:
     return DeltaChannel(apply_writes).from_checkpoint(messages)
-
-
-def as_messages(written: Any) -> list[BaseMessage]:
-    """One write, in any of LangChain's forms, as a list of whole messages."""
-    items = written if isinstance(written, list) and not _is_pair(written) else [written]
-    return [message_chunk_to_message(message) for message in convert_to_messages(items)]
-
-
-def _is_pair(items: list[Any]) -> bool:
-    """A lone `("ai", "text")` comes back from storage as a list, and is still one message."""
-    is_role = len(items) == 2 and isinstance(items[0], str) and items[0] in _ROLES
-    return is_role and isinstance(items[1], str | list)
 
 
 def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:

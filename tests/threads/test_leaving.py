@@ -1,0 +1,163 @@
+"""A client leaves. Starlette then cancels an anyio scope, which cancels again at each await."""
+
+import asyncio
+import random
+import threading
+
+import anyio
+import pytest
+from kit import THREAD, assert_valid, call
+from langgraph.graph import START, MessagesState, StateGraph
+from storage_kit import PATIENCE, adder, calls_then_answer, on, says, texts
+
+from glassloop import (
+    StorageError,
+    ThreadBusy,
+    Threads,
+    UsageError,
+    create_agent,
+    lock_thread,
+    open_checkpointer,
+)
+
+
+async def read(agent, config):
+    async for _ in agent.astream("first", config, stream_mode=["messages", "updates"]):
+        pass
+
+
+async def test_no_thread_stays_locked_whenever_its_client_leaves(where, saver):
+    agent, chance = adder(saver, parallel=2), random.Random(0)
+
+    async def leave(number):
+        with anyio.CancelScope() as scope:
+            moments = chance.randrange(40 * number + 1)
+            asyncio.get_running_loop().call_later(moments / 2000, scope.cancel)
+            await read(agent, on(number))
+        return scope.cancelled_caught
+
+    assert any(await asyncio.gather(*map(leave, range(30))))
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    with open_checkpointer(where, lock_timeout=0) as other:
+        for number in range(30):
+            state = adder(other).invoke("never mind", on(number))
+            assert_valid(state["messages"])
+            assert Threads(saver).messages(number) == state["messages"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_reader_that_dies_between_two_chunks_frees_its_thread(saver, fails):
+    stream, has_read = adder(saver).astream("first", THREAD), asyncio.Event()
+
+    async def send():
+        await anext(stream)
+        has_read.set()
+        await asyncio.sleep(0 if fails else PATIENCE)
+        raise ConnectionError
+
+    reader = asyncio.create_task(send())
+    await has_read.wait()
+    if not fails:
+        reader.cancel()
+    await asyncio.gather(reader, return_exceptions=True)
+    assert texts(await adder(saver).ainvoke("second", THREAD), "human") == ["first", "second"]
+    with pytest.raises(UsageError, match="was stopped"):
+        await anext(stream)
+
+
+async def test_a_stream_can_be_read_by_one_task_after_another(saver):
+    stream = adder(saver).astream("first", THREAD, stream_mode="updates")
+    steps = [await asyncio.ensure_future(anext(stream, None)) for _ in range(4)]
+    assert [step and list(step) for step in steps] == [["agent"], ["tools"], ["agent"], None]
+
+
+class SlowWrite:
+    """Holds up the write of the model's reply."""
+
+    def __init__(self, saver):
+        self.started, self.may_land, write = threading.Event(), threading.Event(), saver.put_writes
+
+        def put_writes(config, writes, *args):
+            if "re: first" in str(writes) and not self.started.is_set():
+                self.started.set()
+                assert self.may_land.wait(PATIENCE)
+            write(config, writes, *args)
+
+        saver.put_writes = put_writes
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_slow_write_keeps_the_lock_until_it_has_landed(where, saver, is_nested):
+    agent = create_agent(calls_then_answer(), checkpointer=saver)
+    builder = StateGraph(MessagesState).add_node("reply", lambda _: says("re: first"))
+    plain, slow = builder.add_edge(START, "reply").compile(saver), SlowWrite(saver)
+
+    async def serve():
+        if not is_nested:
+            return await read(agent, THREAD)
+        async with lock_thread(plain, THREAD):
+            return await plain.ainvoke(says("first"), THREAD)
+
+    def try_meanwhile():
+        try:
+            with open_checkpointer(where, lock_timeout=0.3) as other, pytest.raises(ThreadBusy):
+                adder(other).invoke("too soon", THREAD)
+        finally:
+            slow.may_land.set()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(serve)
+        await asyncio.to_thread(slow.started.wait, PATIENCE)
+        meanwhile = asyncio.create_task(asyncio.to_thread(try_meanwhile))
+        group.cancel_scope.cancel()
+    await meanwhile
+    state = await agent.ainvoke("second", on("t", lock_timeout=0))
+    assert texts(state) == ["first", "re: first", "second", "re: second"]
+    assert (await agent.aget_state(THREAD)).values == state
+
+
+async def test_an_async_tool_is_cancelled_with_its_run(saver):
+    entered, ended = asyncio.Event(), asyncio.Event()
+
+    async def wait() -> str:
+        """Wait for ever."""
+        entered.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    agent = create_agent(calls_then_answer(call("wait")), [wait], checkpointer=saver)
+    async with anyio.create_task_group() as group:
+        group.start_soon(read, agent, THREAD)
+        await entered.wait()
+        group.cancel_scope.cancel()
+    await asyncio.wait_for(ended.wait(), PATIENCE)
+
+
+async def test_a_graph_in_a_tool_that_outlives_the_run_writes_nothing(saver):
+    entered, may_go_on, outcome = threading.Event(), threading.Event(), []
+    builder = StateGraph(MessagesState).add_node("note", lambda _: says("late"))
+    inner, done = builder.add_edge(START, "note").compile(), threading.Event()
+
+    def linger() -> str:
+        """Go on after the client has left."""
+        entered.set()
+        may_go_on.wait(PATIENCE)
+        try:
+            inner.invoke(says("inner"))
+        except StorageError as error:
+            outcome.append(str(error))
+        finally:
+            done.set()
+
+    agent = create_agent(calls_then_answer(call("linger")), [linger], checkpointer=saver)
+    async with anyio.create_task_group() as group:
+        group.start_soon(read, agent, THREAD)
+        await asyncio.to_thread(entered.wait, PATIENCE)
+        group.cancel_scope.cancel()
+    before = list(saver.list(on("t")))
+    may_go_on.set()
+    assert done.wait(PATIENCE)
+    assert outcome == ["The run on thread 't' has already ended."]
+    assert list(saver.list(on("t"))) == before
