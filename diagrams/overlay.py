@@ -102,6 +102,8 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
             found.setdefault(visit.node, Note("stopped before this ran", "pause"))
         elif visit.status == "pending":
             found.setdefault(visit.node, Note("did not finish", "pause"))
+        elif visit.status == "handed_off":
+            found.setdefault(visit.node, Note("handed off here", "run"))
     if turn.stop_reason and turn.visits and not found:
         tone: Tone = "bad" if turn.is_cut_short else "run"
         found[turn.visits[-1].node] = Note(f"stopped here: {turn.stop_reason}", tone)
@@ -115,6 +117,8 @@ def why(reason: str) -> str:
 def outcome(turn: StoredTurn) -> str:
     """How the turn ended, as a sentence without its full stop."""
     steps = f" after {counted(turn.step_count, 'step')}" if turn.step_count else ""
+    if turn.ending == "handed off":
+        return f"Handed off{steps}"
     if turn.stop_reason is None:
         where = "; ".join(f"{name}: {note.text}" for name, note in _stops(turn).items())
         return plain(f"Unfinished{steps}" + (f" ({where})" if where else ""))

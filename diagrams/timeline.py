@@ -18,6 +18,7 @@ UNFINISHED = {
     "paused": "waits for a person",
     "waiting": "was next, and has not run",
     "pending": "did not finish, and may have started",
+    "handed_off": "handed off to the graph around it",
 }
 
 
@@ -41,13 +42,18 @@ def timeline(turn: StoredTurn) -> list[Entry]:
 def summary(turn: StoredTurn) -> list[str]:
     """How the turn ended and what it spent in all, and then a line for each agent inside it."""
     turns = [inner for _, inner in turn.walk()]
-    lines = [f"{outcome(turn)}. {spent(turns, turn.seconds)}."]
-    for name, own in by_agent(turns[1:]).items():
-        ends = Counter(inner.stop_reason or "unfinished" for inner in own).items()
+    first = f"{outcome(turn)}. {spent(turns, turn.seconds)}."
+    return [first, *(f"  {line}" for line in agents_in(turn))]
+
+
+def agents_in(turn: StoredTurn) -> list[str]:
+    lines = []
+    for name, own in by_agent(inner for path, inner in turn.walk() if path).items():
+        ends = Counter(inner.ending for inner in own).items()
         how = ", ".join(f"{end} ×{times}" if own[1:] else end for end, times in ends)
         steps = counted(sum(inner.step_count for inner in own), "step")
         cost = spent(own, sum(inner.seconds or 0 for inner in own) or None)
-        lines.append("  " + plain(f"{name}: {steps}, {cost} ({how})"))
+        lines.append(plain(f"{name}: {steps}, {cost} ({how})"))
     return lines
 
 
@@ -61,21 +67,21 @@ def spent(turns: Sequence[StoredTurn], seconds: float | None) -> str:
 
 def _entries(turn: StoredTurn, start: datetime, path: tuple[str, ...]) -> Iterator[Entry]:
     for step in turn.steps:
+        given = [*filter(None, [turn.question])] if path and step.kind == "input" else step.messages
         for inner in step.nested:
             yield from _entries(inner, start, (*path, plain(inner.name, 40)))
         node = "/".join(filter(None, [*path, "" if step.kind == "input" else plain(step.node, 40)]))
         at = (step.ended - start).total_seconds()
-        yield from (Entry(at, node, *line) for line in _lines(step, is_nested=bool(path)))
+        yield from (Entry(at, node, *line) for line in _lines(step, given))
 
 
-def _lines(step: Step, *, is_nested: bool) -> Iterator[tuple[str, str, str]]:
-    """A step's kinds, texts and costs. A nested agent's input can be the whole thread so far."""
+def _lines(step: Step, given: Sequence[BaseMessage]) -> Iterator[tuple[str, str, str]]:
+    """A step's kinds, texts and costs. `given` is what to show of an input."""
     about = "".join(f"{call_text(call)} " for call in step.calls)
     if step.was_cancelled:
         yield "stop", f"{about}was cancelled", ""
     elif step.error:
         yield "crash", plain(step.error), ""
-    given = step.messages[-1:] if is_nested else step.messages
     said = given if step.kind == "input" else step.made
     for message in said:
         cost = _cost(message, step)
@@ -85,7 +91,7 @@ def _lines(step: Step, *, is_nested: bool) -> Iterator[tuple[str, str, str]]:
     for old, new in step.edits:
         yield from (("edit", call_text(c), "") for c in _calls(new) if c not in _calls(old))
     if step.status in UNFINISHED:
-        kind = "paused" if step.status == "paused" else "pending"
+        kind = {"paused": "paused", "handed_off": "route"}.get(step.status, "pending")
         yield kind, about + UNFINISHED[step.status], ""
     elif step.status == "finished" and not said and step.kind != "input" and step.checkpoint_id:
         targets = ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))

@@ -14,8 +14,9 @@ from glassloop.base.metadata_keys import DURATION, NOT_RUN, UNKNOWN
 Kind = Literal["input", "model", "tool", "guard", "approval", "node", "update", "repair"]
 """An update came from `update_state`. A repair closed the calls that an earlier turn left open."""
 
-Status = Literal["finished", "paused", "failed", "waiting", "pending"]
-"""Waiting: an interrupt point holds it back. Pending: it left no result, and may have begun."""
+Status = Literal["finished", "paused", "failed", "waiting", "pending", "handed_off"]
+"""Waiting: an interrupt point holds it back. Pending: it left no result, and may have begun.
+Handed off: it left none either, and the graph around it went on, as on `Command.PARENT`."""
 
 
 class Edit(NamedTuple):
@@ -114,6 +115,18 @@ class StoredTurn:
     def is_cut_short(self) -> bool:
         """It ended, but with no answer of its own accord."""
         return self.stop_reason not in (None, "done", "return_direct")
+
+    @property
+    def ending(self) -> str:
+        """The stop reason, or why there is none."""
+        is_left = any(step.status == "handed_off" for step in self.steps)
+        return self.stop_reason or ("handed off" if is_left else "unfinished")
+
+    @property
+    def question(self) -> BaseMessage | None:
+        """The user's last message in the input. A nested agent may be given a whole thread."""
+        given = (m for step in self.steps if step.kind == "input" for m in step.messages[::-1])
+        return next((message for message in given if message.type == "human"), None)
 
     @property
     def is_agent(self) -> bool:

@@ -130,10 +130,9 @@ def _nested_traces(turns: list[StoredTurn]) -> Iterator[str]:
             if not (path and turn.is_agent):
                 continue
             books = f"steps: {turn.step_count}, tokens: {turn.tokens:,}"
-            ending = turn.stop_reason or "unfinished"
-            title = one_line(f"{'/'.join(path)}, in turn {number} ({books}, {ending})", 400)
-            said = (s.messages[-1:] if s.kind == "input" else s.made for s in turn.steps)
-            trace = format_trace(message for messages in said for message in messages)
+            title = one_line(f"{'/'.join(path)}, in turn {number} ({books}, {turn.ending})", 400)
+            made = (message for step in turn.steps for message in step.made)
+            trace = format_trace(filter(None, [turn.question, *made]))
             yield f"{'agent':<8}{title}\n{textwrap.indent(trace, '  ')}"
 
 

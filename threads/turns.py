@@ -23,7 +23,7 @@ from glassloop.threads.branches import (
     whole_copy,
 )
 from glassloop.threads.ledger import Ledger
-from glassloop.threads.records import Kind, Pause, Status, Step, StoredTurn
+from glassloop.threads.records import Kind, Pause, Status, Step, StoredTurn, has_failed
 
 Nested = Mapping[Caller, list[StoredTurn]]
 """The turns that the tasks of one graph ran."""
@@ -129,6 +129,8 @@ class _Reader:
             status = "failed" if task.error else "paused" if task.paused else silent
         turns = [turn for caller in task.callers(saved) for turn in self._nested.get(caller, ())]
         nested = self._named(turns, task.calls[0]["name"] if len(task.calls) == 1 else task.node)
+        if status == "finished" and not task.error and not any(map(has_failed, change["messages"])):
+            nested = tuple(map(_handed_off, nested))
         ends = [started + timedelta(seconds=seconds or 0), *(turn.ended for turn in nested)]
         step = Step(
             "node",
@@ -207,6 +209,14 @@ def _supersteps(before: CheckpointTuple | None, own: Branch) -> int:
     return max(count - taking_the_input, 0)
 
 
+def _handed_off(turn: StoredTurn) -> StoredTurn:
+    """For a turn whose caller went on. A task that sends a command to the parent stores nothing."""
+    if turn.stop_reason:
+        return turn
+    steps = (replace(s, status="handed_off") if s.status == "pending" else s for s in turn.steps)
+    return replace(turn, steps=tuple(steps))
+
+
 def _pauses(task: Task, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:
     """A nested graph's question is stored on each task around it as well."""
     inner = (step for outer in nested for _, turn in outer.walk() for step in turn.steps)
@@ -229,7 +239,8 @@ def _kind(step: Step, is_ours: bool) -> Kind:
         return "input"
     if is_ours and step.node == "guard":
         return "guard"
-    if step.calls or (step.made and all(isinstance(m, ToolMessage) for m in step.made)):
+    gave_results = step.made and all(isinstance(message, ToolMessage) for message in step.made)
+    if step.calls or (gave_results and (step.node == "tools" or not step.nested)):
         return "tool"
     questions = (pause.question for pause in step.pauses if isinstance(pause.question, Mapping))
     if (is_ours and step.node == "approve") or any("action_requests" in one for one in questions):

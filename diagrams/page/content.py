@@ -21,6 +21,8 @@ class Content:
         self.messages: list[Json] = []
         self.toolsets: list[list[Json]] = []
         self.requests: list[Json] = []
+        self.notes: set[str] = set()
+        """Our words to the model, which a request holds as if they were a user's."""
         self._by_form: dict[str, int] = {}
         self._by_identity: dict[int, tuple[int, object]] = {}
         """A shortcut, since each request repeats the thread. Holding an object keeps its id."""
@@ -29,6 +31,8 @@ class Content:
     def message(self, message: BaseMessage | None) -> int:
         if id(message) not in self._by_identity:
             shown = _message(message) if message else {"role": "missing", "text": ""}
+            if message and message.type == "human" and message.text in self.notes:
+                shown["ours"] = True
             self._by_identity[id(message)] = self._add(self.messages, shown), message
         return self._by_identity[id(message)][0]
 

@@ -29,11 +29,12 @@ function sectionView(section) {
 function detailView(row) {
   const path = [`Turn ${row.turn.number}`];
   for (let inner = row; inner.above; inner = inner.above) path.splice(1, 0, inner.agent);
+  if (row.number) path.push(`step ${row.number}`);
   const facts = row.facts.map(([name, value]) => el("div", el("dt", name), el("dd", value)));
   return [
     el("hgroup",
       el("p", path.join("  ›  ")),
-      el(`h2.is-${row.kind}`, el("span.dot"), row.title, row.kind !== row.title && el("small", row.kind))),
+      el(`h2.is-${row.problem ? "bad" : row.kind}`, el("span.dot"), row.title, row.kind !== row.title && el("small", row.kind))),
     el("dl.facts", facts),
     ...row.sections.map(sectionView),
     row.sections.length ? "" : el("p.prose.quiet", "This step only chose where the run went next."),

@@ -14,11 +14,11 @@ from glassloop.base.errors import GlassloopError
 from glassloop.diagrams.formats import palette
 from glassloop.diagrams.formats.images import to_svg
 from glassloop.diagrams.formats.outline import to_outline
-from glassloop.diagrams.overlay import outcome
 from glassloop.diagrams.page.content import Json
 from glassloop.diagrams.page.rows import Rows
-from glassloop.diagrams.picture import Picture, duration, plain
-from glassloop.diagrams.timeline import spent
+from glassloop.diagrams.page.wording import ending_of, question_of
+from glassloop.diagrams.picture import Picture, plain
+from glassloop.diagrams.timeline import agents_in, spent
 from glassloop.threads.reading import Saver
 from glassloop.threads.records import StoredTurn
 from glassloop.threads.sent import read_sent
@@ -58,16 +58,16 @@ def to_page(
 
 
 def _turn(turn: StoredTurn) -> Json:
-    asked = [m for step in turn.steps if step.kind == "input" for m in step.messages]
     crashed = any(step.status == "failed" and not step.was_cancelled for step in turn.steps)
     tone = "bad" if crashed or turn.is_cut_short else "good" if turn.stop_reason else "pause"
-    seconds = "" if turn.seconds is None else duration(turn.seconds)
     return {
-        "question": plain(asked[-1].text) if asked else "",
-        "outcome": outcome(turn),
+        "question": plain(
+            next((question_of(s, turn) for s in turn.steps if s.kind == "input"), "")
+        ),
+        "outcome": ending_of(turn),
+        "agents": agents_in(turn),
         "tone": tone,
-        "spent": spent([inner for _, inner in turn.walk()], None),
-        "time": seconds,
+        "spent": spent([inner for _, inner in turn.walk()], turn.seconds),
         "started": turn.started.isoformat(),
     }
 

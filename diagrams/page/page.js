@@ -26,7 +26,7 @@ function choose(row) {
   detail.replaceChildren(...detailView(row));
   detail.scrollTop = 0;
   reveal(detail.querySelector("mark"), detail, 60);
-  reveal(row.view, list, 60);
+  reveal(row.view, list, 90);
   reveal(row.turn.view, byId("turns"), 0);
   reveal(byId(row.lit[0]), byId("picture"), 30);
   history.replaceState(null, "", `#${row.index + 1}`);

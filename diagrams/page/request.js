@@ -47,7 +47,7 @@ function changesOf(request, { before, sent, oldPrompt, dropped }) {
 
 /** A new text, with the one stretch marked in which it differs from the old. */
 function differenceView(old, now) {
-  const [a, b] = [old, now].map((text) => text.split(/(?<=\s)/));
+  const [a, b] = [old, now].map((text) => text.split(/(\s+)/));
   const shortest = Math.min(a.length, b.length);
   let [start, end] = [0, 0];
   while (start < shortest && a[start] === b[start]) start++;

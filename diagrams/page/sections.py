@@ -5,19 +5,22 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base import metadata_keys as keys
-from glassloop.diagrams.overlay import outcome, why
+from glassloop.diagrams.overlay import why
 from glassloop.diagrams.page.content import Content, Json, as_text, fields_of, thinking_of
+from glassloop.diagrams.page.wording import decisions_in, ending_of, listed, written_by
 from glassloop.diagrams.picture import counted, duration
 from glassloop.diagrams.timeline import UNFINISHED, spent
 from glassloop.nodes.results import call_text
+from glassloop.threads.branches import changes
 from glassloop.threads.records import Pause, Step, StoredTurn, has_failed, has_run
 from glassloop.threads.sent import Sent
 
 Tone = Literal["plain", "ours", "bad", "pause", "missing"]
-
-_DECIDED = {"approve": "approved", "edit": "edited to", "reject": "rejected", "respond": "answered"}
+Recorded = Mapping[str, Sequence[Sent]]
+"""The model calls of one graph's tasks, by the task's id."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Sections:
         ids = (m.tool_call_id for m in step.made if isinstance(m, ToolMessage))
         return list(step.calls) or [self._calls[id] for id in ids if id in self._calls]
 
-    def of(self, step: Step, turn: StoredTurn, sent: Sequence[Sent]) -> list[Section]:
+    def of(self, step: Step, turn: StoredTurn, sent: Recorded) -> list[Section]:
         requests = list(self._requests(step, turn, sent))  # first, as they hold earlier messages
         for message in (*step.messages, *(edit.new for edit in step.edits)):
             self._calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
@@ -96,6 +99,8 @@ class Sections:
     def _made(self, message: BaseMessage, step: Step) -> Iterator[Section]:
         metadata, index = message.response_metadata, self._content.message(message)
         body = {"message": index, "bare": True}
+        if reason := metadata.get(keys.STOP_REASON):
+            yield ours(as_text(reason), "Ended the turn", text(f"{reason}: {why(reason)}."))
         if isinstance(message, AIMessage) and keys.NOTICE in metadata:
             yield ours("", "Wrote this in place of an answer", body)
         elif isinstance(message, AIMessage):
@@ -121,6 +126,9 @@ class Sections:
             yield from _interventions(message)
 
     def _changes(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
+        if turn.is_ours and step.node in ("agent", "guard") and _rewrites(step):
+            what = text("Each call must have one result, directly after it.")
+            yield ours("healed", "Put the thread in order", what)
         for old, new in step.edits:
             before, after = self._shown([old, new])
             pair = beside({**before, "label": "Before"}, {**after, "label": "After"})
@@ -128,27 +136,26 @@ class Sections:
         if step.removed:
             title = f"Removed {counted(len(step.removed), 'message')} from the thread"
             yield Section(title, self._shown(step.removed), tag="removed")
-        books = ("step_count", "stop_reason") if turn.is_ours else ()
-        if update := {k: v for k, v in step.update.items() if k not in books and v is not None}:
-            yield Section("Wrote to the state", [_fields(update)])
+        if written := written_by(step, turn):
+            title = "Values given" if step.kind == "input" else "Wrote to the state"
+            yield Section(title, [_fields(written)])
 
-    def _requests(self, step: Step, turn: StoredTurn, sent: Sequence[Sent]) -> Iterator[Section]:
-        for number, call in enumerate(sent, 1):
+    def _requests(self, step: Step, turn: StoredTurn, recorded: Recorded) -> Iterator[Section]:
+        replies = [message for message in step.made if isinstance(message, AIMessage)]
+        self._content.notes.update(note for reply in replies for note in _notes(reply))
+        for number, call in enumerate(sent := recorded.get(step.task_id, ()), 1):
             which = f", call {number} of {len(sent)}" if sent[1:] else ""
             title = f"Sent to the model{which}" + (" (it failed)" if call.failed else "")
-            request = self._content.request(call, turn.namespace)
-            yield Section(title, [{"request": request}])
-        replies = (m for m in step.made if isinstance(m, AIMessage))
-        is_wrap_up = step.kind == "guard" and any(
-            keys.NOTICE not in m.response_metadata for m in replies
-        )
-        if not sent and (step.kind == "model" or is_wrap_up):
-            how = (
-                "create_agent(record=True) stores it."
-                if turn.is_ours
-                else "Only a glassloop agent can store it."
-            )
-            yield missing("Sent to the model", f"Not recorded. {how}")
+            yield Section(title, [{"request": self._content.request(call, turn.namespace)}])
+        is_models = any(keys.NOTICE not in reply.response_metadata for reply in replies)
+        may_have_asked = step.kind == "model" and step.status in ("failed", "pending")
+        if not sent and (may_have_asked or (is_models and step.kind in ("model", "guard"))):
+            if not turn.is_ours:
+                yield missing("Sent to the model", "Not stored. Only a glassloop agent records it.")
+            elif recorded or not step.node:
+                yield missing("Sent to the model", "No call is stored for this step.")
+            else:
+                yield missing("Sent to the model", "Not recorded. To keep it, pass record=True.")
 
 
 def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
@@ -160,6 +167,8 @@ def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
         yield Section(title, [code(step.error)], "bad")
     if step.status in ("waiting", "pending"):
         yield Section("Unfinished", [text(f"This step {UNFINISHED[step.status]}.")], "pause")
+    if step.status == "handed_off":
+        yield Section("Handed off", [text("The graph around this one went on from here.")])
     if not step.node and step.kind not in ("update", "repair"):
         why = 'The thread was pruned, or ran with durability="exit", so only its messages are left.'
         yield missing("The route is not stored", why)
@@ -168,8 +177,6 @@ def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
 def _interventions(reply: AIMessage) -> Iterator[Section]:
     """All that glassloop did on the way to a reply."""
     metadata = reply.response_metadata
-    if reason := metadata.get(keys.STOP_REASON):
-        yield ours(as_text(reason), "Ended the turn", text(f"{_sentence(why(reason))} ({reason})."))
     if dialect := metadata.get(keys.RECOVERED):
         raw = code(metadata.get(keys.RAW_TEXT, "(not stored)"), "The model wrote")
         calls = code("\n".join(map(call_text, reply.tool_calls)), "Read as")
@@ -189,15 +196,25 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
         yield ours("corrected", "Threw a reply away", text(correction["problem"]), pair)
     if shrunk := metadata.get(keys.SHRUNK):
         yield ours("shrunk", "Shrank the request to fit", text(shrunk))
-    notes = [correction["note"] for correction in metadata.get(keys.CORRECTIONS, ())]
-    if (note := metadata.get(keys.NOTE)) and note not in notes:
+    if (note := metadata.get(keys.NOTE)) and _notes(reply).count(note) == 1:
         yield ours("note", "Told the model", text(note))
+
+
+def _rewrites(step: Step) -> bool:
+    written = (m for key, write in step.writes if key == "messages" for m in changes(write))
+    return any(message.id == REMOVE_ALL_MESSAGES for message in written)
+
+
+def _notes(reply: AIMessage) -> list[str]:
+    """Our words to the model before a reply. The last correction is there twice."""
+    notes = [correction["note"] for correction in reply.response_metadata.get(keys.CORRECTIONS, ())]
+    return [*filter(None, [*notes, reply.response_metadata.get(keys.NOTE)])]
 
 
 def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:
     question = text("Not stored.") if pause.question is None else _value(pause.question)
-    answer = _value(pause.answer) if pause.is_answered else text("None yet.")
-    if requests := _listed(pause.question, "action_requests"):
+    answer = _value(pause.answer) if pause.is_answered else text("None was given.")
+    if requests := listed(pause.question, "action_requests"):
         question = code("\n".join(call_text(request) for request in requests))
     if decisions := decisions_in(pause):
         answer = code("\n".join(decisions))
@@ -208,31 +225,9 @@ def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:
         yield Section("Paused for a person", [pair], "pause", "asked")
 
 
-def decisions_in(pause: Pause) -> list[str]:
-    """What a person said to each call of an approval."""
-    told = []
-    asked, answers = _listed(pause.question, "action_requests"), _listed(pause.answer, "decisions")
-    for request, answer in zip(asked, answers, strict=False):
-        kind, words = str(answer["type"]), answer.get("message")
-        call = answer.get("edited_action", request) if kind == "edit" else request
-        told.append(
-            f"{_DECIDED.get(kind, kind)} {call_text(call)}" + (f": {words}" if words else "")
-        )
-    return told
-
-
-def _listed(value: Any, key: str) -> list[Any]:
-    """The items of a question or an answer, if it has the shape that approvals use."""
-    items = value.get(key) if isinstance(value, Mapping) else None
-    needed = {"type"} if key == "decisions" else {"name", "args"}
-    if isinstance(items, list) and all(isinstance(i, dict) and i.keys() >= needed for i in items):
-        return items
-    return []
-
-
 def _nested(turn: StoredTurn) -> Section:
     turns = [inner for _, inner in turn.walk()]
-    told = text(f"{outcome(turn)}. {spent(turns, turn.seconds)}.")
+    told = text(f"{ending_of(turn)}. {spent(turns, turn.seconds)}.")
     return Section(f"Ran {turn.name}", [told], "bad" if turn.is_cut_short else "plain")
 
 
@@ -242,7 +237,3 @@ def _fields(values: Mapping[str, Any]) -> Json:
 
 def _value(value: Any) -> Json:
     return _fields(value) if isinstance(value, Mapping) and value else code(value)
-
-
-def _sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]

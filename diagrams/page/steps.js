@@ -1,7 +1,7 @@
 // The list of steps, and the turns above it.
 
 const OPEN_UP_TO = 60;
-const RIBBON_PIECES = 160;
+const RIBBON_PIECES = 80;
 
 const { rows, turns } = run;
 for (const turn of turns) {
@@ -25,7 +25,7 @@ const toneOf = (row) => (row.problem ? "bad" : row.waits ? "pause" : row.section
 function rowView(row) {
   const view = el(`div.row.is-${toneOf(row)}.${row.hasProblem ? "holds-problem" : ""}`,
     el(row.hasInner ? "span.twisty" : "span.dot"),
-    el("b", row.title),
+    el("b", row.title, row.kind === "model" && el("small", ` ${row.number}`)),
     el("span.summary", row.summary),
     tagsOf(row),
     el("time", row.time));
@@ -81,11 +81,12 @@ function turnView(turn) {
   const link = (name, row, ...children) => Object.assign(el(`a.${name}`, ...children), row && { row, href: `#${row.index + 1}` });
   turn.view = el(`div.turn.is-${turn.tone}`,
     link("question", turn.rows[0], el("span.number", `Turn ${turn.number}`), turn.question),
-    el("div.spent", [turn.spent, turn.time].filter(Boolean).join(", ")),
+    el("div.spent", turn.spent),
     el("div.ending",
       link("outcome", last, turn.outcome),
       problems.length && !(problems[0] === last && turn.tone === "bad") && link("problem", problems[0],
         el("b", problems.length > 1 ? `First of ${problems.length} problems` : "Problem"), problems[0].problem)),
-    ribbonView(turn));
+    ribbonView(turn),
+    turn.agents.length && el("ul.agents", turn.agents.map((line) => el("li", line))));
   return turn.view;
 }

@@ -89,6 +89,7 @@ function messageView(message, state = "", body = bodyView(message)) {
   return el(`div.message.${state}`,
     el(`div.role.is-${message.role}`, message.role, state && el("i", state)),
     el("div.stack",
+      message.ours && el("span.brand", "glassloop"),
       message.name && el("div.label", marked(message.name)),
       message.thinking && disclosure("thinking", thinking, sought?.test(message.thinking)),
       body));

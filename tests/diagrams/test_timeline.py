@@ -1,16 +1,19 @@
 """What a timeline says of calls that were held back, cut short or edited."""
 
 import asyncio
+import re
 import time
 
 import pytest
 from kit import THREAD, add, call
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
 from langgraph.types import Command
-from picture_kit import notes
+from picture_kit import graph_of, notes
 
-from glassloop import ScriptedModel, create_agent
-from glassloop.diagrams.timeline import timeline
+from glassloop import Limits, ScriptedModel, Threads, as_node, create_agent, draw
+from glassloop.diagrams.timeline import summary, timeline
 from glassloop.threads.reading import read_turns
 
 
@@ -92,3 +95,47 @@ def test_an_edit_is_not_put_in_the_models_mouth():
         ("approve", "edit", "add(a=4, b=5)"),
         ("tools", "result", "add: 9"),
     ]
+
+
+def workflow():
+    """Alice hands off to Bob, who reaches his limit."""
+
+    def to_bob():
+        """Hand off."""
+        return Command(goto="bob", graph=Command.PARENT)
+
+    usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+    replies = [call("add", a=1, b=2), AIMessage("So far.", usage_metadata=usage)]
+    bob = create_agent(ScriptedModel(replies), [add], limits=Limits(max_steps=1))
+    alice = create_agent(ScriptedModel([call("to_bob")]), [to_bob])
+    graph = graph_of().add_node("alice", alice, destinations=("bob",)).add_node("bob", as_node(bob))
+    graph = graph.add_edge(START, "alice").compile(InMemorySaver())
+    graph.invoke({"messages": ["Go."]}, THREAD)
+    return graph
+
+
+def test_a_trace_has_the_steps_of_nested_agents_once_and_their_books():
+    graph = workflow()
+    assert [line for line in lines(graph) if line[1] in ("call", "stop", "answer")] == [
+        ("alice/agent", "call", "to_bob()"),
+        ("bob/agent", "call", "add(a=1, b=2)"),
+        ("bob/guard", "stop", "max_steps"),
+        ("bob/guard", "answer", "So far."),
+    ]
+    total, alice, bob = summary(read_turns(graph.checkpointer, "t")[-1])
+    assert "1 tool call, 10 tokens" in total
+    assert re.fullmatch(r"  alice: 1 step, .* \(handed off\)", alice)
+    assert re.fullmatch(r"  bob: 1 step, 1 tool call, 10 tokens, .* \(max_steps\)", bob)
+
+
+def test_show_and_the_picture_name_nested_agents():
+    graph = workflow()
+    shown = Threads(graph).show("t")
+    assert "agent   alice, in turn 1 (steps: 1, tokens: 0, handed off)\n  user    Go." in shown
+    assert "agent   bob, in turn 1 (steps: 1, tokens: 10, max_steps)" in shown
+    closed = notes(graph, "bob", thread="t", depth=0)
+    assert closed[-3:-1] == ["bob: 1 step, 10 tokens", "stopped: max_steps"]
+    for subject in (graph, None):
+        drawn = draw(subject, thread="t", checkpointer=graph.checkpointer)
+        assert "handed off here" in drawn
+        assert "stopped here: max_steps" in drawn

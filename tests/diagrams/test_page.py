@@ -1,0 +1,343 @@
+"""The page of a run, used as a person would, in the Chromium on PATH."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+
+import pytest
+from kit import THREAD, add, call, runaway
+from langchain.agents import create_agent as prebuilt
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
+from langgraph.types import Command, interrupt
+from picture_kit import around, chain, graph_of
+from playwright.sync_api import expect, sync_playwright
+
+from glassloop import (
+    Limits,
+    ScriptedModel,
+    Threads,
+    UsageError,
+    as_node,
+    as_tool,
+    build_graph,
+    create_agent,
+    draw,
+    open_checkpointer,
+)
+
+ADD = call("add", a=1, b=2)
+MARKUP = '</script><!-- $data <img src="missing.png" onerror="document.title=1"><a href="#x">x</a>'
+
+expect.set_options(timeout=60_000)
+
+
+def broken():
+    """Fail."""
+    raise ValueError("no luck")
+
+
+def echo(text: str) -> str:
+    """Say it back."""
+    return text
+
+
+def ask():
+    """Ask a person."""
+    return interrupt("Which one?")
+
+
+def agent_of(replies, **options):
+    model = ScriptedModel(replies) if isinstance(replies, list) else replies
+    options = {"record": True, "checkpointer": InMemorySaver(), **options}
+    return create_agent(model, [add, broken, echo, ask], **options)
+
+
+def ran(replies, **options):
+    agent = agent_of(replies, **options)
+    agent.invoke("Go.", THREAD)
+    return agent
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("This needs chromium on PATH.")
+    with sync_playwright() as playwright:
+        arguments = ["--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=chromium, args=arguments)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(60_000)
+    return page
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens a thread's page. No test may cause an error, or a request for anything else."""
+    file, faults = tmp_path / "run.html", []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: faults.append(message.text),
+        "request": lambda sent: sent.url.startswith(file.as_uri()) or faults.append(sent.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1280, "height": 800})
+    tab.emulate_media(color_scheme="light")
+
+    def opened(graph, thread="t", **options):
+        tab.goto(draw(graph, file, thread=thread, **options).as_uri())
+        return tab
+
+    yield opened
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not faults
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def rows(page):
+    return page.locator(".row:not([hidden]) > b").all_text_contents()
+
+
+def chosen(page):
+    return page.locator("[aria-selected] > b").text_content()
+
+
+def lit(page):
+    return page.locator("#graph .lit").evaluate_all("all => all.map(one => one.id).sort()")
+
+
+def text(page, selector="#detail"):
+    return " ".join(page.locator(selector).inner_text().split())
+
+
+def ours(page, row):
+    page.locator(".row").nth(row).click()
+    return " ".join(" ".join(page.locator("section.is-ours").all_inner_texts()).split())
+
+
+def test_arrow_keys_walk_the_run_and_light_the_graph(show):
+    page = show(ran([ADD, "Three."]))
+    assert rows(page) == ["input", "agent 1", "add", "agent 2"]
+    assert (chosen(page), lit(page)) == ("agent 2", ["n_agent", "n_agent--n_END"])
+    press(page, "ArrowUp")
+    assert lit(page) == ["n_tools", "n_tools--n_agent"]
+    assert re.search(r"took \d.* m?s Arguments a 1 b 2 Result 3", text(page))
+    press(page, "Home", "ArrowUp")
+    assert lit(page) == ["n_START", "n_START--n_agent"]
+    page.locator("#n_tools").click()
+    page.reload()
+    assert chosen(page) == "add"
+
+
+def test_it_opens_on_the_first_problem_and_says_how_each_turn_ended(show):
+    usage = {"input_tokens": 1200, "output_tokens": 34, "total_tokens": 1234}
+    replies = [AIMessage("Hi.", usage_metadata=usage), ADD, call("broken"), "So far."]
+    agent = ran(replies, limits=Limits(max_steps=2))
+    agent.invoke("Again.", THREAD)
+    page = show(agent)
+    assert re.match(
+        r"Turn 1 ?Go\. 0 tool calls, 1,234 tokens, .*s Done after", text(page, "#turns")
+    )
+    assert "Stopped after 2 steps: the limit on steps is reached" in text(page, "#turns")
+    assert re.fullmatch("First of 2 problems ?broken failed: .*no luck.*", text(page, ".problem"))
+    assert chosen(page) == "broken"
+    press(page, "n")
+    assert re.search("Ended the turn max_steps.*Reply So far.*Told the model", text(page))
+    press(page, "[")
+    assert "Input user Go." in text(page)
+    assert rows(show(agent, turn=1)) == ["input", "agent 1"]
+
+
+def test_what_was_sent_and_what_changed(show):
+    thought = AIMessage("Three.", additional_kwargs={"reasoning_content": "1 and 2."})
+    page = show(ran([ADD, thought], system_prompt=lambda s: f"Seen {len(s['messages'])} so far."))
+    assert "Thinking 1 and 2. Reply Three." in text(page)
+    assert text(page, ".changes") == "Since the call before: +2 messages system prompt changed"
+    assert (text(page, "del"), text(page, "ins")) == ("1", "3")
+    assert "Go." not in text(page)
+    press(page, "Enter", "Tab", "Enter")
+    expect(page.locator("#detail")).to_contain_text("Go.")
+    page.get_by_text("4 tools: add, broken, echo, ask").click()
+    expect(page.locator("#detail")).to_contain_text("Add two numbers.")
+    press(page, "Escape", "ArrowUp", "ArrowUp")
+    assert "the first call system Seen 1 so far. user Go." in text(page)
+
+
+def test_messages_that_are_no_longer_sent(show):
+    def trim(state):
+        return {"llm_input_messages": state["messages"][-1:]}
+
+    graph = build_graph(ScriptedModel(["One.", "Two."]), pre_model_hook=trim, record=True)
+    agent = graph.compile(InMemorySaver())
+    for question in ("First.", "Second."):
+        agent.invoke(question, THREAD)
+    assert text(show(agent), ".changes").endswith("+1 message 1 message no longer sent")
+
+
+def test_all_that_glassloop_did_is_shown_as_its_own(show):
+    written = '<tool_call>{"name": "echo", "arguments": {"text": "hi"}}</tool_call>'
+    shrunk = AIMessage("Done.", response_metadata={"shrunk": "2 old results were left out."})
+    replies = [ConnectionError("reset"), call("add", a="1", b=2), "", written, shrunk]
+    agent = ran(replies, approve=["echo"], recover_calls=True)
+    edit = {"type": "edit", "edited_action": call("echo", text="bye")}
+    agent.invoke(Command(resume={"decisions": [edit]}), THREAD)
+    page = show(agent)
+    assert re.search('argument a The model wrote "1" Made into 1 .*again.* reset', ours(page, 1))
+    assert "call 1 of 2 (it failed)" in text(page)
+    assert f'The model wrote {written} Read as echo(text="hi")' in ours(page, 4)
+    assert "Threw a reply away" in ours(page, 4)
+    assert page.locator(".message .brand").count() == 1
+    assert 'Question echo(text="hi") Answer edited to echo(text="bye")' in ours(page, 5)
+    assert "2 old results were left out." in ours(page, 7)
+
+
+def test_a_pause_and_the_healing_that_follows_it(show):
+    agent = ran([call("ask"), "Hello."])
+    page = show(agent)
+    assert text(page, ".outcome") == "Paused in tools after 1 step"
+    assert "Question Which one? Answer None was given." in text(page)
+    agent.invoke("Never mind.", THREAD)
+    assert "Answered a call whose outcome is unknown ask()" in ours(show(agent), 3)
+
+
+def test_a_thread_that_was_put_in_order(show):
+    asked = AIMessage("", tool_calls=[{**ADD, "id": "1"}])
+    agent = agent_of(["Done."])
+    agent.invoke([asked, HumanMessage("Well?"), ToolMessage("3", tool_call_id="1")], THREAD)
+    assert "Put the thread in order" in ours(show(agent), 1)
+
+
+def test_a_crash_still_shows_what_the_model_was_sent(show):
+    agent = agent_of([ADD, RuntimeError("gone")])
+    with contextlib.suppress(RuntimeError):
+        agent.invoke("Go.", THREAD)
+    page = show(agent)
+    assert text(page, ".outcome") == "Crashed in agent after 1 step: RuntimeError('gone')"
+    assert re.search(r"Crashed .*gone.* \(it failed\).*\+2 messages", text(page))
+
+
+def test_what_is_not_stored_is_said_to_be_missing(show, tmp_path):
+    assert "Not recorded." in text(show(ran(["Hi."], record=False)))
+
+    theirs = prebuilt(ScriptedModel([ADD, "Three."]), [add], checkpointer=InMemorySaver())
+    theirs.invoke({"messages": ["Go."]}, THREAD)
+    page = show(None, checkpointer=theirs.checkpointer)
+    assert rows(page) == ["input", "model 1", "add", "model 2"]
+    assert lit(page) == ["n_model", "n_model--n_END"]
+    assert "Only a glassloop agent records it." in text(page)
+
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        agent = ran(["Hi.", ADD, "Three."], checkpointer=saver)
+        agent.invoke("Add.", THREAD)
+        Threads(agent).prune()
+        page = show(agent)
+    assert (rows(page), lit(page)) == (["input", "reply 1", "add", "reply 2"], [])
+    assert "The route is not stored" in text(page)
+    press(page, "Home")
+    assert "2 earlier messages" in text(page)
+
+
+def test_nested_agents_open_in_place(show):
+    worker = agent_of([call("broken"), "Sorry."], name="worker", checkpointer=None)
+    boss = create_agent(ScriptedModel([call("worker", task="Try."), "No."]), [as_tool(worker)])
+    graph = around(as_node(boss)).compile(InMemorySaver())
+    graph.invoke({"messages": ["Go."]}, THREAD)
+    page = show(graph)
+    assert "worker: 2 steps, 1 tool call (1 failed)" in text(page, ".agents")
+    assert text(page).startswith("Turn 1 › inner › worker › step 1 broken")
+    assert lit(page) == ["n_tools"]
+    press(page, "ArrowUp")
+    assert "the first call user Try." in text(page)
+    press(page, "ArrowLeft", "ArrowLeft")
+    assert rows(page) == ["input", "inner", "to inner", "agent 1", "worker", "agent 2"]
+    press(page, "ArrowLeft", "ArrowLeft")
+    assert (rows(page), lit(page)) == (["input", "inner"], ["n_inner", "n_inner--n_END"])
+    press(page, "n")
+    assert chosen(page) == "broken"
+    expect(page.locator("[aria-selected]")).to_be_visible()
+
+
+def test_search_finds_text_in_a_fold_and_in_the_prompt(show):
+    long = "\n".join([*(f"line {i}" for i in range(200)), "a (Needle)"])
+    page = show(ran([call("echo", text=long), ADD, "Done."], system_prompt="Be terse."))
+    press(page, "Home", "j", "j")
+    assert "line 199" not in text(page)
+    page.get_by_role("button", name="Show all 201 lines").last.click()
+    assert "line 199" in text(page)
+    press(page, "/")
+    page.keyboard.type("(needle")
+    assert (rows(page), text(page, "#found")) == (["agent 1", "echo"], "2 steps")
+    press(page, "Enter")
+    assert (chosen(page), text(page, "mark")) == ("agent 1", "(Needle")
+    page.get_by_role("searchbox").fill("terse")
+    assert rows(page) == ["agent 1"]
+    press(page, "Escape")
+    assert len(rows(page)) == 6
+
+
+def test_text_stays_text(show):
+    inner = agent_of([call("echo", text=MARKUP), MARKUP], system_prompt=MARKUP, checkpointer=None)
+    name = MARKUP.replace(":", "")
+    graph = graph_of().add_node(name, inner).add_edge(START, name).compile(InMemorySaver())
+    graph.invoke({"messages": [MARKUP + "\x1b\u202e"]}, {"configurable": {"thread_id": MARKUP}})
+    page = show(graph, thread=MARKUP)
+    press(page, "Home")
+    for _ in rows(page):
+        assert "</script><!-- $data <img" in text(page)
+        assert page.locator("img, a:not(.turn a)").count() == 0
+        press(page, "ArrowDown")
+    assert page.title().startswith("</script>")
+    assert text(page, ".question").endswith("</a>\ufffd\ufffd")
+
+
+def test_dark_and_narrow(show):
+    page = show(ran([call("echo", text="x" * 900), "Done."]))
+
+    def colours():
+        body = "getComputedStyle(document.body).backgroundColor"
+        return page.evaluate(f"[{body}, getComputedStyle(document.querySelector('polygon')).fill]")
+
+    assert colours() == ["rgb(255, 255, 255)"] * 2
+    page.emulate_media(color_scheme="dark")
+    assert colours() == ["rgb(13, 17, 23)"] * 2
+    press(page, "t", "ArrowUp")
+    assert colours() == ["rgb(255, 255, 255)"] * 2
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_without_the_draw_extra_the_graph_is_text(show, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    page = show(ran([ADD, "Three."]))
+    assert re.search(r"START.*agent.*glassloop\[draw\]", text(page, "#graph"))
+    assert "Reply Three." in text(page)
+
+
+def test_a_page_grows_with_the_thread_and_not_with_its_square():
+    def size(steps):
+        agent = ran(runaway(), limits=Limits(max_steps=steps))
+        return len(draw(agent, format="html", thread="t"))
+
+    small, middle, large = map(size, (10, 40, 70))
+    assert large - middle < 1.05 * (middle - small)
+
+
+def test_a_page_needs_a_thread_and_the_graph_that_ran():
+    agent = ran(["Hi."])
+    with pytest.raises(UsageError, match="Give its id with thread="):
+        draw(agent, format="html")
+    with pytest.raises(UsageError, match="which this graph does not have"):
+        draw(chain("a"), format="html", thread="t", checkpointer=agent.checkpointer)
