@@ -10,11 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolCall
-from langgraph.channels.binop import _get_overwrite
 from langgraph.checkpoint.base import ChannelVersions, CheckpointTuple
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS, _DeltaSnapshot
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.graph import START
-from langgraph.pregel._algo import _xxhash_str
+
+from glassloop.base.upstream import private_names_of
+
+with private_names_of("langgraph"):
+    from langgraph.channels.binop import _get_overwrite
+    from langgraph.pregel._algo import _xxhash_str
+with private_names_of("langgraph-checkpoint"):
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 # These are part of the stored format, which LangGraph cannot change without losing old threads.
 _TRIGGER, _JOIN = "branch:to:", "join:"

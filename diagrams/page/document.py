@@ -58,12 +58,11 @@ def to_page(
 
 
 def _turn(turn: StoredTurn) -> Json:
+    asked = (question_of(step, turn) for step in turn.steps if step.kind == "input")
     crashed = any(step.status == "failed" and not step.was_cancelled for step in turn.steps)
     tone = "bad" if crashed or turn.is_cut_short else "good" if turn.stop_reason else "pause"
     return {
-        "question": plain(
-            next((question_of(s, turn) for s in turn.steps if s.kind == "input"), "")
-        ),
+        "question": plain(next(asked, "")),
         "outcome": ending_of(turn),
         "agents": agents_in(turn),
         "tone": tone,

@@ -262,9 +262,9 @@ def test_nested_agents_open_in_place(show):
     press(page, "ArrowUp")
     assert "the first call user Try." in text(page)
     press(page, "ArrowLeft", "ArrowLeft")
-    assert rows(page) == ["input", "inner", "to inner", "agent 1", "worker", "agent 2"]
+    assert rows(page) == ["input", "before", "inner", "to inner", "agent 1", "worker", "agent 2"]
     press(page, "ArrowLeft", "ArrowLeft")
-    assert (rows(page), lit(page)) == (["input", "inner"], ["n_inner", "n_inner--n_END"])
+    assert (rows(page), lit(page)) == (["input", "before", "inner"], ["n_inner", "n_inner--n_END"])
     press(page, "n")
     assert chosen(page) == "broken"
     expect(page.locator("[aria-selected]")).to_be_visible()
