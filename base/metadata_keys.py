@@ -33,11 +33,16 @@ CORRECTIONS = "corrections"
 is an excerpt of the raw text, and `note` what the model was told, or None if it was given up on."""
 
 RETRIES = "retries"
-"""On a reply: the failures that were waited out before it, as `[{error, wait_s}]`."""
+"""On a reply: the failed calls that were tried again before it, as `[{error, wait_s}]`."""
 
 RAW_TEXT = "raw_text"
 """On a reply whose calls were read from its text: an excerpt of that text as it came."""
 
 REPAIRED = "repaired"
 """On a reply: the arguments that were fitted to a tool's schema, as
-`[{call_id, argument, before, after}]`. The two values are excerpts of JSON text."""
+`[{call_id, argument, before, after}]`. The two values are excerpts of JSON text. Where
+`argument` is None, they are the whole call, whose name or JSON was mended."""
+
+ROOM = "room"
+"""Beside `SHRUNK`, for a model that does not state its window: `{model, tokens}`. The thread's
+next request to that model is shrunk to as many estimated tokens."""

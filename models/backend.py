@@ -1,19 +1,21 @@
 """Calling one chat model. Ollama and the hosted providers are subclasses."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.globals import get_llm_cache
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from glassloop.base.io import Io
-from glassloop.models.binding import bind, has_structured_output
+from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SHRUNK
+from glassloop.models.binding import Binding, bind
 from glassloop.models.blocks import for_profile
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.replies import as_reply, check_usable, cleaned
-from glassloop.models.request import Model, Request, Sent, ToolCalling
-from glassloop.models.stream_filter import NewGate, screened
+from glassloop.models.replies import ENDINGS, REASONING, as_reply, check_usable, cleaned, marked
+from glassloop.models.request import Request, Sent, ToolCalling
 from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import read
 from glassloop.models.toolbox import Toolbox
@@ -37,30 +39,68 @@ class Setup:
 class Backend:
     """Talks to one chat model on behalf of one agent, for any number of threads at once."""
 
+    recovers_calls = True
+    """Whether a call that is written as text runs, unless the user says otherwise."""
+    no_calls: Any = None
+    """The tool choice with which a wrap-up keeps its tools, so that it extends the request before
+    it. False keeps them with no choice, and None takes them away."""
+    endings: Mapping[str, str] = ENDINGS
+
     def __init__(self, model: Any, setup: Setup) -> None:
         self.model, self.setup = model, setup
         self.thinks_unopened = False
         """Its replies begin inside thinking, so their tokens are held until the closing tag."""
+        names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
+        self.name = next((name for name in names if isinstance(name, str)), type(model).__name__)
         self._toolboxes: IdentityCache[Toolbox] = IdentityCache()
-        self._bindings: IdentityCache[tuple[Model, dict[str, Any]]] = IdentityCache()
+        self._bindings: IdentityCache[Binding] = IdentityCache()
 
     async def has_native_output(self, with_tools: bool, io: Io) -> bool:
         """Whether the model can be held to a JSON schema through the `response_format` setting."""
-        return has_structured_output(self.model, with_tools)
+        profile, name = getattr(self.model, "profile", None), self.name.lower()
+        if with_tools and "gemini" in name and "gemini-3" not in name:
+            return False  # On whichever server, these take tools or a schema, not both.
+        return isinstance(profile, Mapping) and bool(profile.get("structured_output"))
 
     async def answer(self, request: Request, io: Io) -> AIMessage:
         """A clean reply. Raises `BadOutput` if it is of no use."""
         model, options = self._bindings.get(
             [request.wrap_up, *request.tools],
-            lambda: bind(request),
+            lambda: self.bind(request),
             equal=(request.tool_choice, dict(request.settings), request.bound),
         )
-        messages = request.messages
+        messages, left_out = request.messages, None
         if profile := getattr(self.model, "profile", None):
             messages = for_profile(messages, profile)
-        if request.note:
-            messages = [*messages, HumanMessage(request.note)]
-        return await self.ask(request, Sent(model, messages, options), io)
+        if room := request.room or self._last_room(messages):
+            from glassloop.models.window import fit_window
+
+            fitted = fit_window(messages, room)
+            messages, left_out = fitted.messages, fitted.note
+            request = replace(request, room=room if left_out else None)
+        messages = self.acceptable(with_notes(messages, request.note), request)
+        reply = await self.ask(request, Sent(model, messages, options), io)
+        if not left_out:
+            return reply
+        return marked(marked(reply, SHRUNK, left_out), ROOM, {"model": self.name, "tokens": room})
+
+    def bind(self, request: Request) -> Binding:
+        return bind(request, self.no_calls)
+
+    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+        """The messages in a form that the provider takes, each changed the same way each time."""
+        return messages
+
+    def client_tries(self, error: Exception) -> int:
+        """How often the model's client sent the request before it raised this."""
+        return 1
+
+    def _last_room(self, messages: Sequence[BaseMessage]) -> int | None:
+        for message in reversed(messages):
+            if isinstance(message, AIMessage) and NOTICE not in message.response_metadata:
+                room = message.response_metadata.get(ROOM)
+                return room["tokens"] if room and room["model"] == self.name else None
+        return None
 
     def toolbox(self, request: Request) -> Toolbox:
         offered = request.tools or request.bound.get("tools") or ()
@@ -74,17 +114,25 @@ class Backend:
         """One call, whose reply is read for thinking, an answer and calls."""
         structured = "response_format" in request.settings
         tools = self.toolbox(request)
-        recoverable = NO_TOOLS if self.setup.recover_calls is False else tools
+        chosen = self.setup.recover_calls
+        recoverable = tools if (self.recovers_calls if chosen is None else chosen) else NO_TOOLS
 
         def new_gate() -> Gate:
             thinking = self.thinks_unopened and not structured
             return Gate(recoverable, structured=structured, thinking=thinking)
 
         def clean(raw: AIMessage) -> AIMessage:
-            reading = read(str(raw.text), recoverable, structured=structured)
+            thought = raw.additional_kwargs.get(REASONING) or ""
+            reading = read(
+                str(raw.text),
+                recoverable,
+                structured=structured,
+                thought=thought,
+                thread=request.messages,
+            )
             if raw.content:
                 self.thinks_unopened = reading.opened_by_template
-            reply = cleaned(raw, reading, tools)
+            reply = cleaned(raw, reading, tools, self.endings, len(request.messages))
             if not request.wrap_up:
                 check_usable(reply, reading)
             return vet(reply) if vet else reply
@@ -92,23 +140,57 @@ class Backend:
         return await self.send(request, sent, io, clean, new_gate)
 
     async def send(
-        self, request: Request, sent: Sent, io: Io, clean: Clean, new_gate: NewGate = None
+        self,
+        request: Request,
+        sent: Sent,
+        io: Io,
+        clean: Clean,
+        new_gate: Callable[[], Gate] | None = None,
     ) -> AIMessage:
         """The one place where a model is called. A stream shows what the gate lets through."""
         request.log.sent.append(sent)
-        config, filters = screened(request.config, new_gate)
+        config, callbacks = request.config, request.config.get("callbacks")
+        filters: list[Any] = []
+        if getattr(callbacks, "handlers", callbacks):
+            from glassloop.models.stream_filter import filtered
+
+            config, filters = filtered(config, new_gate)
         # A binding merges in the callbacks of the context, which would bring the bare ones back.
         context = var_child_runnable_config.set(config) if filters else None
         reply = None
         try:
-            output = await io.either(
-                sent.model.invoke, sent.model.ainvoke, list(sent.messages), config, **sent.options
-            )
-            sent.reply = as_reply(output)
+            sent.reply = as_reply(await self.invoke(sent, config, io))
             reply = clean(sent.reply)
             return reply
+        except Exception as error:
+            sent.tries = self.client_tries(error)
+            raise
         finally:
             if context:
                 var_child_runnable_config.reset(context)
             for each in filters:
                 await each.finish(reply, io)
+
+    async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
+        cache = getattr(self.model, "cache", None)
+        is_cached = get_llm_cache() is not None if cache is None else cache is not False
+        messages = list(map(_timeless, sent.messages) if is_cached else sent.messages)
+        model = sent.model
+        return await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
+
+
+def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMessage]:
+    """The thread with each earlier note of ours in the place that it had, and the new one last."""
+    noted: list[BaseMessage] = []
+    for message in messages:
+        if NOTE in message.response_metadata:
+            noted.append(HumanMessage(message.response_metadata[NOTE]))
+        noted.append(message)
+    return [*noted, HumanMessage(note)] if note else noted
+
+
+def _timeless(message: BaseMessage) -> BaseMessage:
+    """LangChain's cache keys on whole messages, so they go without what differs between runs."""
+    metadata = {k: v for k, v in message.response_metadata.items() if k not in (DURATION, RETRIES)}
+    usage = {"usage_metadata": None} if isinstance(message, AIMessage) else {}
+    return message.model_copy(update={"response_metadata": metadata, **usage})

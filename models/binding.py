@@ -1,55 +1,59 @@
 """Putting a request's tools and settings on a chat model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableBinding
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.models import is_instance
 from glassloop.models.request import Model, Request
 from glassloop.models.toolbox import tool_name
 
 TOOL_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls", "tool_config", "toolConfig")
 
+Binding = tuple[Model, dict[str, Any]]
+"""The model to invoke, and its keyword arguments."""
 
-def bind(request: Request) -> tuple[Model, dict[str, Any]]:
-    """The model to invoke, and its keyword arguments."""
+
+def bind(request: Request, no_calls: Any = None) -> Binding:
+    """`no_calls` is the provider's tool choice that forbids calls: see `Backend.no_calls`."""
+    if request.wrap_up and no_calls is None:
+        tools = [tool for tool in request.tools if request.tool_choice in (tool_name(tool), "any")]
+        own, settings = without_tools(request.bound), without_tools(request.settings)
+        return _bind(replace(request, tools=tools, bound=own, settings=settings))
+    if request.wrap_up and request.tool_choice == "none":
+        model, options = _bind(replace(request, tool_choice=None))
+        if options.get("tools"):
+            options["tool_choice"] = no_calls or None
+            options.pop("tool_config", None)
+        return model, options
+    return _bind(request)
+
+
+def _bind(request: Request) -> Binding:
     model: Any = request.model
-    own, settings = request.bound, dict(request.settings)
-    if request.tool_choice:
+    own, settings, tools = dict(request.bound), dict(request.settings), list(request.tools)
+    if request.tool_choice and tools:
         settings["tool_choice"] = request.tool_choice
-    if request.wrap_up:
-        own, settings = without_tools(own), without_tools(settings)
     if not hasattr(model, "bind_tools"):
-        return model, dict(own)
-    tools = [] if request.wrap_up else list(request.tools)
-    bound_before = list(own.get("tools") or ())
+        return model, own
+    if "tools" in own and not own["tools"]:
+        own = without_tools(own)
+    bound_before = list(own.get("tools", ()))
     if not tools and "response_format" not in settings:
         return model, {**own, **without_tools(settings)}
     if not settings and _names(tools) == _names(bound_before) and all(map(tool_name, tools)):
-        return model, dict(own)  # The user's binding may say more, such as `strict`.
+        return model, own  # The user's binding may say more, such as `strict`.
 
     tools += [tool for tool in bound_before if _is_built_in(tool) and tool not in tools]
-    if "response_format" in settings and _needs_strict(model):
-        settings.setdefault("strict", True)
     bound, options = _unwrapped(_bind_tools(model, tools, settings))
-    if not tools:
-        options = without_tools(options)
-    return bound, {**{key: value for key, value in own.items() if key != "tools"}, **options}
+    own.pop("tools", None)
+    return bound, own | (options if tools else without_tools(options))
 
 
 def without_tools(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in TOOL_OPTIONS}
-
-
-def has_structured_output(model: Any, with_tools: bool) -> bool:
-    """Whether the model's profile says that its provider can hold it to a schema."""
-    profile = getattr(model, "profile", None)
-    name = str(getattr(model, "model_name", None) or getattr(model, "model", "")).lower()
-    if with_tools and "gemini" in name and "gemini-3" not in name:
-        return False  # These take tools or a schema, not both.
-    return isinstance(profile, Mapping) and bool(profile.get("structured_output"))
 
 
 def _names(tools: list[Any]) -> set[str]:
@@ -60,11 +64,6 @@ def _is_built_in(tool: Any) -> bool:
     """Whether the provider runs this tool itself. Gemini nests functions in a nameless tool."""
     is_nameless = isinstance(tool, Mapping) and not tool_name(tool)
     return is_nameless and not tool.get("function_declarations")
-
-
-def _needs_strict(model: Any) -> bool:
-    is_openai = is_instance(model, "langchain_openai.chat_models.base", "BaseChatOpenAI")
-    return is_openai and not getattr(model, "use_responses_api", False)
 
 
 def _bind_tools(model: Any, tools: list[Any], settings: Mapping[str, Any]) -> Model:
@@ -78,7 +77,7 @@ def _bind_tools(model: Any, tools: list[Any], settings: Mapping[str, Any]) -> Mo
     return bound
 
 
-def _unwrapped(bound: Model) -> tuple[Model, dict[str, Any]]:
+def _unwrapped(bound: Model) -> Binding:
     """A plain binding as its model and arguments, which spares a config merge in each call."""
     if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
         return bound.bound, dict(bound.kwargs)

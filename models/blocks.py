@@ -1,5 +1,6 @@
 """Content blocks that a model cannot take are sent as text, so that they cannot break a thread."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -63,6 +64,11 @@ def link(block: Block) -> str:
     return source(block) if "://" in source(block)[:16] else ""
 
 
+def media_of(message: BaseMessage) -> list[Block]:
+    blocks = message.content if isinstance(message.content, list) else ()
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") in _NEEDS]
+
+
 def images_of(message: BaseMessage) -> list[Block]:
     if isinstance(message.content, str):
         return []
@@ -74,3 +80,8 @@ def rewritten(message: BaseMessage, text: str) -> BaseMessage:
     images = images_of(message)
     content = [{"type": "text", "text": text}, *images] if images else text
     return message.model_copy(update={"content": content})
+
+
+def mime_type(block: Block) -> str | None:
+    stated = re.match(r"data:([^;,]+)", source(block))
+    return stated[1] if stated else block.get("mime_type")

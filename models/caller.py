@@ -1,7 +1,8 @@
 """The one seam between the graph and a model: a request goes in, a clean reply comes out."""
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
+from pkgutil import resolve_name
 from typing import get_args
 
 from langchain_core.language_models import BaseChatModel
@@ -16,11 +17,24 @@ from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.replies import BadOutput, excerpt, marked
 from glassloop.models.request import Log, Model, Request, ToolCalling
 from glassloop.models.retries import is_passing, logger
-from glassloop.models.wrappers import chat_models, through_wrappers
 
 __all__ = ["ModelCaller", "ToolCalling"]
 
 MAX_CORRECTIONS = 2
+
+BACKENDS = {
+    "langchain_ollama": "ollama.backend:OllamaBackend",
+    "langchain_openai": "providers.openai:OpenAI",
+    "langchain_anthropic": "providers.anthropic:Anthropic",
+    "langchain_google_genai": "providers.gemini:Gemini",
+    **dict.fromkeys(
+        ("langchain_google_vertexai", "langchain_cohere", "langchain_groq", "langchain_fireworks"),
+        "providers.hosted:Hosted",
+    ),
+    "langchain_aws": "providers.bedrock:Bedrock",
+    "langchain_mistralai": "providers.mistral:Mistral",
+}
+"""By the package that a chat model's class, or its nearest base class, comes from."""
 
 
 class ModelCaller:
@@ -36,14 +50,16 @@ class ModelCaller:
         if self._setup.tool_calling == "json":
             _check_for_ollama(request)
         request = replace(request, system=(), messages=[*request.system, *request.messages])
-        is_bare = isinstance(request.model, BaseChatModel)
-        ask = self._converse if is_bare else partial(through_wrappers, self._converse)
-        return _with_log(await ask(request, io), request.log)
+        if isinstance(request.model, BaseChatModel):
+            return _with_log(await self._converse(request, io), request.log)
+        from glassloop.models.wrappers import through_wrappers
+
+        return _with_log(await through_wrappers(self._converse, request, io), request.log)
 
     async def has_native_output(self, request: Request, io: Io) -> bool:
-        with_tools = bool(request.tools) and not request.wrap_up
-        for model in chat_models(request.model, request.config):
-            if not await self._backend(model).has_native_output(with_tools, io):
+        for backend in map(self._backend, _chat_models(request)):
+            loses_tools = request.wrap_up and backend.no_calls is None
+            if not await backend.has_native_output(bool(request.tools) and not loses_tools, io):
                 return False
         return True
 
@@ -72,7 +88,7 @@ class ModelCaller:
                 return marked(empty, STOP_REASON, "bad_output")
         return AIMessage(
             f"The model gave no usable reply, even when asked again: the last was {problem}.",
-            response_metadata={STOP_REASON: "bad_output"},
+            response_metadata={STOP_REASON: "bad_output", NOTE: request.note},
         )
 
     def _backend(self, model: Model) -> Backend:
@@ -80,15 +96,15 @@ class ModelCaller:
 
 
 def _backend_for(model: Model) -> type[Backend]:
-    if _is_ollama(model):
-        from glassloop.models.ollama.backend import OllamaBackend
-
-        return OllamaBackend
-    return Backend
+    packages = (kind.__module__.partition(".")[0] for kind in type(model).__mro__)
+    place = next((BACKENDS[package] for package in packages if package in BACKENDS), None)
+    return resolve_name(f"glassloop.models.{place}") if place else Backend
 
 
-def _is_ollama(model: Model) -> bool:
-    return any(kind.__module__ == "langchain_ollama.chat_models" for kind in type(model).__mro__)
+def _chat_models(request: Request) -> list[Model]:
+    from glassloop.models.wrappers import chat_models
+
+    return chat_models(request.model, request.config)
 
 
 def _with_log(reply: AIMessage, log: Log) -> AIMessage:
@@ -101,7 +117,7 @@ def _with_log(reply: AIMessage, log: Log) -> AIMessage:
 
 
 def _check_for_ollama(request: Request) -> None:
-    if not any(map(_is_ollama, chat_models(request.model, request.config))):
+    if not any(_backend_for(model).__name__ == "OllamaBackend" for model in _chat_models(request)):
         raise UsageError(
             'tool_calling="json" needs an Ollama model, since it relies on constrained decoding. '
             'Use tool_calling="auto" with this model.'

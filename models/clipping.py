@@ -6,7 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from glassloop.models.blocks import images_of, rewritten
+from glassloop.models.blocks import media_of
+from glassloop.models.replies import REASONING
 
 MESSAGE_TOKENS = 8
 IMAGE_TOKENS = 768
@@ -15,6 +16,8 @@ MIN_TOKENS = 64
 
 _RESULT_NOTE = "\n[Result clipped: {} characters left out. Ask for a smaller part.]\n"
 _NOTE = "\n[{} characters are not shown here, to save space.]\n"
+_COUNTED = ("text", "image", "tool_use", "tool_call", "function_call")
+"""Blocks that are counted as a reply's text, media or calls. The others count as their JSON."""
 _WORDY = (string.ascii_letters + " ").encode()
 _ASCII = bytes(range(128))
 
@@ -32,19 +35,29 @@ def call_tokens(call: ToolCall) -> int:
 
 
 def message_tokens(message: BaseMessage) -> int:
-    calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    extras = sum(map(call_tokens, calls)) + IMAGE_TOKENS * len(images_of(message))
-    return tokens(message.text) + MESSAGE_TOKENS + extras
+    size = tokens(message.text) + MESSAGE_TOKENS + IMAGE_TOKENS * len(media_of(message))
+    if not isinstance(message, AIMessage):
+        return size
+    thinking = message.additional_kwargs.get(REASONING) or ""
+    others = [b for b in message.content if isinstance(b, dict) and b.get("type") not in _COUNTED]
+    size += sum(tokens(text) for text in (thinking, *map(_json, others)) if text)
+    return size + sum(map(call_tokens, message.tool_calls))
+
+
+def without_thinking(reply: AIMessage) -> AIMessage:
+    extras = {key: value for key, value in reply.additional_kwargs.items() if key != REASONING}
+    return reply.model_copy(update={"additional_kwargs": extras})
 
 
 def clipped(message: BaseMessage, share: int) -> BaseMessage:
     """The start and the end of a result or of a user's message, with a note in between."""
-    text = str(message.text)
-    if IMAGE_TOKENS * len(images_of(message)) > share - MIN_TOKENS:
-        message = message.model_copy(update={"content": ""})
-    share -= MESSAGE_TOKENS + IMAGE_TOKENS * len(images_of(message))
-    note = _RESULT_NOTE if isinstance(message, ToolMessage) else _NOTE
-    return rewritten(message, _ends(text, share, note))
+    text, media = str(message.text), media_of(message)
+    if IMAGE_TOKENS * len(media) > share - MIN_TOKENS:
+        media = []
+    share -= MESSAGE_TOKENS + IMAGE_TOKENS * len(media)
+    text = _ends(text, share, _RESULT_NOTE if isinstance(message, ToolMessage) else _NOTE)
+    content = [{"type": "text", "text": text}, *media] if media else text
+    return message.model_copy(update={"content": content})
 
 
 def clipped_reply(reply: AIMessage, allowance: int) -> AIMessage:

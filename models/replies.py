@@ -2,10 +2,17 @@
 
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, message_chunk_to_message
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    InvalidToolCall,
+    ToolCall,
+    message_chunk_to_message,
+)
 from langchain_core.messages.tool import tool_call
 
 from glassloop.base.errors import UsageError
@@ -20,9 +27,18 @@ REASONING = "reasoning_content"
 EXCERPT = 2000
 """The most characters of a raw text or value that are stored."""
 
+ENDINGS = {
+    "length": "truncated",
+    "max_tokens": "truncated",
+    "max_output_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
+    "content_filter": "refused",
+}
+"""What the finish reasons that many servers share mean to us. A provider's module adds its own."""
+
 _FINISH_KEYS = ("done_reason", "finish_reason", "stop_reason", "stopReason")
-_TOKEN_LIMITS = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
-_SILENT_BLOCKS = ("text", "reasoning", "thinking", "redacted_thinking")
+_SILENT_BLOCKS = ("text", "reasoning", "reasoning_content", "thinking", "redacted_thinking")
 
 
 class BadOutput(Exception):
@@ -31,10 +47,6 @@ class BadOutput(Exception):
     def __init__(self, what: str, correction: str, empty: AIMessage | None = None) -> None:
         super().__init__(what)
         self.correction, self.empty = correction, empty
-
-
-def empty_reply(reply: AIMessage) -> BadOutput:
-    return BadOutput("an empty reply", "Your reply was empty. Answer the question now.", reply)
 
 
 def broken_call() -> BadOutput:
@@ -53,43 +65,89 @@ def as_reply(output: object) -> AIMessage:
             f"The model returned a {type(output).__name__}, not an AIMessage. Pass a chat model "
             "with no output parser; for structured output, use response_format."
         )
+    if message.usage_metadata and "total_tokens" not in message.usage_metadata:
+        return message.model_copy(update={"usage_metadata": None})  # The cache adds only a cost.
     return message
 
 
-def cleaned(raw: AIMessage, reading: Reading, tools: Toolbox) -> AIMessage:
+def cleaned(
+    raw: AIMessage, reading: Reading, tools: Toolbox, endings: Mapping[str, str], place: int
+) -> AIMessage:
     """The reply without thinking or markup in its text, and with its calls ready to run."""
     reply = raw if reading.text == raw.text else with_text(raw, reading.text)
     if thinking := "\n\n".join(filter(None, reading.thinking)):
         earlier = raw.additional_kwargs.get(REASONING) or ""
         extras = {**raw.additional_kwargs, REASONING: earlier + thinking}
         reply = reply.model_copy(update={"additional_kwargs": extras})
-    if is_cut_short(raw):
-        return truncated(reply)
+    match ending(raw, endings):
+        case "truncated", _:
+            return truncated(reply)
+        case "refused", words:
+            return ended(reply, "refused", words)
+        case "bad_call", _ if not raw.tool_calls:
+            raise broken_call()
     if raw.tool_calls or raw.invalid_tool_calls:
-        return with_calls(reply, raw.tool_calls, tools)
+        return with_calls(reply, [*raw.tool_calls, *raw.invalid_tool_calls], tools)
     if reading.calls and not reading.broken:
-        reply = with_calls(reply, tool_calls(reading.calls), tools)
+        seed = raw.id and f"{raw.id} {place} {raw.text!r}"
+        reply = with_calls(reply, tool_calls(reading.calls, seed), tools)
         return marked(marked(reply, RECOVERED, reading.dialect), RAW_TEXT, excerpt(raw.text))
     return reply
 
 
-def with_calls(reply: AIMessage, calls: list[ToolCall], tools: Toolbox) -> AIMessage:
-    """The reply with these calls, their arguments fitted to the tools' schemas."""
-    fitted = [{**call, "args": tools.fit(call["name"], call["args"])} for call in calls]
-    repairs = [
-        {"call_id": old["id"], "argument": key, "before": _shown(was), "after": _shown(now)}
-        for old, new in zip(calls, fitted, strict=True)
-        for key, was, now in _changes(old["args"], new["args"])
-    ]
+def ending(reply: AIMessage, endings: Mapping[str, str] = ENDINGS) -> tuple[str, str] | None:
+    """Why the provider ended the reply early, if it did: in our word, and in its own words."""
+    metadata, refusal = reply.response_metadata, reply.additional_kwargs.get("refusal")
+    for block in reply.content if isinstance(reply.content, list) else ():
+        if isinstance(block, dict) and block.get("type") == "refusal":
+            refusal = refusal or block.get("refusal")
+    if refusal:
+        return "refused", str(refusal)
+    reasons = [metadata[key] for key in _FINISH_KEYS if key in metadata]
+    reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
+    if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):
+        return (
+            "refused",
+            f"The provider blocked the question ({getattr(blocked, 'name', blocked)}).",
+        )
+    for reason in (str(getattr(each, "name", each)) for each in reasons):
+        if kind := endings.get(reason.lower()):
+            explained = (metadata.get("stop_details") or {}).get("explanation")
+            return kind, explained or f"The provider refused to answer ({reason})."
+    return None
+
+
+def with_calls(
+    reply: AIMessage, calls: Sequence[ToolCall | InvalidToolCall], tools: Toolbox
+) -> AIMessage:
+    """The reply with these calls, mended where they have one meaning, and a list of the repairs."""
+    valid, invalid, repairs = [], [], []
+    for call in calls:
+        if mended := tools.mend(call):
+            valid.append(mended)
+            repairs += [
+                {
+                    "call_id": call["id"],
+                    "argument": key,
+                    "before": _shown(old),
+                    "after": _shown(new),
+                }
+                for key, old, new in _changes(call, mended)
+            ]
+        else:
+            invalid.append(call)
     if repairs:
         reply = marked(reply, REPAIRED, repairs)
-    elif calls is reply.tool_calls:
+    elif valid == reply.tool_calls:
         return reply
-    return reply.model_copy(update={"tool_calls": fitted})
+    return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
 
 
-def _changes(old: Any, new: Any) -> list[tuple[str, Any, Any]]:
-    pairs = [(key, old.get(key), new.get(key)) for key in {**old, **new}]
+def _changes(old: Mapping[str, Any], new: ToolCall) -> list[tuple[str | None, Any, Any]]:
+    if old["name"] != new["name"] or not isinstance(old["args"], dict):
+        before, after = ({"name": call["name"], "args": call["args"]} for call in (old, new))
+        return [(None, before, after)]
+    pairs = [(key, old["args"].get(key), value) for key, value in new["args"].items()]
     return [(key, was, now) for key, was, now in pairs if repr(was) != repr(now)]  # 1 == True
 
 
@@ -107,43 +165,50 @@ def check_usable(reply: AIMessage, reading: Reading) -> None:
         return
     if reading.broken:
         raise broken_call()
-    if reply.text.strip():
-        return
-    # The standard blocks show a refusal that a provider reports only in the metadata.
-    blocks: list[Any] = [*(b for b in reply.content if isinstance(b, dict)), *reply.content_blocks]
-    says_more = any(block.get("type") not in _SILENT_BLOCKS for block in blocks)
-    extras = any(reply.additional_kwargs.get(key) for key in ("refusal", "audio", "parsed"))
-    if not (says_more or extras):
-        raise empty_reply(reply)
+    if reading.call_in_thinking:
+        raise BadOutput(
+            "a tool call in the thinking only",
+            "Your tool call was inside your thinking, so it did not run. Make the call now, after "
+            "your thinking.",
+        )
+    if is_empty(reply):
+        raise BadOutput("an empty reply", "Your reply was empty. Answer the question now.", reply)
 
 
-def tool_calls(calls: Iterable[Call]) -> list[ToolCall]:
+def is_empty(reply: AIMessage) -> bool:
+    if reply.tool_calls or reply.invalid_tool_calls or reply.text.strip():
+        return False
+    says_more = any(
+        b.get("type") not in _SILENT_BLOCKS for b in reply.content if isinstance(b, dict)
+    )
+    return not (says_more or any(map(reply.additional_kwargs.get, ("audio", "parsed"))))
+
+
+def tool_calls(calls: Iterable[Call], seed: str | None = None) -> list[ToolCall]:
+    """With a seed the ids are the same each time, so that a cached reply leads to a cached one."""
+    ids = (uuid.uuid5(uuid.NAMESPACE_OID, f"{seed} {n}") if seed else uuid.uuid4() for n in count())
     return [
-        tool_call(name=name, args=args, id=f"call_{uuid.uuid4().hex[:24]}") for name, args in calls
+        tool_call(name=name, args=args, id=f"call_{next(ids).hex[:24]}") for name, args in calls
     ]
 
 
 def is_cut_short(reply: AIMessage) -> bool:
-    """Whether the provider says that the token limit ended the reply."""
-    metadata = reply.response_metadata
-    reasons = [metadata[key] for key in _FINISH_KEYS if key in metadata]
-    if isinstance(details := metadata.get("incomplete_details"), dict):
-        reasons.append(details.get("reason"))
-    return any(str(getattr(each, "name", each)).lower() in _TOKEN_LIMITS for each in reasons)
+    found = ending(reply)
+    return found is not None and found[0] == "truncated"
 
 
 def truncated(reply: AIMessage) -> AIMessage:
-    """The text so far, and no calls: their arguments may be incomplete."""
-    text = (
-        str(reply.text)
-        if reply.text.strip()
-        else "The model hit its token limit before it answered."
-    )
-    extras = {key: value for key, value in reply.additional_kwargs.items() if key == REASONING}
+    return ended(reply, "truncated", "The model hit its token limit before it answered.")
+
+
+def ended(reply: AIMessage, reason: str, if_silent: str) -> AIMessage:
+    """A reply that ends the turn, with the text so far and no calls: they may be incomplete."""
+    text = str(reply.text) if reply.text.strip() else if_silent
+    extras = {k: v for k, v in reply.additional_kwargs.items() if k in (REASONING, "refusal")}
     content = text if isinstance(reply.content, str) else [{"type": "text", "text": text}]
     update = {"content": content, "additional_kwargs": extras}
     bare = reply.model_copy(update={**update, "tool_calls": [], "invalid_tool_calls": []})
-    return marked(bare, STOP_REASON, "truncated")
+    return marked(bare, STOP_REASON, reason)
 
 
 def marked(reply: AIMessage, mark: str, value: object) -> AIMessage:

@@ -23,6 +23,8 @@ class Sent:
     """Among them `tools` and `tool_choice`, in the provider's format."""
     reply: AIMessage | None = None
     """As the model gave it. None if the call failed."""
+    tries: int = 1
+    """Of a call that failed: how often its client sent it."""
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Request:
     """Words of ours that follow the messages: a correction, or the wrap-up prompt."""
     wrap_up: bool = False
     """The turn is over, so the reply is taken as it comes."""
+    room: int | None = None
+    """The estimated tokens to shrink the messages to, once the model has refused more."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """More keyword arguments for `bind_tools`."""
     bound: Mapping[str, Any] = field(default_factory=dict)

@@ -1,9 +1,17 @@
-"""Waiting out a busy server, a rate limit or a dropped connection."""
+"""What a failed model call leads to: a wait and another try, a smaller request, or an error."""
 
 import logging
 import random
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from typing import Any
 
 from langchain_core.exceptions import (
+    ContextOverflowError,
     IncompleteStreamError,
     ModelConnectionError,
     ModelRateLimitError,
@@ -12,43 +20,109 @@ from langchain_core.exceptions import (
 from glassloop.base.errors import GlassloopError, ModelError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import RETRIES
-from glassloop.models.request import Log
+from glassloop.models.request import Log, Request
 
 logger = logging.getLogger("glassloop")
 
 WAITS = (0.5, 2.0, 6.0)
 """The seconds before each retry, unless the server says how long to wait."""
-MAX_WAIT = 30.0
+MAX_WAIT = 120.0
+"""The longest wait that a server may ask for, in a turn with no time limit."""
+MAX_SHRINKS = 6
+SHRINK = 0.6
+"""The share of a request that overflowed which is tried next."""
 
 _BUSY = (429, 502, 503, 529)
 _PASSING = (ConnectionError, IncompleteStreamError, ModelConnectionError, ModelRateLimitError)
-_DROPPED = {"APIConnectionError", "NetworkError", "RemoteProtocolError"}
+_DROPPED = {"APIConnectionError", "NetworkError", "RemoteProtocolError", "ConnectionClosedError"}
 """Base classes in httpx and in providers' clients, by name, since they may not be installed."""
+_BUSY_IN_STREAM = re.compile(r"overloaded_error|\((throttling|serviceUnavailable)Exception\)")
+_OVERFLOW = re.compile(
+    r"maximum context length|exceeds the (maximum number of tokens|available context size)"
+)
+"""From servers whose client does not raise `ContextOverflowError`."""
+_AGAIN = "resume the thread or ask again."
 
 
-async def wait_out(error: Exception, log: Log, io: Io) -> None:
-    """Wait until the request is worth sending again. Raises if it never will be."""
+async def next_try(
+    request: Request, error: Exception, io: Io, seconds_left: float | None
+) -> Request | None:
+    """The request to send again, once it is time. None if the error is for the user as it is."""
+    if isinstance(error, ContextOverflowError) or (
+        status_of(error) in (400, 413) and _OVERFLOW.search(str(error))
+    ):
+        return _smaller(request, error)
     if not is_passing(error):
-        raise error
-    tries = len(log.events.get(RETRIES, ())) + 1
-    if tries > len(WAITS):
+        return None
+    wait = _wait(error, request.log, seconds_left)
+    logger.info("The model call failed (%s). Retrying in %.1f s.", describe(error), wait)
+    request.log.add(RETRIES, error=describe(error), wait_s=round(wait, 2))
+    await io.sleep(wait)
+    return request
+
+
+def _smaller(request: Request, error: Exception) -> Request | None:
+    from glassloop.models.clipping import message_tokens
+
+    log = request.log
+    if not log.sent or len(log.events.get(RETRIES, ())) >= MAX_SHRINKS:
+        return None
+    size = sum(map(message_tokens, log.sent[-1].messages))
+    if request.room and size > request.room / SHRINK:  # What is left cannot be left out.
+        return None
+    log.add(RETRIES, error=describe(error), wait_s=0)
+    return replace(request, room=max(int(size * SHRINK), 1))
+
+
+def _wait(error: Exception, log: Log, seconds_left: float | None) -> float:
+    """The seconds until the next try. Raises if there is to be none."""
+    said = describe(error)
+    if getattr(error, "code", None) == "insufficient_quota":
         raise ModelError(
-            f"The model's server was busy or dropped the connection {tries} times "
-            f"({describe(error)}). Check the server, then resume the thread or ask again."
+            f"The account's quota is spent ({said}). Top it up, then {_AGAIN}"
+        ) from error
+    if any("Timeout" in kind.__name__ for kind in type(error).__mro__):
+        raise ModelError(f"The model timed out ({said}). Allow more time, then {_AGAIN}") from error
+    ours = 1 + len(log.events.get(RETRIES, ()))
+    failed = [sent for sent in log.sent if sent.reply is None]
+    tries = max(ours, sum(sent.tries for sent in failed if sent.model is failed[-1].model))
+    if tries > min(ours, len(WAITS)):  # A client or a wrapper that retries has had its turn.
+        raise ModelError(
+            f"The model's server was busy or dropped the connection {tries} times ({said}). "
+            f"Check the server, then {_AGAIN}"
         ) from error
     wait = _asked_wait(error) or WAITS[tries - 1] * random.uniform(0.75, 1.25)
-    logger.info("The model call failed (%s). Retrying in %.1f s.", describe(error), wait)
-    log.add(RETRIES, error=describe(error), wait_s=round(wait, 2))
-    await io.sleep(wait)
+    if wait > (MAX_WAIT if seconds_left is None else seconds_left):
+        raise ModelError(
+            f"The model's server was busy or dropped the connection ({said}), and the turn cannot "
+            f"wait {wait:.1f} s for it. After that time, {_AGAIN}"
+        ) from error
+    return wait
 
 
 def is_passing(error: Exception) -> bool:
     """Whether the same request may well succeed in a moment."""
     if isinstance(error, GlassloopError):
         return False
-    status = getattr(error, "status_code", None) or _of_response(error, "status_code")
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    return status in _BUSY or isinstance(error, _PASSING) or bool(kinds & _DROPPED)
+    is_busy = status_of(error) in _BUSY or _BUSY_IN_STREAM.search(str(error))
+    return bool(is_busy or isinstance(error, _PASSING) or kinds & _DROPPED)
+
+
+def status_of(error: Exception) -> int | None:
+    """The HTTP status, from wherever a client keeps it."""
+    places = (
+        getattr(error, "status_code", None),
+        getattr(getattr(error, "response", None), "status_code", None),
+        aws_response(error).get("HTTPStatusCode"),
+        getattr(error, "code", None),
+    )
+    return next((status for status in places if isinstance(status, int)), None)
+
+
+def aws_response(error: Exception) -> Mapping[str, Any]:
+    response = getattr(error, "response", None)
+    return response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
 
 
 def describe(error: BaseException) -> str:
@@ -57,10 +131,11 @@ def describe(error: BaseException) -> str:
 
 
 def _asked_wait(error: Exception) -> float | None:
-    headers = _of_response(error, "headers")
-    seconds = str(headers.get("retry-after", "")) if hasattr(headers, "get") else ""
-    return min(float(seconds), MAX_WAIT) if seconds.isdecimal() else None
-
-
-def _of_response(error: Exception, name: str) -> object:
-    return getattr(getattr(error, "response", None), name, None)
+    """What `Retry-After` says, in seconds or as a date."""
+    headers = getattr(getattr(error, "response", None), "headers", None)
+    asked = str((headers or aws_response(error).get("HTTPHeaders", {})).get("retry-after", ""))
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(asked).timestamp() - time.time(), 0)
+    return None

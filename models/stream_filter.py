@@ -19,7 +19,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResul
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.io import Io
-from glassloop.base.upstream.models import WantsEvents, is_stream, wants_events
+from glassloop.base.upstream.streams import WantsEvents, is_stream, wants_events
 from glassloop.models.replies import REASONING, with_text
 from glassloop.models.text.gate import Gate
 

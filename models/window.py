@@ -19,6 +19,7 @@ from glassloop.models.clipping import (
     clipped,
     clipped_reply,
     message_tokens,
+    without_thinking,
 )
 
 LEFT_OUT = "[This old result was left out to save space.]"
@@ -54,6 +55,7 @@ class _Piece:
     shortened: int = 0
     """Messages other than results that were clipped."""
     calls_left_out: int = 0
+    thoughts_left_out: int = 0
 
     @property
     def results(self) -> list[int]:
@@ -120,8 +122,10 @@ class _Window:
 
     def _fit_round(self, piece: _Piece, room: int) -> None:
         """Clip the results. If that cannot be enough, the reply too, and then its last calls go."""
-        reply = piece.messages[0]
         most = max(room, self.budget // 4)  # A long question must not leave a round nothing.
+        if _least_size(piece) > most // 2:
+            self._forget_thinking(piece)
+        reply = piece.messages[0]
         if isinstance(reply, AIMessage) and _least_size(piece) > most:
             if (shorter := clipped_reply(reply, most // 4)) != reply:
                 self._replace(piece, 0, shorter)
@@ -158,12 +162,19 @@ class _Window:
             allowance -= min(sizes[at], share)
 
     def _blank(self, piece: _Piece) -> None:
+        self._forget_thinking(piece)
         for at in piece.results:
             blank = piece.messages[at].model_copy(update={"content": LEFT_OUT})
             if message_tokens(blank) < message_tokens(piece.messages[at]):
                 self._replace(piece, at, blank)
                 piece.blanked += 1
                 piece.clipped = 0
+
+    def _forget_thinking(self, piece: _Piece) -> None:
+        if isinstance(reply := piece.messages[0], AIMessage):
+            before = piece.size
+            self._replace(piece, 0, without_thinking(reply))
+            piece.thoughts_left_out += piece.size < before
 
     def _drop(self, old: list[_Piece], goal: int, this_turn: int) -> None:
         """Drop old turns whole, and then the oldest rounds of this one."""
@@ -207,6 +218,7 @@ def _note(pieces: list[_Piece], dropped: int) -> str | None:
         ("clipped {} long message", sum(piece.shortened for piece in pieces)),
         ("clipped {} long tool result", sum(piece.clipped for piece in pieces)),
         ("left out {} old tool result", sum(piece.blanked for piece in pieces)),
+        ("left out {} thought", sum(piece.thoughts_left_out for piece in pieces)),
         ("left out {} parallel call", calls),
         ("left out {} old message", dropped - calls),
     )

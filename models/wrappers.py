@@ -70,6 +70,16 @@ def chat_models(model: Model, config: RunnableConfig) -> list[Model]:
     return found
 
 
+def bound_tools(model: Model) -> Sequence[Any] | None:
+    """The tools that the user has bound to the first choice of model, if they have."""
+    if isinstance(model, RunnableBindingBase):
+        return model.kwargs["tools"] if "tools" in model.kwargs else bound_tools(model.bound)
+    if isinstance(model, RunnableWithFallbacks):
+        return bound_tools(model.runnable)
+    steps = model.steps if isinstance(model, RunnableSequence) else ()
+    return next((tools for tools in map(bound_tools, steps) if tools is not None), None)
+
+
 class _StandIn(Runnable[Any, AIMessage]):
     """Takes a chat model's place inside the user's wrappers. It adds no run to a trace."""
 

@@ -18,10 +18,11 @@ from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
-from glassloop.models.request import Model, Request, ToolCalling
+from glassloop.models.request import Model, Request, Tool, ToolCalling
 from glassloop.models.resolve import resolve_model
-from glassloop.models.retries import wait_out
-from glassloop.nodes.pairing import sendable
+from glassloop.models.retries import next_try
+from glassloop.models.toolbox import tool_name
+from glassloop.nodes.pairing import open_calls, sendable
 from glassloop.nodes.prompt import Prompt
 from glassloop.nodes.reply import Reply, timed, with_sound_calls
 from glassloop.nodes.run import Run
@@ -43,7 +44,7 @@ class ModelCall:
     def __init__(
         self,
         model: ModelLike,
-        tools: Sequence[BaseTool | dict[str, Any]],
+        tools: Sequence[Tool],
         prompt: Prompt,
         output: Output | None,
         *,
@@ -64,7 +65,7 @@ class ModelCall:
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
-        self.caller, self.name, self.record = caller, name, record
+        self.caller, self.name = caller, name
         self.ask: Ask = around(self._ask)
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
@@ -74,25 +75,38 @@ class ModelCall:
             )
 
     async def reply(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str | None = None
+        self,
+        state: Mapping[str, Any],
+        config: RunnableConfig,
+        io: Io,
+        note: str | None = None,
+        seconds_left: float | None = None,
     ) -> Reply:
-        return await self._patiently(await self._request(state, config, io, note), io)
+        """`seconds_left` bounds the wait for a busy server."""
+        return await self._patiently(await self._request(state, config, io, note), io, seconds_left)
 
     async def wrap_up(
         self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str
     ) -> Reply:
-        """One last call, in which no tool can be called."""
+        """One last call, in which no tool may be called. Its reply has no call left open."""
         request = await self._request(state, config, io, note)
-        last = replace(request, tools=(), tool_choice="none", output=None, wrap_up=True)
-        return await self._patiently(last, io)
+        reply = await self._patiently(replace(request, tool_choice="none", wrap_up=True), io, None)
+        reply.correction = None
+        if reply.calls and (reply.result is None or open_calls(reply.messages)):
+            reply.messages = []
+        return reply
 
-    async def _patiently(self, request: Request, io: Io) -> Reply:
-        """Middleware sees each failure. Only one that it lets through is waited out."""
+    async def _patiently(self, request: Request, io: Io, seconds_left: float | None) -> Reply:
+        """Middleware and fallbacks see each failure. We deal with those that they let through."""
+        started = time.monotonic()
         while True:
             try:
                 return await self.ask(request, io)
             except Exception as error:
-                await wait_out(error, request.log, io)
+                left = None if seconds_left is None else seconds_left - (time.monotonic() - started)
+                if (again := await next_try(request, error, io, left)) is None:
+                    raise
+                request = again
 
     async def _request(
         self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str | None
@@ -102,17 +116,20 @@ class ModelCall:
         def users_state() -> Any:
             return view({**state, "messages": list(thread)}, Run.of(config).layout.state_schema)
 
-        system, messages = await self.prompt.render(users_state, thread, config, io)
+        system, messages = self.prompt.fixed, thread
+        if self.prompt.function:
+            system, messages = await self.prompt.render(users_state(), thread, config, io)
         if not messages and not (thread and system):
             raise _no_messages(config)
-        model = self.model
+        model, tools = self.model, self.tools
         if not isinstance(model, Runnable):
             model = self._resolve(await io.call(model, users_state(), get_runtime()))
+            tools = _tools_for_step(model, tools)
         return Request(
             model,
             messages,
             system,
-            self.tools,
+            tools,
             output=self.output,
             note=note,
             state=state,
@@ -163,10 +180,23 @@ async def _with_output(
         output.mode == "auto" and await caller.has_native_output(request, io)
     ):
         settings = {**output.native_settings(), **request.settings}
-        note = request.note or output.instructions or None
+        notes = [request.note, output.instructions] if request.wrap_up else [request.note]
+        note = "\n\n".join(filter(None, notes)) or output.instructions or None
         return replace(request, settings=settings, note=note), True
     tools = [*request.tools, *(shape.tool for shape in output.shapes)]
-    return replace(request, tools=tools, tool_choice="any"), False
+    choice = output.shapes[0].name if request.wrap_up and len(output.shapes) == 1 else "any"
+    return replace(request, tools=tools, tool_choice=choice), False
+
+
+def _tools_for_step(model: Model, tools: Sequence[Tool]) -> Sequence[Tool]:
+    """A model function chooses among the tools by binding them. Built-in tools are no choice."""
+    from glassloop.models.wrappers import bound_tools
+
+    bound = bound_tools(model)
+    names = set(filter(None, map(tool_name, bound or ())))
+    if bound is None or (bound and not names):
+        return tools
+    return [tool for tool in tools if tool_name(tool) in names]
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:

@@ -23,17 +23,16 @@ class Prompt:
             raise UsageError("Both system_prompt and prompt were given. Keep one of them.")
         given = system_prompt if prompt is None else prompt
         is_function = callable(given) or isinstance(given, Runnable)
-        self._function = as_runnable(given) if is_function else None
-        self._fixed = [] if is_function else _messages(given, text_as="system")
+        self.function = as_runnable(given) if is_function else None
+        self.fixed = [] if is_function else _messages(given, text_as="system")
         self._gives_whole_input = prompt is not None
 
     async def render(
-        self, state: Callable[[], Any], thread: list[BaseMessage], config: RunnableConfig, io: Io
+        self, state: Any, thread: list[BaseMessage], config: RunnableConfig, io: Io
     ) -> tuple[list[BaseMessage], list[BaseMessage]]:
-        """The model's input in two parts: what goes first, and the conversation."""
-        if self._function is None:
-            return self._fixed, thread
-        made = await io.invoke(self._function, state(), config)
+        """What the function makes, in two parts: what goes first, and the conversation."""
+        assert self.function is not None
+        made = await io.invoke(self.function, state, config)
         if not self._gives_whole_input:
             return _messages(made, text_as="system"), thread
         whole = _messages(made, text_as="human")

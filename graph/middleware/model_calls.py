@@ -60,8 +60,8 @@ class ModelCalls:
         names = [tool.name for tool in offered if isinstance(tool, BaseTool)]
         if unknown := [name for name in names if name not in self._runnable]:
             raise UsageError(
-                f"Middleware added tools that the agent cannot run: {unknown}. Pass them in "
-                "tools=[...] too, or run them in the middleware's wrap_tool_call."
+                f"Middleware added tools that the agent cannot run. Unknown tools: {unknown}. "
+                "Pass them in tools=[...] too, or run them in the middleware's wrap_tool_call."
             )
 
 
@@ -96,11 +96,12 @@ def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
         response = await step(request, io)
         if isinstance(response, ExtendedModelResponse):
             if command := response.command:
-                if command.goto or command.resume or command.graph:
-                    raise NotImplementedError(
-                        "A Command from wrap_model_call can only update the state: goto, resume "
-                        "and graph are not supported. To jump, set jump_to in after_model."
-                    )
+                for part in ("goto", "resume", "graph"):
+                    if getattr(command, part):
+                        raise NotImplementedError(
+                            f"Command {part} is not yet supported in wrap_model_call, which can "
+                            "only update the state. To jump, set jump_to in after_model."
+                        )
                 commands.append(command)
             response = response.model_response
         return ModelResponse([response]) if isinstance(response, AIMessage) else response
@@ -115,6 +116,7 @@ def _theirs(asked: Request) -> ModelRequest[Any]:
         system_message=cast(Any, asked.system[0]) if has_system else None,
         messages=cast(Any, list(asked.messages)),
         tools=list(asked.tools),
+        tool_choice=asked.tool_choice,
         response_format=as_strategy(asked.output),
         state=cast(Any, asked.state),
         runtime=get_runtime(),
@@ -123,21 +125,17 @@ def _theirs(asked: Request) -> ModelRequest[Any]:
 
 def _ours(request: ModelRequest[Any], first: ModelRequest[Any], asked: Request) -> Request:
     system = [request.system_message] if request.system_message else []
-    asked = replace(
+    settings = dict(request.model_settings)
+    choice = settings.pop("tool_choice", None) or request.tool_choice
+    is_same = request.response_format is first.response_format
+    return replace(
         asked,
         model=request.model,
         system=[*system, *asked.system[1 if first.system_message else 0 :]],
         messages=list(request.messages),
-        settings=request.model_settings,
-        config=get_config(),  # a wrapper may have changed it, say to keep tokens off the stream
-    )
-    if asked.wrap_up:  # whatever a middleware adds, this call has no tools
-        return asked
-    choice = request.model_settings.get("tool_choice") or request.tool_choice
-    is_same = request.response_format is first.response_format
-    return replace(
-        asked,
         tools=request.tools,
-        tool_choice=choice if request.tools else None,
+        tool_choice=asked.tool_choice or (choice if request.tools else None),  # none, to wrap up
         output=asked.output if is_same else as_output(request.response_format),
+        settings=settings,
+        config=get_config(),  # a wrapper may have changed it, say to keep tokens off the stream
     )

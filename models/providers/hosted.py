@@ -1,0 +1,109 @@
+"""What the hosted providers have in common: native tool calls, strict rules, and own retries."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
+
+from glassloop.base.io import Io
+from glassloop.models.backend import Backend, Setup
+from glassloop.models.blocks import Block, mime_type, with_placeholders
+from glassloop.models.identity_cache import IdentityCache
+from glassloop.models.replies import is_empty
+from glassloop.models.request import Request, Tool
+from glassloop.models.retries import status_of
+from glassloop.models.toolbox import tool_name
+
+NO_REPLY = "(no reply)"
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Hosted(Backend):
+    recovers_calls = False
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        super().__init__(model, setup)
+        self._renamed: IdentityCache[list[Tool]] = IdentityCache()
+
+    async def answer(self, request: Request, io: Io) -> AIMessage:
+        """A tool whose name the provider would refuse, such as `files.read`, goes by an alias."""
+        names = filter(None, map(tool_name, request.tools))
+        real = {alias(name): name for name in names if alias(name) != name}
+        if not real:
+            return await super().answer(request, io)
+        tools = self._renamed.get(request.tools, lambda: list(map(_aliased, request.tools)))
+        choice = request.tool_choice
+        choice = alias(choice) if choice in real.values() else choice
+        reply = await super().answer(replace(request, tools=tools, tool_choice=choice), io)
+        calls = [
+            {**call, "name": real.get(call["name"], call["name"])} for call in reply.tool_calls
+        ]
+        return reply.model_copy(update={"tool_calls": calls})
+
+    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+        return [self._acceptable(message) for message in messages]
+
+    def _acceptable(self, message: BaseMessage) -> BaseMessage:
+        if isinstance(message, ToolMessage):
+            if isinstance(message.content, list):
+                message = with_placeholders(message, self.takes_in_result)
+            if message.name and alias(message.name) != message.name:
+                return message.model_copy(update={"name": alias(message.name)})
+        elif isinstance(message, AIMessage):
+            calls = [{**call, "name": alias(call["name"])} for call in message.tool_calls]
+            if calls != message.tool_calls:
+                return message.model_copy(update={"tool_calls": calls})
+            if is_empty(message):
+                return AIMessage(NO_REPLY)
+        return message
+
+    def takes_in_result(self, block: Block) -> bool:
+        """Whether a tool's result may hold this block. If not, the model reads a placeholder."""
+        kinds = {"image": _PICTURES, "image_url": _PICTURES, "file": ("application/pdf",)}
+        if block.get("type") in kinds:
+            return mime_type(block) in (None, *kinds[block["type"]])
+        return block.get("type") not in ("audio", "video")
+
+    def client_tries(self, error: Exception) -> int:
+        """Clients repeat a request that is refused or cannot be sent, but not a broken stream."""
+        is_early = (status_of(error) or 0) >= 400 or hasattr(error, "is_retryable")
+        retries = getattr(self.model, "max_retries", 0) if is_early else 0
+        return 1 + (retries or 0)
+
+
+def alias(name: str) -> str:
+    """The name, or one that every provider takes and that no other name has."""
+    if _NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:55]
+    return f"{plain}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def _aliased(tool: Any) -> Any:
+    name = tool_name(tool)
+    if not name or alias(name) == name:
+        return tool
+    if isinstance(tool, BaseTool):
+        return tool.model_copy(update={"name": alias(name)})
+    if isinstance(tool.get("function"), Mapping):
+        return {**tool, "function": {**tool["function"], "name": alias(name)}}
+    return {**tool, "name": alias(name)}
+
+
+def without_blocks(messages: list[BaseMessage], *kinds: str) -> list[BaseMessage]:
+    """The messages, less the replies' content blocks of these types."""
+
+    def thinned(reply: BaseMessage) -> BaseMessage:
+        kept = [b for b in reply.content if isinstance(b, str) or b.get("type") not in kinds]
+        return reply.model_copy(update={"content": kept})
+
+    return [
+        thinned(each) if isinstance(each, AIMessage) and isinstance(each.content, list) else each
+        for each in messages
+    ]

@@ -1,0 +1,53 @@
+"""Mistral, whose servers are strict about the order of roles and the form of ids."""
+
+import hashlib
+import re
+
+import httpx
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from glassloop.models.providers.hosted import Hosted
+from glassloop.models.replies import ENDINGS
+from glassloop.models.request import Request
+
+FAMILY = re.compile(r"(mi[sx]|minis|codes|devs|magis|pix)tral", re.IGNORECASE)
+"""The models that other servers, such as vLLM, hold to the same rules."""
+
+AFTER_RESULTS = "I have the results."
+
+
+class Mistral(Hosted):
+    no_calls = "none"
+    endings = ENDINGS | {"model_length": "truncated"}
+
+    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+        return in_order(super().acceptable(messages, request))
+
+    def client_tries(self, error: Exception) -> int:
+        """This client repeats only a request that got no response."""
+        return self.model.max_retries if isinstance(error, httpx.RequestError) else 1
+
+
+def in_order(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """A user's message may not follow a tool's result, so a reply goes between them."""
+    ordered: list[BaseMessage] = []
+    for message in messages:
+        if isinstance(message, HumanMessage) and ordered and isinstance(ordered[-1], ToolMessage):
+            ordered.append(AIMessage(AFTER_RESULTS))
+        ordered.append(message)
+    return ordered
+
+
+def with_short_ids(message: BaseMessage) -> BaseMessage:
+    """Each call's id as nine letters or digits. Mistral's own client sees to that itself."""
+    if isinstance(message, ToolMessage):
+        return message.model_copy(update={"tool_call_id": _short(message.tool_call_id)})
+    if isinstance(message, AIMessage):
+        calls = [{**call, "id": _short(call["id"] or "")} for call in message.tool_calls]
+        return message.model_copy(update={"tool_calls": calls})
+    return message
+
+
+def _short(given: str) -> str:
+    is_short = re.fullmatch(r"[a-zA-Z0-9]{9}", given)
+    return given if is_short else hashlib.sha256(given.encode()).hexdigest()[:9]

@@ -1,0 +1,124 @@
+"""OpenAI's two APIs, Azure's, and the many servers that imitate them."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import openai
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from glassloop.base.io import Io
+from glassloop.base.metadata_keys import CORRECTIONS
+from glassloop.models.backend import Setup
+from glassloop.models.binding import Binding, bind
+from glassloop.models.blocks import Block
+from glassloop.models.providers import mistral
+from glassloop.models.providers.hosted import Hosted
+from glassloop.models.replies import excerpt
+from glassloop.models.request import Request, Sent
+from glassloop.models.retries import status_of
+
+OWN_HOSTS = (".openai.com", ".azure.com", ".azure.us", ".azure.cn")
+
+_NOT_IN_NAME = re.compile(r"[\s<|\\/>]")
+
+
+class OpenAI(Hosted):
+    no_calls = "none"
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        super().__init__(model, setup)
+        self._client = model.root_client or model.root_async_client
+        host = self._client.base_url.host if self._client else ""
+        # DeepSeek, xAI and others have a subclass for their own API.
+        is_own_class = not type(model).__module__.startswith("langchain_openai")
+        is_own_class &= type(model).__module__.startswith("langchain_")
+        self._is_imitation = not (is_own_class or host.endswith(OWN_HOSTS))
+        self.recovers_calls = self._is_imitation
+
+    async def answer(self, request: Request, io: Io) -> AIMessage:
+        reply = await super().answer(request, io)
+        if self._is_imitation and request.tool_choice == "none" and reply.tool_calls:
+            # Some servers, Ollama's among them, ignore the tool choice.
+            said = excerpt(json.dumps(reply.tool_calls, ensure_ascii=False, default=str))
+            problem = "a tool call where none was allowed, so the tools were taken away"
+            request.log.add(CORRECTIONS, problem=problem, reply=said, note=request.note)
+            bound = {**request.bound, "tools": ()}
+            return await super().answer(replace(request, tools=(), bound=bound), io)
+        return reply
+
+    def bind(self, request: Request) -> Binding:
+        if "response_format" in request.settings and not self.model.use_responses_api:
+            request = replace(request, settings={"strict": True, **request.settings})
+        return bind(request, self.no_calls)
+
+    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+        sent = [_acceptable(message) for message in super().acceptable(messages, request)]
+        if mistral.FAMILY.search(self.model.model_name or ""):
+            return mistral.in_order([mistral.with_short_ids(message) for message in sent])
+        return sent
+
+    def takes_in_result(self, block: Block) -> bool:
+        """Chat completions take only text from a tool, though other makers' models may."""
+        if self.model.use_responses_api or (self._is_imitation and not self.model.profile):
+            return super().takes_in_result(block)
+        return block.get("type") not in ("image", "image_url", "file", "audio", "video")
+
+    async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
+        """The client raises for a reply that cannot fit its schema, and Azure for a filter."""
+        try:
+            return await super().invoke(sent, config, io)
+        except openai.LengthFinishReasonError as error:
+            said, used = error.completion.choices[0].message.content, error.completion.usage
+            cut = AIMessage(said or "", response_metadata={"finish_reason": "length"})
+            if used:
+                cut.usage_metadata = {
+                    "input_tokens": used.prompt_tokens,
+                    "output_tokens": used.completion_tokens,
+                    "total_tokens": used.total_tokens,
+                }
+            return cut
+        except openai.ContentFilterFinishReasonError:
+            return AIMessage("", response_metadata={"finish_reason": "content_filter"})
+        except openai.BadRequestError as error:
+            if error.code != "content_filter" or not isinstance(error.body, dict):
+                raise
+            return AIMessage("", additional_kwargs={"refusal": error.body.get("message", "")})
+
+    def client_tries(self, error: Exception) -> int:
+        is_early = status_of(error) or isinstance(error, openai.APIConnectionError)
+        return 1 + (self._client.max_retries if is_early and self._client else 0)
+
+
+def _acceptable(message: BaseMessage) -> BaseMessage:
+    if message.name and _NOT_IN_NAME.search(message.name):
+        message = message.model_copy(update={"name": _NOT_IN_NAME.sub("_", message.name)})
+    if isinstance(message, AIMessage) and isinstance(message.content, list):
+        return message.model_copy(update={"content": _with_calls_as_they_ran(message)})
+    return message
+
+
+def _with_calls_as_they_ran(reply: AIMessage) -> list[Any]:
+    """The Responses API is sent a reply's blocks, which do not follow an edit of its calls."""
+    calls = {call["id"]: call for call in reply.tool_calls}
+    unparsed = {call["id"] for call in reply.invalid_tool_calls}
+    blocks: list[Any] = []
+    for block in reply.content:
+        is_call = isinstance(block, dict) and block.get("type") == "function_call"
+        if not (is_call and isinstance(block, dict)) or block.get("call_id") in unparsed:
+            blocks.append(block)
+        elif call := calls.get(block.get("call_id")):
+            arguments = block.get("arguments", "")
+            if not _says(arguments, call["args"]):
+                arguments = json.dumps(call["args"], ensure_ascii=False)
+            blocks.append({**block, "name": call["name"], "arguments": arguments})
+    return blocks
+
+
+def _says(text: str, value: Any) -> bool:
+    try:
+        return bool(json.loads(text) == value)
+    except ValueError:
+        return False
