@@ -43,7 +43,7 @@ class OwnAgent(AgentNode):
         self.limits, self.direct, self.model_call = agent.limits, agent.direct, agent.model_call
         self._node, self._schema = node, schema
 
-    async def reply(self, state: State, note: str | None, config: RunnableConfig, io: Io) -> Reply:
+    async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
         started = time.perf_counter()
         output = (stand_in := STAND_IN.get()) and stand_in.output()
         output = output or await io.invoke(self._node, _shown(state, self._schema), config)

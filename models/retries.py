@@ -1,6 +1,7 @@
 """What a failed model call leads to: a wait and another try, a smaller request, or an error."""
 
 import logging
+import math
 import random
 import re
 import time
@@ -45,7 +46,7 @@ _AGAIN = "resume the thread or ask again."
 
 
 async def next_try(
-    request: Request, error: Exception, io: Io, seconds_left: float | None
+    request: Request, error: Exception, io: Io, seconds_left: float
 ) -> Request | None:
     """The request to send again, once it is time. None if the error is for the user as it is."""
     if isinstance(error, ContextOverflowError) or (
@@ -74,7 +75,7 @@ def _smaller(request: Request, error: Exception) -> Request | None:
     return replace(request, room=max(int(size * SHRINK), 1))
 
 
-def _wait(error: Exception, log: Log, seconds_left: float | None) -> float:
+def _wait(error: Exception, log: Log, seconds_left: float) -> float:
     """The seconds until the next try. Raises if there is to be none."""
     said = describe(error)
     if getattr(error, "code", None) == "insufficient_quota":
@@ -92,7 +93,7 @@ def _wait(error: Exception, log: Log, seconds_left: float | None) -> float:
             f"Check the server, then {_AGAIN}"
         ) from error
     wait = _asked_wait(error) or WAITS[tries - 1] * random.uniform(0.75, 1.25)
-    if wait > (MAX_WAIT if seconds_left is None else seconds_left):
+    if wait > (seconds_left if math.isfinite(seconds_left) else MAX_WAIT):
         raise ModelError(
             f"The model's server was busy or dropped the connection ({said}), and the turn cannot "
             f"wait {wait:.1f} s for it. After that time, {_AGAIN}"

@@ -117,8 +117,11 @@ class AgentNode(Node):
         update |= {"step_count": turn.spent.steps, TURN: turn.dump()}
         return [Command(update=update), *reply.commands] if reply.commands else update
 
-    async def reply(self, state: State, note: str | None, config: RunnableConfig, io: Io) -> Reply:
-        return await self.model_call.reply(state, config, io, note)
+    async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
+        seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
+        if budget := Run.of(config).budget:
+            seconds = min(seconds, budget.seconds_left())
+        return await self.model_call.reply(state, config, io, turn.correction, seconds)
 
     def ended(self, turn: Turn, results: Sequence[ToolMessage]) -> Ended | None:
         """How the turn ends with no further reply, if that was decided before or by the tools."""
@@ -171,7 +174,7 @@ class AgentNode(Node):
     async def _ask(
         self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
     ) -> Reply | None:
-        ask = partial(self.reply, state, turn.correction)
+        ask = partial(self.reply, state, turn)
         return await (run.budget.call_model(ask, config, io) if run.budget else ask(config, io))
 
     def _replied(self, reply: Reply, state: State, turn: Turn, run: Run) -> Turn:

@@ -88,7 +88,8 @@ class GuardNode(Node):
             return Reply([])
 
         async def ask(config: RunnableConfig, io: Io) -> Reply:
-            return await self.model_call.wrap_up(state, config, io, prompt)
+            seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
+            return await self.model_call.wrap_up(state, config, io, prompt, seconds)
 
         try:
             reply = await (budget.call_model(ask, config, io) if budget else ask(config, io))

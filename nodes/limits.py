@@ -36,7 +36,7 @@ class Spent:
 
 def left(allowed: Any, limit: str, spent: Spent, granted: Mapping[str, float]) -> float:
     """What is left of a limit such as "max_steps". `allowed` is a `Limits` or a `Budget`."""
-    most: float | None = getattr(allowed, limit)
+    most: float | None = getattr(allowed, limit, None)
     used: float = getattr(spent, limit.removeprefix("max_"))
     return math.inf if most is None else most + granted.get(limit, 0) - used
 

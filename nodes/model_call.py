@@ -29,6 +29,7 @@ from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.structured import Output
 
+State = Mapping[str, Any]
 ModelLike = str | Model | Callable[[Any, Any], Any]
 
 MODEL_INPUT = "llm_input_messages"
@@ -75,41 +76,37 @@ class ModelCall:
             )
 
     async def reply(
-        self,
-        state: Mapping[str, Any],
-        config: RunnableConfig,
-        io: Io,
-        note: str | None = None,
-        seconds_left: float | None = None,
+        self, state: State, config: RunnableConfig, io: Io, note: str | None, seconds: float
     ) -> Reply:
-        """`seconds_left` bounds the wait for a busy server."""
-        return await self._patiently(await self._request(state, config, io, note), io, seconds_left)
+        """`seconds` is what the turn has left, which bounds the wait for a busy server."""
+        return await self._patiently(await self._request(state, config, io, note), io, seconds)
 
     async def wrap_up(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str
+        self, state: State, config: RunnableConfig, io: Io, note: str, seconds: float
     ) -> Reply:
         """One last call, in which no tool may be called. Its reply has no call left open."""
         request = await self._request(state, config, io, note)
-        reply = await self._patiently(replace(request, tool_choice="none", wrap_up=True), io, None)
+        reply = await self._patiently(
+            replace(request, tool_choice="none", wrap_up=True), io, seconds
+        )
         reply.correction = None
         if reply.calls and (reply.result is None or open_calls(reply.messages)):
             reply.messages = []
         return reply
 
-    async def _patiently(self, request: Request, io: Io, seconds_left: float | None) -> Reply:
+    async def _patiently(self, request: Request, io: Io, seconds: float) -> Reply:
         """Middleware and fallbacks see each failure. We deal with those that they let through."""
-        started = time.monotonic()
+        until = time.monotonic() + seconds
         while True:
             try:
                 return await self.ask(request, io)
             except Exception as error:
-                left = None if seconds_left is None else seconds_left - (time.monotonic() - started)
-                if (again := await next_try(request, error, io, left)) is None:
+                if (again := await next_try(request, error, io, until - time.monotonic())) is None:
                     raise
                 request = again
 
     async def _request(
-        self, state: Mapping[str, Any], config: RunnableConfig, io: Io, note: str | None
+        self, state: State, config: RunnableConfig, io: Io, note: str | None
     ) -> Request:
         thread = as_messages(state[MODEL_INPUT]) if state.get(MODEL_INPUT) else state["messages"]
 

@@ -79,14 +79,14 @@ def test_a_call_cut_by_the_token_limit_is_not_shown(serve, mode):
     assert final_answer(result) == "The model hit its token limit before it answered."
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        AIMessage("", additional_kwargs={"refusal": "No."}),
-        AIMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}]),
-    ],
-)
-def test_a_reply_with_something_other_than_text_is_not_empty(reply):
+def test_a_refusal_ends_the_turn_with_its_words():
+    model = ScriptedModel(AIMessage("", additional_kwargs={"refusal": "No."}))
+    result = create_agent(model).invoke("Go.")
+    assert (result["stop_reason"], final_answer(result)) == ("refused", "No.")
+
+
+def test_a_reply_with_something_other_than_text_is_not_empty():
+    reply = AIMessage([{"type": "image", "base64": "AAAA", "mime_type": "image/png"}])
     assert first_reply(reply).content == reply.content
 
 
