@@ -13,6 +13,7 @@ from ollama import Image, ResponseError
 
 from glassloop.base.io import Io
 from glassloop.base.text import well_formed
+from glassloop.base.upstream import private_names_of
 
 READ_TIMEOUT = 600.0
 """Seconds of silence from Ollama. Loading a model and reading a long prompt on a CPU are slow."""
@@ -22,14 +23,22 @@ TOKEN_REPEATS = 30
 an error, but 0.24 only ends the stream."""
 
 
+def _http(model: ChatOllama) -> tuple[Any, Any]:
+    """The sync and the async httpx client that the model would post through."""
+    with private_names_of("langchain-ollama"):
+        client, async_client = model._client, model._async_client
+    with private_names_of("ollama"):
+        return client._client, async_client._client
+
+
 def ollama_address(model: ChatOllama) -> str:
-    url = model._client._client.base_url
+    url = _http(model)[0].base_url
     return str(url.copy_with(username=None, password=None)).rstrip("/")
 
 
 async def ollama_show(model: ChatOllama, io: Io) -> dict[str, Any]:
     """What the server knows about a model."""
-    client, async_client = model._client._client, model._async_client._client
+    client, async_client = _http(model)
     request = _request(client, "/api/show", {"model": model.model})
     response = await io.either(client.request, async_client.request, **request)
     _check(response)
@@ -44,8 +53,9 @@ def rewired(model: ChatOllama) -> ChatOllama:
     and the wire sends what the user chose.
     """
     copy: Any = model.model_copy(update={"reasoning": True})
-    copy._client = _Wire(model._client._client, model.reasoning)
-    copy._async_client = _AsyncWire(model._async_client._client, model.reasoning)
+    client, async_client = _http(model)
+    copy._client = _Wire(client, model.reasoning)
+    copy._async_client = _AsyncWire(async_client, model.reasoning)
     wired: ChatOllama = copy
     return wired
 

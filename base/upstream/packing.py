@@ -10,11 +10,15 @@ from typing import Any
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
 
+from glassloop.base.upstream import private_names_of
+
 INT = ("builtins", "int")
 """The constructor that a large integer is stored with."""
 
-# LangGraph warns of each constructor that it does not list, as one of the user's own.
-jsonplus._warned_unregistered_types.add(INT)
+with private_names_of("langgraph-checkpoint"):
+    _ = jsonplus._option, jsonplus._msgpack_default, jsonplus._msgpack_enc
+    # LangGraph warns of each constructor that it does not list, as one of the user's own.
+    jsonplus._warned_unregistered_types.add(INT)
 
 
 def packer(stand_in: Callable[[Any], Any]) -> Callable[[Any], bytes]:

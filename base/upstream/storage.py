@@ -36,6 +36,8 @@ with private_names_of("langgraph"):
         NULL_TASK_ID,
     )
     from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
+with private_names_of("langgraph-checkpoint"):
+    _ = checkpoint_ids._last_v6_timestamp
 
 Saver = BaseCheckpointSaver[Any]
 Write = tuple[str, Any]

@@ -69,7 +69,8 @@ class ToolNodeBase(Node, ToolNode):
 
 def settings_of(node: ToolNode, handling: Any, wrappers: Sequence[Any]) -> tuple[Any, list[Any]]:
     """The error handling that a user gave a `ToolNode`, if any, and its wrappers inside these."""
-    own, pair = node._handle_tool_errors, (node._wrap_tool_call, node._awrap_tool_call)
+    with private_names_of("langgraph-prebuilt"):
+        own, pair = node._handle_tool_errors, (node._wrap_tool_call, node._awrap_tool_call)
     is_default = own is _default_handle_tool_errors
     return handling if is_default else own, [*wrappers, pair] if any(pair) else [*wrappers]
 
