@@ -4,7 +4,6 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
-from typing import cast
 
 from langchain_core.messages import BaseMessage
 from langgraph.graph import END, START
@@ -22,7 +21,6 @@ from glassloop.diagrams.picture import (
     plain,
 )
 from glassloop.nodes.notices import WHY
-from glassloop.nodes.state import StopReason
 from glassloop.threads.records import Step, StoredTurn, by_agent, has_failed, has_run, seconds_in
 
 MAX_FAILURES = 5
@@ -111,7 +109,7 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
 
 
 def why(reason: str) -> str:
-    return WHY.get(cast(StopReason, reason), "a rule of its own ended the turn")
+    return WHY.get(reason, "a rule of its own ended the turn")
 
 
 def outcome(turn: StoredTurn) -> str:

@@ -129,7 +129,8 @@ def _nested_traces(turns: list[StoredTurn]) -> Iterator[str]:
         for path, turn in outer.walk():
             if not (path and turn.is_agent):
                 continue
-            books = f"steps: {turn.step_count}, tokens: {turn.tokens:,}"
+            tokens = f", tokens: {turn.tokens:,}" if turn.tokens else ""  # a model may report none
+            books = f"steps: {turn.step_count}{tokens}"
             title = one_line(f"{'/'.join(path)}, in turn {number} ({books}, {turn.ending})", 400)
             made = (message for step in turn.steps for message in step.made)
             trace = format_trace(filter(None, [turn.question, *made]))

@@ -213,8 +213,14 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
     """For a turn whose caller went on. A task that sends a command to the parent stores nothing."""
     if turn.stop_reason:
         return turn
-    steps = (replace(s, status="handed_off") if s.status == "pending" else s for s in turn.steps)
-    return replace(turn, steps=tuple(steps))
+
+    def left(step: Step) -> Step:
+        """An agent node passes on a handoff that waited for other calls, and asks no model."""
+        return replace(
+            step, status="handed_off", kind="node" if step.kind == "model" else step.kind
+        )
+
+    return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
 
 
 def _pauses(task: Task, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:

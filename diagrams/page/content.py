@@ -1,12 +1,13 @@
 """The messages, tools and requests of a page. Each is held once, and referred to by its index."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic_core import to_jsonable_python
 
+from glassloop.base.metadata_keys import NOTE
 from glassloop.base.text import printable
 from glassloop.threads.sent import Sent
 
@@ -21,17 +22,20 @@ class Content:
         self.messages: list[Json] = []
         self.toolsets: list[list[Json]] = []
         self.requests: list[Json] = []
-        self.notes: set[str] = set()
-        """Our words to the model, which a request holds as if they were a user's."""
+        self._notes: set[str] = set()
+        """The paragraphs of our words to the model, which a request holds as a user's."""
         self._by_form: dict[str, int] = {}
         self._by_identity: dict[int, tuple[int, object]] = {}
         """A shortcut, since each request repeats the thread. Holding an object keeps its id."""
         self._latest: dict[str, int] = {}
 
+    def add_notes(self, notes: Iterable[str | None]) -> None:
+        self._notes.update(part for note in notes if note for part in paragraphs(note))
+
     def message(self, message: BaseMessage | None) -> int:
         if id(message) not in self._by_identity:
             shown = _message(message) if message else {"role": "missing", "text": ""}
-            if message and message.type == "human" and message.text in self.notes:
+            if message and message.type == "human" and self._notes >= {*paragraphs(message.text)}:
                 shown["ours"] = True
             self._by_identity[id(message)] = self._add(self.messages, shown), message
         return self._by_identity[id(message)][0]
@@ -41,6 +45,8 @@ class Content:
         if id(sent.tools) not in self._by_identity:
             tools = list(map(_tool, sent.tools))
             self._by_identity[id(sent.tools)] = self._add(self.toolsets, tools), sent.tools
+        unseen = (m for m in sent.messages if m and id(m) not in self._by_identity)
+        self.add_notes(message.response_metadata.get(NOTE) for message in unseen)
         known, messages = len(self.messages), list(map(self.message, sent.messages))
         self.requests.append(
             {
@@ -80,6 +86,11 @@ def fields_of(values: Mapping[str, Any]) -> list[tuple[str, str]]:
         return printable(json.dumps(item, ensure_ascii=False)) if is_short else as_text(item)
 
     return [(printable(str(key)), shown(item)) for key, item in values.items()]
+
+
+def paragraphs(text: str) -> list[str]:
+    """A note grows by a paragraph with each correction."""
+    return text.split("\n\n")
 
 
 def thinking_of(message: BaseMessage) -> str:

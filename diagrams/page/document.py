@@ -21,7 +21,7 @@ from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.timeline import agents_in, spent
 from glassloop.threads.reading import Saver
 from glassloop.threads.records import StoredTurn
-from glassloop.threads.sent import read_sent
+from glassloop.threads.sent import read_asked
 
 _SCRIPTS = ("text.js", "request.js", "detail.js", "steps.js", "page.js")
 
@@ -30,7 +30,7 @@ def to_page(
     picture: Picture, horizontal: bool, saver: Saver, thread: str, turns: Mapping[int, StoredTurn]
 ) -> str:
     """The page for some of a thread's turns, which are given by their numbers."""
-    rows, shown = Rows(picture, cache(partial(read_sent, saver, thread))), []
+    rows, shown = Rows(picture, cache(partial(read_asked, saver, thread))), []
     for number, turn in turns.items():
         first = len(rows.rows)
         rows.add(turn)

@@ -9,18 +9,25 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base import metadata_keys as keys
 from glassloop.diagrams.overlay import why
-from glassloop.diagrams.page.content import Content, Json, as_text, fields_of, thinking_of
-from glassloop.diagrams.page.wording import decisions_in, ending_of, listed, written_by
+from glassloop.diagrams.page.content import (
+    Content,
+    Json,
+    as_text,
+    fields_of,
+    paragraphs,
+    thinking_of,
+)
+from glassloop.diagrams.page.wording import decided_in, decisions_in, ending_of, listed, written_by
 from glassloop.diagrams.picture import counted, duration
 from glassloop.diagrams.timeline import UNFINISHED, spent
 from glassloop.nodes.results import call_text
 from glassloop.threads.branches import changes
 from glassloop.threads.records import Pause, Step, StoredTurn, has_failed, has_run
-from glassloop.threads.sent import Sent
+from glassloop.threads.sent import Asked
 
 Tone = Literal["plain", "ours", "bad", "pause", "missing"]
-Recorded = Mapping[str, Sequence[Sent]]
-"""The model calls of one graph's tasks, by the task's id."""
+Recorded = Mapping[str, Sequence[Asked]]
+"""The requests of one graph's tasks, by the task's id."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class Sections:
             *(section for pause in step.pauses for section in _pause(pause, step, turn)),
             *self._given(step, turn),
             *map(_nested, step.nested),
-            *(section for message in step.made for section in self._made(message, step)),
+            *(section for message in step.made for section in self._made(message, step, turn)),
             *self._changes(step, turn),
             *requests,
         ]
@@ -96,7 +103,7 @@ class Sections:
         if step.sent is not None:
             yield Section("Sent to this node", [_value(step.sent)])
 
-    def _made(self, message: BaseMessage, step: Step) -> Iterator[Section]:
+    def _made(self, message: BaseMessage, step: Step, turn: StoredTurn) -> Iterator[Section]:
         metadata, index = message.response_metadata, self._content.message(message)
         body = {"message": index, "bare": True}
         if reason := metadata.get(keys.STOP_REASON):
@@ -109,6 +116,9 @@ class Sections:
             yield Section("Reply", [body])
         elif not isinstance(message, ToolMessage):
             yield Section("Added to the thread", self._shown([message]))
+        elif turn.is_ours and step.kind == "model" and keys.UNKNOWN not in metadata:
+            tag = "corrected" if message.status == "error" else ""
+            yield ours(tag, f"Answered the call of {message.name} itself", body)
         elif has_run(message):
             yield (
                 Section("Error", [body], "bad")
@@ -142,8 +152,11 @@ class Sections:
 
     def _requests(self, step: Step, turn: StoredTurn, recorded: Recorded) -> Iterator[Section]:
         replies = [message for message in step.made if isinstance(message, AIMessage)]
-        self._content.notes.update(note for reply in replies for note in _notes(reply))
-        for number, call in enumerate(sent := recorded.get(step.task_id, ()), 1):
+        requests = recorded.get(step.task_id, ())
+        self._content.add_notes(request.note for request in requests)
+        self._content.add_notes(note for reply in replies for note in _corrections(reply))
+        sent = [call for request in requests for call in request.calls]
+        for number, call in enumerate(sent, 1):
             which = f", call {number} of {len(sent)}" if sent[1:] else ""
             title = f"Sent to the model{which}" + (" (it failed)" if call.failed else "")
             yield Section(title, [{"request": self._content.request(call, turn.namespace)}])
@@ -167,6 +180,8 @@ def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
         yield Section(title, [code(step.error)], "bad")
     if step.status in ("waiting", "pending"):
         yield Section("Unfinished", [text(f"This step {UNFINISHED[step.status]}.")], "pause")
+    if decided := decided_in(step):
+        yield ours("", "Went on without a reply", text(f"{decided[0].upper()}{decided[1:]}."))
     if step.status == "handed_off":
         yield Section("Handed off", [text("The graph around this one went on from here.")])
     if not step.node and step.kind not in ("update", "repair"):
@@ -186,9 +201,8 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
         pair = beside(code(repair["before"], "The model wrote"), code(repair["after"], "Made into"))
         yield ours("repaired", f"Repaired {what}", pair)
     for retry in metadata.get(keys.RETRIES, ()):
-        yield ours(
-            "retried", f"Tried again after {duration(retry['wait_s'])}", code(retry["error"])
-        )
+        when = f"after {duration(retry['wait_s'])}" if retry["wait_s"] else "at once"
+        yield ours("retried", f"Tried again {when}", code(retry["error"]))
     for correction in metadata.get(keys.CORRECTIONS, ()):
         note = correction["note"]
         told = text(note, "It was told") if note else text("It was not asked again.")
@@ -196,8 +210,10 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
         yield ours("corrected", "Threw a reply away", text(correction["problem"]), pair)
     if shrunk := metadata.get(keys.SHRUNK):
         yield ours("shrunk", "Shrank the request to fit", text(shrunk))
-    if (note := metadata.get(keys.NOTE)) and _notes(reply).count(note) == 1:
-        yield ours("note", "Told the model", text(note))
+    shown = {part for note in _corrections(reply) for part in paragraphs(note)}
+    rest = [part for part in paragraphs(metadata.get(keys.NOTE) or "") if part not in shown]
+    if any(rest):
+        yield ours("note", "Told the model", text("\n\n".join(rest)))
 
 
 def _rewrites(step: Step) -> bool:
@@ -205,10 +221,9 @@ def _rewrites(step: Step) -> bool:
     return any(message.id == REMOVE_ALL_MESSAGES for message in written)
 
 
-def _notes(reply: AIMessage) -> list[str]:
-    """Our words to the model before a reply. The last correction is there twice."""
-    notes = [correction["note"] for correction in reply.response_metadata.get(keys.CORRECTIONS, ())]
-    return [*filter(None, [*notes, reply.response_metadata.get(keys.NOTE)])]
+def _corrections(reply: AIMessage) -> list[str]:
+    """What the model was told about the replies before this one."""
+    return [one["note"] for one in reply.response_metadata.get(keys.CORRECTIONS, ()) if one["note"]]
 
 
 def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:

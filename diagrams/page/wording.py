@@ -13,6 +13,7 @@ from glassloop.diagrams.page.content import as_text, fields_of
 from glassloop.diagrams.picture import Node, counted, duration, plain
 from glassloop.diagrams.timeline import UNFINISHED
 from glassloop.nodes.results import call_text
+from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 from glassloop.threads.records import Pause, Step, StoredTurn, has_failed
 
 _WITHOUT_NODE = {"model": "reply", "update": "update_state", "repair": "glassloop", "node": "added"}
@@ -59,7 +60,10 @@ def summary_of(step: Step, turn: StoredTurn, calls: list[ToolCall]) -> str:
         return "was cancelled" if step.was_cancelled else step.error or ""
     if decisions := [one for pause in step.pauses for one in decisions_in(pause)]:
         return ", ".join(decisions)
-    for message in step.made[-1:]:
+    if decided := decided_in(step):
+        return f"{decided} → {_targets(step)}"
+    replies = [message for message in step.made if message.type == "ai"]
+    for message in (replies if step.kind == "model" else step.made)[-1:]:
         if reason := message.response_metadata.get(STOP_REASON):
             return why(reason)
         asked = message.tool_calls if isinstance(message, AIMessage) else []
@@ -69,6 +73,19 @@ def summary_of(step: Step, turn: StoredTurn, calls: list[ToolCall]) -> str:
     did += [f"removed {counted(len(step.removed), 'message')}"] if step.removed else []
     did += [f"wrote {', '.join(written)}"] if (written := written_by(step, turn)) else []
     return ", ".join(did) + (f" → {_targets(step)}" if step.node else "")
+
+
+def decided_in(step: Step) -> str:
+    """Why our agent node took no reply, as its books tell."""
+    books = dict(step.writes).get(TURN)
+    if step.kind != "node" or "step_count" not in step.update or not isinstance(books, Mapping):
+        return ""
+    match Turn.load(books).last:
+        case AtLimit(reason):
+            return f"{why(reason)} ({reason})"
+        case Ended("return_direct"):
+            return "a tool's result is the answer"
+    return ""
 
 
 def written_by(step: Step, turn: StoredTurn) -> dict[str, Any]:
@@ -91,7 +108,7 @@ def problem_of(step: Step, turn: StoredTurn) -> str:
     if turn.is_cut_short and step is turn.steps[-1]:
         reasons.append(turn.stop_reason)
     reason = next(filter(None, reasons), None)
-    return f"{turn.name or 'The agent'} stopped: {why(reason)}" if reason else ""
+    return f"{turn.name or 'The agent'} stopped: {why(reason)} ({reason})" if reason else ""
 
 
 def seconds_of(step: Step, *, is_shared: bool) -> float | None:

@@ -9,6 +9,7 @@ import sys
 import pytest
 from kit import THREAD, add, call, runaway
 from langchain.agents import create_agent as prebuilt
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
@@ -17,6 +18,7 @@ from picture_kit import around, chain, graph_of
 from playwright.sync_api import expect, sync_playwright
 
 from glassloop import (
+    Budget,
     Limits,
     ScriptedModel,
     Threads,
@@ -189,8 +191,7 @@ def test_messages_that_are_no_longer_sent(show):
 
 def test_all_that_glassloop_did_is_shown_as_its_own(show):
     written = '<tool_call>{"name": "echo", "arguments": {"text": "hi"}}</tool_call>'
-    shrunk = AIMessage("Done.", response_metadata={"shrunk": "2 old results were left out."})
-    replies = [ConnectionError("reset"), call("add", a="1", b=2), "", written, shrunk]
+    replies = [ConnectionError("reset"), call("add", a="1", b=2), "", written, "Done."]
     agent = ran(replies, approve=["echo"], recover_calls=True)
     edit = {"type": "edit", "edited_action": call("echo", text="bye")}
     agent.invoke(Command(resume={"decisions": [edit]}), THREAD)
@@ -201,7 +202,66 @@ def test_all_that_glassloop_did_is_shown_as_its_own(show):
     assert "Threw a reply away" in ours(page, 4)
     assert page.locator(".message .brand").count() == 1
     assert 'Question echo(text="hi") Answer edited to echo(text="bye")' in ours(page, 5)
-    assert "2 old results were left out." in ours(page, 7)
+    assert "Told the model" not in ours(page, 4)  # the correction says it already
+
+
+def test_a_shrunk_request(show):
+    def long():
+        """Say much."""
+        return "Many words. " * 2000
+
+    model = ScriptedModel([call("long"), ContextOverflowError("too long"), "Done."])
+    agent = create_agent(model, [long], record=True, checkpointer=InMemorySaver())
+    agent.invoke("Go.", THREAD)
+    page = show(agent)
+    assert re.search("Tried again at once too long .*Shrank the request to fit", ours(page, 3))
+    assert "1 message no longer sent" in text(page)
+
+
+def test_each_correction_is_ours_in_the_request_too(show):
+    page = show(ran(["", '<tool_call>{"name": "add", "argu', "Done."], recover_calls=True))
+    assert ours(page, 1).count("Threw a reply away") == 2
+    assert "Told the model" not in text(page)
+    assert page.locator(".message.new .brand").count() == 2
+
+
+def test_a_refused_result_is_answered_by_us(show):
+    schema = {"title": "Sum", "type": "object", "properties": {"n": {"type": "integer"}}}
+    page = show(ran([call("Sum", n="x"), call("Sum", n=3)], response_format=schema))
+    assert re.search("Answered the call of Sum itself .*does not fit", ours(page, 1))
+    assert text(page, "[aria-selected] .summary") == 'Sum(n="x")'
+
+
+def test_the_limit_and_a_wrap_up_that_failed(show):
+    limits = Limits(stop_when=lambda _, spent: "too_dear" if spent.steps else None)
+    page = show(ran([ADD, RuntimeError("gone")], limits=limits))
+    assert re.search(r"in place of an answer.*\(it failed\).*glassloop You cannot", text(page))
+    assert re.search(r"Went on without a reply .*\(too_dear\)", ours(page, 3))
+
+
+def test_a_budget_stops_each_agent(show):
+    worker = agent_of(runaway(), name="worker", checkpointer=None)
+    model = ScriptedModel([call("worker", task="Count."), "So far."])
+    boss = create_agent(model, [as_tool(worker)], checkpointer=InMemorySaver())
+    boss.invoke("Go.", {"configurable": {"thread_id": "t", "budget": Budget(max_steps=3)}})
+    page = show(boss)
+    assert text(page, ".outcome").endswith("the shared budget has run out (budget)")
+    assert re.fullmatch(r"worker: 2 steps, 2 tool calls, .* \(budget\)", text(page, ".agents"))
+    assert text(page).startswith("Turn 1 › worker › step 2 guard")
+
+
+def test_a_handoff_that_waited_is_no_model_step(show):
+    def to_bob():
+        """Hand off."""
+        return Command(goto="bob", graph=Command.PARENT)
+
+    alice = create_agent(ScriptedModel([[ADD, call("to_bob")]]), [add, to_bob])
+    graph = graph_of("bob").add_node("alice", alice, destinations=("bob",))
+    graph = graph.add_edge(START, "alice").compile(InMemorySaver())
+    graph.invoke({"messages": ["Go."]}, THREAD)
+    page = show(graph)
+    assert rows(page)[3:] == ["agent 1", "add", "to_bob", "agent", "bob"]
+    assert text(page, ".agents").endswith("(handed off)")
 
 
 def test_a_pause_and_the_healing_that_follows_it(show):

@@ -131,7 +131,7 @@ def test_a_trace_has_the_steps_of_nested_agents_once_and_their_books():
 def test_show_and_the_picture_name_nested_agents():
     graph = workflow()
     shown = Threads(graph).show("t")
-    assert "agent   alice, in turn 1 (steps: 1, tokens: 0, handed off)\n  user    Go." in shown
+    assert "agent   alice, in turn 1 (steps: 1, handed off)\n  user    Go." in shown
     assert "agent   bob, in turn 1 (steps: 1, tokens: 10, max_steps)" in shown
     closed = notes(graph, "bob", thread="t", depth=0)
     assert closed[-3:-1] == ["bob: 1 step, 10 tokens", "stopped: max_steps"]
