@@ -108,7 +108,7 @@ class Sections:
         body = {"message": index, "bare": True}
         if reason := metadata.get(keys.STOP_REASON):
             yield ours(as_text(reason), "Ended the turn", text(f"{reason}: {why(reason)}."))
-        if isinstance(message, AIMessage) and keys.NOTICE in metadata:
+        if isinstance(message, AIMessage) and _is_notice(message):
             yield ours("", "Wrote this in place of an answer", body)
         elif isinstance(message, AIMessage):
             if thinking := thinking_of(message):
@@ -219,6 +219,12 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
 def _rewrites(step: Step) -> bool:
     written = (m for key, write in step.writes if key == "messages" for m in changes(write))
     return any(message.id == REMOVE_ALL_MESSAGES for message in written)
+
+
+def _is_notice(reply: AIMessage) -> bool:
+    """Whether we wrote it: at a limit, or on giving up a model that corrections did not help."""
+    corrections = reply.response_metadata.get(keys.CORRECTIONS, ())
+    return keys.NOTICE in reply.response_metadata or any(not one["note"] for one in corrections)
 
 
 def _corrections(reply: AIMessage) -> list[str]:

@@ -225,6 +225,10 @@ def test_each_correction_is_ours_in_the_request_too(show):
     assert page.locator(".message.new .brand").count() == 2
 
 
+def test_giving_up_on_a_model_is_not_its_reply(show):
+    assert "in place of an answer The model gave no usable" in ours(show(ran([""] * 3)), 1)
+
+
 def test_a_refused_result_is_answered_by_us(show):
     schema = {"title": "Sum", "type": "object", "properties": {"n": {"type": "integer"}}}
     page = show(ran([call("Sum", n="x"), call("Sum", n=3)], response_format=schema))
