@@ -31,7 +31,7 @@ def test_chat_ollama_takes_arguments_given_as_json_text_as_they_are():
     assert parsed["args"] == {"text": "[1]"}, CHANGED
 
 
-def test_a_screen_counts_as_a_streaming_handler():
+def test_a_stream_filter_counts_as_a_streaming_handler():
     assert isinstance(StreamFilter(object(), None), _StreamingCallbackHandler), CHANGED
     assert hasattr(_StreamingCallbackHandler, "tap_output_aiter"), CHANGED
 

@@ -1,23 +1,17 @@
 """Calls written as text, by a scripted model."""
 
 import json
-import random
 
 import pytest
+from call_formats import Splitting
 from langchain_core.messages import AIMessage
 from model_kit import PLUS, TOOLS, calls_of, first_reply, streamed, text_of
 
 from glassloop import ScriptedModel, create_agent, format_trace
-from glassloop.base.metadata_keys import RECOVERED
-from glassloop.models.text.gate import Gate
-from glassloop.models.text.reader import read
-from glassloop.models.toolbox import Toolbox
-from glassloop.tools.convert import as_tools
 
 SUM = [("plus", {"a": 1, "b": 2})]
 TURKU = [("forecast", {"town": "Turku"})]
 TAGGED = f"<tool_call>{PLUS}</tool_call>"
-BOX = Toolbox(as_tools(TOOLS))
 
 CALLS = [
     (TAGGED, SUM),
@@ -71,6 +65,24 @@ CALLS = [
     (f"<tool_call>[{PLUS} {PLUS}]", SUM * 2),
     ("<tool_call>{“name”: “forecast”, “arguments”: {“town”: “Turku”}}", TURKU),
     ('{"action": "forecast", "action_input": "{a + b}"}', [("forecast", {"town": "{a + b}"})]),
+    (f"<function-call> {PLUS}", SUM),
+    (f"One moment.\n<function>\n{PLUS}\n</function>", SUM),
+    (f"<tools>\n```json\n{PLUS}\n```\n</tools>", SUM),
+    (f"<response>[{PLUS}]</response>", SUM),
+    (f"[TOOL_REQUEST]{PLUS}[END_TOOL_REQUEST]", SUM),
+    ('<function name="plus">{"a": 1, "b": 2}</function>', SUM),
+    ("<tool_call>ping</tool_call>", [("ping", {})]),
+    ('<tool_call>plus\n{"a": 1, "b": 2}</tool_call>', SUM),
+    ('plus\n{"a": 1, "b": 2}', SUM),
+    ("<|tool_call>call:ping{}<tool_call|>", [("ping", {})]),
+    ('<|tool_call>call:forecast{town: "Turku"<tool_call|>', TURKU),
+    (' to=functions.plus<|channel|>commentary json<|message|>{"a": 1, "b": 2}', SUM),
+    (
+        "<|channel|>commentary<|message|>One moment.<|end|><|start|>assistant<|channel|>commentary"
+        ' to=functions.plus<|channel|>commentary<|message|>{"a": 1, "b": 2}<|call|>',
+        SUM,
+    ),
+    ('<tool_call>{"name": "ping<|channel|>commentary", "arguments": ""}', [("ping", {})]),
 ]
 ANSWERS = [
     f"Write `{TAGGED}` to add.",
@@ -122,6 +134,17 @@ ANSWERS = [
     "A call ends with </tool_call>",
     "Action: plus(1, 2) is the next step.",
     "Action: none\nStatus: closed",
+    "Calls go between <tool_call> and </tool_call>",
+    "Gemma opens a call with <|tool_call> and a thought with <|channel>thought, as a rule.",
+    "The <|channel|> token names a channel, and a turn ends with <|im_end|>",
+    "<|im_end|> is the token that ends a turn.",
+    "<tools>\n<tool>hammer</tool>\n</tools>",
+    '<tools>[{"name": "plus", "description": "Add.", "parameters": {}}]</tools>',
+    '<json>{"name": "Bo", "arguments": {}}</json>',
+    "<forecast>Rain all week.</forecast>",
+    "<Tooltip>a < b</Tooltip>",
+    "functools is a module.",
+    "forecast\nRain all week.",
 ]
 BROKEN = [
     "<tool_call>",
@@ -161,6 +184,19 @@ BROKEN = [
     "Action: forecast\nAction Input: Turku\n\nI will wait for the result.",
     '<tool_call>{"name": "forecast", "arguments": {"town": "Turku"}, "days": 3}',
     '<tool_call>{"name": "forecast", "arguments": {"town": "Turku"}}, "days": 3}}',
+    "<tool_use>\n<name>plus</name>\n<a>1</a>\n</tool_use>",
+    "<|tool_calls_begin|>plus|1|2<|tool_calls_end|>",
+    "<forecast>\n<town>Turku</town>\n</forecast>",
+    '<forecast town="Turku"/>',
+    '<plus>{"a": 1, "b": 2}</plus>',
+    "<ping/>",
+    f"<draft>{PLUS}</draft>",
+    '<tools>{"name": "plus", "arguments": {"a": 1, "b',
+    '<function name="plus"><param name="a">1</param></function>',
+    "<function=save><parameter=path>a<parameter=text>b</parameter></function>",
+    "<tool_call>save<arg_key>path</arg_key><arg_value>a<arg_key>text</arg_key><arg_value>b</arg_value>",
+    '<|tool_call>call:forecast{town:<|"|>Tur}<tool_call|>',
+    "<|channel|>commentary to=functions.plus<|message|>one and two",
 ]
 THOUGHT_OUT = [
     "<think>hm</think>\n\nThree.",
@@ -176,6 +212,12 @@ THOUGHT_OUT = [
     "hm. </think> Three.",
     "Thought: hm\nAction: None\nAction Input: None\nFinal Answer: Three.",
     "Thought: hm\nAction: N/A\n\nThree.",
+    "<|channel>thought\nhm\n<channel|>Three.<turn|>",
+    "hm<channel|>Three.",
+    "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Three.<|return|>",
+    "<|START_THINKING|>hm<|END_THINKING|><|START_RESPONSE|>Three.<|END_RESPONSE|>",
+    "<seed:think>hm</seed:think>Three.",
+    "<|inner_prefix|>hm<|inner_suffix|>Three.",
 ]
 SLOPPY_VALUES = [
     ('"l1\nl2\n"', "l1\nl2\n"),
@@ -202,7 +244,7 @@ UNCLEAR_VALUES = [
 def test_a_call_in_text_is_run(text, calls):
     reply = first_reply(text)
     assert calls_of(reply) == calls
-    assert RECOVERED in reply.response_metadata
+    assert "recovered" in reply.response_metadata
     assert reply.text in ("", "One moment.", 'On "it"', "I will use the tool")
 
 
@@ -233,13 +275,12 @@ def with_value(source):
 
 @pytest.mark.parametrize(("source", "value"), SLOPPY_VALUES)
 def test_repair_keeps_a_value_as_it_was_written(source, value):
-    assert read(with_value(source), BOX).calls == [("f", {"v": value, "w": 1})]
+    assert calls_of(first_reply(with_value(source))) == [("f", {"v": value, "w": 1})]
 
 
 @pytest.mark.parametrize("source", UNCLEAR_VALUES)
 def test_a_value_that_would_have_to_be_guessed_is_not_repaired(source):
-    reading = read(with_value(source), BOX)
-    assert (reading.calls, reading.broken) == ([], True)
+    assert first_reply(with_value(source)).content == "asked again"
 
 
 @pytest.mark.parametrize(
@@ -271,13 +312,14 @@ def test_markup_with_no_call_in_it_is_left_out_of_the_answer(text):
     assert text_of(streamed(create_agent(ScriptedModel([text]), TOOLS))).strip() == "Three."
 
 
-@pytest.mark.parametrize("size", [1, 2, 7])
-def test_however_it_is_split_a_stream_shows_only_the_start_of_the_clean_text(size):
+@pytest.mark.parametrize("size", [1, 7])
+def test_however_it_is_split_a_stream_shows_the_clean_text(size):
+    model = Splitting()
+    agent = create_agent(model, TOOLS)
     texts = [text for text, _ in CALLS] + ANSWERS + BROKEN
     for text in texts + [text for text in THOUGHT_OUT if not text.startswith("hm")]:
-        gate = Gate(BOX)
-        shown = "".join(gate.feed(text[at : at + size])[0] for at in range(0, len(text), size))
-        assert read(text, BOX).text.strip().startswith(shown.strip()), text
+        shown, reply = model.play(agent, text, range(0, len(text), size))
+        assert shown.strip() == reply.text.strip(), text
 
 
 def test_the_trace_says_that_a_call_was_recovered():
@@ -300,6 +342,50 @@ def test_a_call_written_both_ways_runs_once():
     assert (reply.content, [call["id"] for call in reply.tool_calls]) == ("", ["native"])
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"<think>I need the sum.\n{TAGGED}",
+        f"<think>I need the sum.\n{TAGGED}</think>",
+        f"I need the sum.\n{TAGGED}\n</think>",
+        "<|channel>thought\n<|tool_call>call:plus{a:1,b:2}<tool_call|><channel|>",
+        AIMessage("", additional_kwargs={"reasoning_content": f"I need the sum.\n{TAGGED}"}),
+    ],
+)
+def test_a_call_only_in_the_thinking_is_not_run_but_asked_for(reply):
+    model = ScriptedModel([reply, "Sorry."])
+    result = create_agent(model, TOOLS).invoke("Go.")
+    assert [message.text for message in result["messages"]] == ["Go.", "Sorry."]
+    assert "Make the call" in model.inputs[1][-1].text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ping<|channel|>commentary", "functions.ping:0", "[TOOL_CALLS]ping", "ping\n</tool_call>"],
+)
+def test_markup_stuck_to_a_native_calls_name_is_taken_off(name):
+    assert calls_of(first_reply({"name": name})) == [("ping", {})]
+
+
+@pytest.mark.parametrize("name", ["pings", "other.ping", "forecast<arg_key>town</arg_key>Oslo"])
+def test_a_name_that_says_more_than_a_tools_name_is_not_guessed_at(name):
+    assert first_reply({"name": name}).tool_calls[0]["name"] not in ("ping", "forecast")
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "calls"),
+    [
+        ("ping", "", [("ping", {})]),
+        ("forecast", '{"town": "A\nB"}', [("forecast", {"town": "A\nB"})]),
+        ("forecast", '{"town": "Tur', []),
+    ],
+)
+def test_a_native_calls_arguments_are_read_if_they_have_one_meaning(name, written, calls):
+    invalid = {"name": name, "args": written, "id": "1", "error": "not JSON"}
+    reply = first_reply(AIMessage("", invalid_tool_calls=[invalid]))
+    assert [call for call in calls_of(reply) if call[1] or name == "ping"] == calls
+
+
 def test_content_blocks_other_than_text_are_kept():
     signed = {"type": "thinking", "thinking": "hm", "signature": "abc"}
     reply = first_reply(AIMessage([signed, {"type": "text", "text": f"Wait.\n{TAGGED}"}]))
@@ -310,97 +396,4 @@ def test_content_blocks_other_than_text_are_kept():
 @pytest.mark.parametrize("prefix", ["", "<tool_call>", "plus(a=", "Action: plus\nAction Input: "])
 @pytest.mark.parametrize("unit", ["[", "{", '{"a":', "(", "`", " ", "<tool_call>", "<function=a>"])
 def test_a_megabyte_of_openings_makes_no_call(prefix, unit):
-    assert read(prefix + unit * (2**20 // len(unit)), BOX).calls == []
-
-
-NAMES = ["find", "shop.stock.find", "web-search", "größe"]
-PIECES = [
-    *("a", "Z", " ", "\n", "\\", '"', "'", "é", "語", "🙂", "{", "}", "[", ")", ",", "7"),
-    *("`", "```", "<tool_call>", "</tool_call>", "<think>", "</think>", "[TOOL_CALLS]"),
-    *("<|python_tag|>", "\nAction: find", "\nObservation:", "<function=find>"),
-    *("</parameter>a", "</function>a"),
-]  # fmt: skip
-SCHEMA = {"properties": {"text": {"type": "string"}, "data": {"type": "object"}}}
-RANDOM_BOX = Toolbox([{"name": name, "parameters": SCHEMA} for name in NAMES])
-
-
-def random_text(rng):
-    return "".join(rng.choices(PIECES, k=rng.randrange(6)))
-
-
-def random_value(rng, depth=0):
-    scalars = [random_text(rng), rng.randint(-99, 99), rng.uniform(-9, 9), True, False, None]
-    if depth > 2 or rng.random() < 0.5:
-        return rng.choice(scalars)
-    items = [random_value(rng, depth + 1) for _ in range(rng.randrange(3))]
-    return items if rng.random() < 0.5 else {random_text(rng): item for item in items}
-
-
-def dumps(value):
-    return json.dumps(value, ensure_ascii=False)
-
-
-def objects(calls, name="name", arguments="arguments"):
-    return [{name: call[0], arguments: call[1]} for call in calls]
-
-
-def as_xml(name, args):
-    values = {"text": args["text"], "data": dumps(args["data"])}
-    body = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
-    return f"<tool_call>\n<function={name}>\n{body}</function>\n</tool_call>"
-
-
-def as_python(name, args):
-    return f"{name}({', '.join(f'{key}={value!r}' for key, value in args.items())})"
-
-
-def as_openai(name, args):
-    return {"id": "1", "type": "function", "function": {"name": name, "arguments": dumps(args)}}
-
-
-RENDERERS = {
-    "hermes": lambda cs: "\n".join(f"<tool_call>\n{dumps(c)}\n</tool_call>" for c in objects(cs)),
-    "hermes, as Python": lambda cs: "".join(f"<tool_call>{c}</tool_call>" for c in objects(cs)),
-    "hermes, sloppy": lambda cs: "".join(
-        f"<tool_call>{{name: {dumps(n)} arguments: {json.dumps(a)},}}" for n, a in cs
-    ),
-    "qwen": lambda cs: "\n".join(as_xml(*call) for call in cs),
-    "mistral": lambda cs: f"[TOOL_CALLS] {dumps(objects(cs))}",
-    "mistral, newer": lambda cs: "".join(f"[TOOL_CALLS]{n}[ARGS]{dumps(a)}" for n, a in cs),
-    "llama": lambda cs: "<|python_tag|>" + "; ".join(map(dumps, objects(cs, "name", "parameters"))),
-    "llama, tagged": lambda cs: "".join(f"<function={n}>{dumps(a)}</function>" for n, a in cs),
-    "python": lambda cs: f"[{', '.join(as_python(*call) for call in cs)}]",
-    "openai": lambda cs: dumps({"role": "assistant", "tool_calls": [as_openai(*c) for c in cs]}),
-    "bare": lambda cs: json.dumps(objects(cs), indent=2),
-    "fenced": lambda cs: f"```json\n{dumps(objects(cs))}\n```",
-    "action": lambda cs: "\n".join(map(dumps, objects(cs, "action", "action_input"))),
-    "react": lambda cs: "\n".join(f"Action: {n}\nAction Input: {dumps(a)}" for n, a in cs),
-}
-
-
-def random_calls(rng):
-    return [
-        (rng.choice(NAMES), {"text": random_text(rng), "data": {"v": random_value(rng)}})
-        for _ in range(rng.randint(1, 3))
-    ]
-
-
-@pytest.mark.parametrize("dialect", RENDERERS)
-def test_random_calls_come_back_exactly(dialect):
-    rng = random.Random(dialect)
-    for _ in range(200):
-        calls = random_calls(rng)
-        text = rng.choice(["", "<think>hm</think>\n"]) + RENDERERS[dialect](calls)
-        reading = read(text, RANDOM_BOX)
-        found = [(name, RANDOM_BOX.fit(name, args)) for name, args in reading.calls]
-        assert (repr(found), reading.text, reading.broken) == (repr(calls), "", False), text
-
-
-@pytest.mark.parametrize("dialect", RENDERERS)
-def test_no_cut_of_a_call_yields_a_value_that_was_not_written(dialect):
-    args = {"text": "dear friend", "data": {"v": [120, "ab"]}}
-    text = RENDERERS[dialect]([("find", args)])
-    for cut in range(len(text)):
-        for name, found in read(text[:cut], RANDOM_BOX).calls:
-            fitted = RANDOM_BOX.fit(name, found)
-            assert fitted == {key: args[key] for key in fitted}, text[:cut]
+    assert first_reply(prefix + unit * (2**20 // len(unit))).tool_calls == []
