@@ -44,15 +44,16 @@ def is_named_marker(text: str, start: int, end: int) -> bool:
     return is_word or is_in_quotes(text, start) or _follows(_EXAMPLE, text, start)
 
 
-def is_quoted_call(text: str, start: int, end: int) -> bool:
-    """Whether a call is announced as an example, or is part of a sentence that goes on."""
+def is_quoted_call(text: str, start: int, end: int, row_end: int) -> bool:
+    """Whether a call, with the row it opens, is an example or inside a sentence that goes on."""
     if is_in_quotes(text, start) or _follows(_EXAMPLE, text, start):
         return True
     if text[start] == "\n":  # A dialect of whole lines.
         return False
+    goes_on = _SENTENCE_GOES_ON.match(text, end) or _SENTENCE_GOES_ON.match(text, row_end)
     return bool(
-        (is_mid_sentence(text, start) and _SENTENCE_GOES_ON.match(text, end))
-        or (_follows(_MID_CLAUSE, text, start) and _CLAUSE_ENDS.match(text, end))
+        (is_mid_sentence(text, start) and goes_on)
+        or (_follows(_MID_CLAUSE, text, start) and _CLAUSE_ENDS.match(text, row_end))
         or _lower_case_follows(text, end)
     )
 

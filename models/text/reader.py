@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +11,7 @@ from langchain_core.messages import BaseMessage
 
 from glassloop.models.text import mentions
 from glassloop.models.text.copies import is_copy
-from glassloop.models.text.dialects import CALL_CLOSERS, CLOSING_TAG, SIGN, THINKING
+from glassloop.models.text.dialects import CALL_CLOSERS, CLOSING_TAG, MARKERS, SIGN, THINKING
 from glassloop.models.text.literals import PARSE_ERRORS, Unreadable
 from glassloop.models.text.marked import marked
 from glassloop.models.text.react import thought_and_answer
@@ -31,6 +32,8 @@ _CUT_MARKER = r"<[|｜][\w▁|]{3,}+|<(?:tool|func)\w*+|\[TOOL\w*+"
 _CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
 _LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
 _CLOSER = re.compile(CLOSING_TAG)
+_CALL_SIGNS = ("marker", "wrapper", "tag")
+_LINE_MARKERS = tuple(marker[1:] for marker in MARKERS if marker[0] == "\n")
 _JSON_START = re.compile(r"\s*+(?:\{|\[(?![A-Z]))")
 _LOOK_BACK = 200
 
@@ -87,16 +90,16 @@ class _Reader:
         self.kept = 1
         """Where the text begins that is not yet in `said`, nor known to be something else."""
         self.done_calling = False
-        self.row = (-1, False)
-        """Where one more call in a row would begin, and whether the row is only quoted."""
         self.last_closers = {tag: self.text.rfind(closer) for tag, closer in THINKING.items()}
 
     def read(self) -> Reading:
-        position, done, reading_from = 0, self._take_whole(), self.kept
+        position, done, answer_start = 0, self._take_whole(), self.kept
         while not done and (token := _TOKEN.search(self.text, position)):
             position = self._take(token)
-            if self.kept > reading_from and not (self.said or self.reading.dialect):
-                done, reading_from = self._take_whole(), self.kept
+            if self.kept > answer_start and not (self.said or self.reading.dialect):
+                done, answer_start = self._take_whole(), self.kept
+                if self.text.startswith(_LINE_MARKERS, self.kept):  # The answer starts a line too.
+                    self.text = f"{self.text[: self.kept]}\n{self.text[self.kept :]}"
         loose_end = _LOOSE_END.search(self.text, max(self.kept, len(self.text) - _LOOK_BACK))
         if loose_end and not done and loose_end.start() >= position:
             self._take_loose_end(loose_end)
@@ -126,7 +129,7 @@ class _Reader:
         """Deal with one sign, and say where to go on."""
         start, end = token.span()
         match token.lastgroup:
-            case "marker" | "wrapper" | "tag" if self.tools.names and not self.done_calling:
+            case kind if kind in _CALL_SIGNS and self.tools.names and not self.done_calling:
                 return self._take_call(token)
             case _ if mentions.is_in_quotes(self.text, start):
                 pass
@@ -184,19 +187,30 @@ class _Reader:
     def _take_call(self, token: re.Match[str]) -> int:
         text, (start, end) = self.text, token.span()
         try:
-            found = marked(token, self.tools)
+            first = marked(token, self.tools)
         except Unreadable:
             return end if mentions.is_named_marker(text, start, end) else self._take_broken(start)
-        if found is None:
+        if first is None:
             return end
-        row_end, quoted = self.row
-        if start != row_end:
-            quoted = mentions.is_quoted_call(text, start, found.end)
-        self.row = (mentions.next_in_row(text, found.end), quoted)
-        if not (found.calls and (quoted or self.is_copy(text[start : found.end], found.calls))):
-            self._cut(start, found.end)
-            self._add(found)
-        return found.end
+        row = [(start, first), *self._rest_of_row(first.end)]
+        end = row[-1][1].end
+        if first.calls and mentions.is_quoted_call(text, start, first.end, end):
+            return end
+        for start, found in row:
+            if not (found.calls and self.is_copy(text[start : found.end], found.calls)):
+                self._cut(start, found.end)
+                self._add(found)
+        return end
+
+    def _rest_of_row(self, end: int) -> Iterator[tuple[int, Found]]:
+        """The calls that directly follow one. They are made, or only quoted, together."""
+        with suppress(Unreadable):
+            while (sign := SIGN.search(self.text, end)) and sign.lastgroup in _CALL_SIGNS:
+                in_row = sign.start() <= mentions.next_in_row(self.text, end)
+                if not (found := in_row and marked(sign, self.tools)):
+                    return
+                yield sign.start(), found
+                end = found.end
 
     def _take_broken(self, start: int) -> int:
         closer = _CLOSER.search(self.text, start)

@@ -12,7 +12,7 @@ from langchain_core.tools import StructuredTool
 class Splitting(BaseChatModel):
     """Scripted: it streams the tokens that `play` gives it, and after that only "Done."."""
 
-    tokens: list[str] = []
+    tokens: tuple[str, ...] = ()
     _llm_type = "scripted"
 
     def bind_tools(self, tools, **_):
@@ -22,13 +22,13 @@ class Splitting(BaseChatModel):
         raise NotImplementedError("This model only streams.")
 
     def _stream(self, *_, **__):
-        tokens, self.tokens = self.tokens or ["Done."], []
+        tokens, self.tokens = self.tokens or ["Done."], ()
         for token in tokens:
             yield ChatGenerationChunk(message=AIMessageChunk(token))
 
     def play(self, agent, text, cuts=(), question="Go."):
         """What a stream shows of the first step, and the reply that the thread keeps."""
-        self.tokens = [text[a:b] for a, b in pairwise(sorted({0, *cuts, len(text)}))]
+        self.tokens = tuple(text[a:b] for a, b in pairwise(sorted({0, *cuts, len(text)})))
         parts = list(agent.stream(question, stream_mode=["messages", "values"]))
         reply = next(m for m in parts[-1][1]["messages"] if isinstance(m, AIMessage))
         chunks = [part[0] for mode, part in parts if mode == "messages"]
@@ -167,13 +167,15 @@ RENDERERS = {
     ),
     "deepseek, older": each(
         lambda n, a: (
-            f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{n}\n```json\n{dumps(a)}\n```<｜tool▁call▁end｜>"
+            f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{n}\n"
+            f"```json\n{dumps(a)}\n```<｜tool▁call▁end｜>"
         ),
         *DEEPSEEK,
     ),
     "kimi": each(
         lambda n, a: (
-            f"<|tool_call_begin|>functions.{n}:0<|tool_call_argument_begin|>{dumps(a)}<|tool_call_end|>"
+            f"<|tool_call_begin|>functions.{n}:0"
+            f"<|tool_call_argument_begin|>{dumps(a)}<|tool_call_end|>"
         ),
         "<|tool_calls_section_begin|>",
         "<|tool_calls_section_end|>",
