@@ -23,7 +23,7 @@ _HEADS = [(dialect, re.compile(dialect.head)) for dialect in DIALECTS if dialect
 _MARKER = re.compile(rf"\s*+(?:{MARKER})")
 _MAX_MARKERS = 4
 _OBJECT_NEXT = re.compile(r"\s*+(```\w*+\s*+)?(?=\{)")
-_PROSE = re.compile(r"[ ,.:;)]++[^\s<{\[][^<]{0,200}+(?!</)|[,.)]")
+_PROSE = re.compile(r"(?! to=)[ ,.:;)]++[^\s<{\[][^<]{0,200}+(?!</)|[,.)]")
 _CUT_NAME = re.compile(rf"\s*+({NAME})(?:\[|\s*+\Z)")
 _MEANS_CALL = re.compile(r"(?i)tool|func|call|action|json|xml|re(?:quest|sponse)|output|answer")
 _IN_TAG = re.compile(r"""[\s<{"']*+(?:(\w++)["']?\s*+[>=:]|/?>|/)""")

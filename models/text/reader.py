@@ -28,7 +28,7 @@ _SHOWN = r"""(?P<shown>
     | \n>[^\n]*+                                                       # a block quote
 )"""
 _TOKEN = re.compile(f"(?x:{_SHOWN})|{SIGN.pattern}", re.DOTALL)
-_CUT_MARKER = r"<[|｜][\w▁|]{3,}+|<(?:tool|func)\w*+|\[TOOL\w*+"
+_CUT_MARKER = r"<[|｜][\w▁|｜]{3,}+|<(?:\w++:|start_)?(?:tool|func)\w*+|\[TOOL\w*+"
 _CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
 _LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
 _CLOSER = re.compile(CLOSING_TAG)
@@ -189,7 +189,7 @@ class _Reader:
         try:
             first = marked(token, self.tools)
         except Unreadable:
-            return end if mentions.is_named_marker(text, start, end) else self._take_broken(start)
+            return end if mentions.is_named_marker(text, start, end) else self._take_broken(token)
         if first is None:
             return end
         row = [(start, first), *self._rest_of_row(first.end)]
@@ -205,21 +205,24 @@ class _Reader:
     def _rest_of_row(self, end: int) -> Iterator[tuple[int, Found]]:
         """The calls that directly follow one. They are made, or only quoted, together."""
         with suppress(Unreadable):
-            while (sign := SIGN.search(self.text, end)) and sign.lastgroup in _CALL_SIGNS:
-                in_row = sign.start() <= mentions.next_in_row(self.text, end)
-                if not (found := in_row and marked(sign, self.tools)):
+            while True:
+                at = mentions.next_in_row(self.text, end)
+                sign = SIGN.match(self.text, at) or SIGN.match(self.text, at - 1)  # Or its newline.
+                if not (
+                    sign and sign.lastgroup in _CALL_SIGNS and (found := marked(sign, self.tools))
+                ):
                     return
                 yield sign.start(), found
                 end = found.end
 
-    def _take_broken(self, start: int) -> int:
-        closer = _CLOSER.search(self.text, start)
-        end = closer.start() if closer else len(self.text)
-        if self.is_copy(self.text[start:end], ()):
+    def _take_broken(self, token: re.Match[str]) -> int:
+        closer = _CLOSER.search(self.text, token.end())
+        end = closer.end() if closer else len(self.text)
+        if self.is_copy(self.text[token.start() : end], ()):
             return end
-        self._cut(start, start + 1)
+        self._cut(*token.span())
         self.reading.dialect, self.reading.broken, self.done_calling = "unknown", True, True
-        return start + 1
+        return token.end()
 
     def _take_react_thought(self) -> None:
         reading = self.reading

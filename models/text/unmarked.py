@@ -2,6 +2,7 @@
 
 import re
 
+from glassloop.models.text.dialects import SIGN
 from glassloop.models.text.literals import Unreadable, bracketed
 from glassloop.models.text.shapes import (
     FINAL_ANSWER,
@@ -34,6 +35,8 @@ _CUT_HEADS = (
     ),
 )
 """Calls that end before their arguments begin."""
+_STRANGE = re.compile(r"(?i)call:|[<\[]{1,2}+[|｜]?(?:tool|func|call|action)")
+_TAG_BEGUN = re.compile(r"[<\[]{1,2}+[|｜]?\w{0,5}+\Z")
 
 
 def unmarked(text: str, start: int, tools: Toolbox) -> Found | None:
@@ -42,6 +45,8 @@ def unmarked(text: str, start: int, tools: Toolbox) -> Found | None:
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return None
     if any((cut := head.match(text, start)) and begins_name(cut[1], tools) for head in _CUT_HEADS):
+        raise Unreadable
+    if label is None and _is_strange_call(text, start, tools):
         raise Unreadable
     found = bound_calls(text, start, tools, python=label not in JSON_FENCES)
     return found if found and _CLOSING.match(text, found.end) else None
@@ -73,7 +78,9 @@ def may_be_unmarked(beginning: str, tools: Toolbox) -> bool | None:
         return None
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return False
-    heads = ["{", *(name + then for name in tools.names for then in ("(", "\n{", "\r\n{"))]
+    if _STRANGE.match(beginning) or _TAG_BEGUN.match(beginning):
+        return bool(_STRANGE.match(beginning)) or None
+    heads = ["{", "call:", *(name + then for name in tools.names for then in ("(", "\n{", "\r\n{"))]
     if rest.startswith(tuple(heads)):
         return True
     return None if any(head.startswith(rest) for head in heads) else False
@@ -84,6 +91,18 @@ def _opening(text: str, start: int) -> tuple[str | None, int]:
     opening = _OPENING.match(text, start)
     assert opening
     return opening[1] and opening[1].lower(), opening.end()
+
+
+def _is_strange_call(text: str, start: int, tools: Toolbox) -> bool:
+    """Whether a reply is all markup of no dialect, with a tool's name and one of its parameters."""
+    sign = SIGN.match(text, start)
+    if not _STRANGE.match(text, start) or (sign and sign.lastgroup != "tag"):
+        return False
+    if not text.rstrip().endswith((">", "]", "}")):
+        return False
+    words = set(re.findall(NAME, text[start : start + _HEAD_LENGTH]))
+    named = () if "description" in words else words & tools.names
+    return any(words & tools.parameters(name).keys() for name in named)
 
 
 def _is_failed_call(text: str, start: int, tools: Toolbox) -> bool:

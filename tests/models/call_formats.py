@@ -182,12 +182,14 @@ RENDERERS = {
     ),
     "harmony": each(
         lambda n, a: (
-            f"<|start|>assistant<|channel|>commentary to=functions.{n} <|constrain|>json<|message|>{dumps(a)}<|call|>"
+            f"<|start|>assistant<|channel|>commentary to=functions.{n} <|constrain|>json"
+            f"<|message|>{dumps(a)}<|call|>"
         )
     ),
     "harmony, recipient first": each(
         lambda n, a: (
-            f"<|start|>assistant to=functions.{n}<|channel|>commentary json<|message|>{dumps(a)}<|call|>"
+            f"<|start|>assistant to=functions.{n}<|channel|>commentary json"
+            f"<|message|>{dumps(a)}<|call|>"
         )
     ),
 }
