@@ -35,13 +35,17 @@ def is_copy(
         foreign = wanted - {_identity(answered, tools)} if answered else wanted
         if wanted and not foreign:
             continue
-        for text in {source, _MARGIN.sub("", html.unescape(unescaped(source)))}:
+        for text in {source, _plain(source)}:
             shown = _calls_in(text, names, 4 * len(markup) + _SLACK, tools)
-            if letters in _LAYOUT.sub("", text) or any(
-                _identity(c, tools) in foreign for c in shown
-            ):
+            same = (_identity(call, tools) in foreign for call in shown)
+            if letters in _LAYOUT.sub("", text) or any(same):
                 return True
     return False
+
+
+def _plain(text: str) -> str:
+    """Without the escapes, line numbers and padding that a model leaves out when it copies."""
+    return re.sub(r"(\s)\s++", r"\1", _MARGIN.sub("", html.unescape(unescaped(text))))
 
 
 def _sources(thread: Sequence[BaseMessage]) -> Iterator[tuple[str, Call | None]]:

@@ -72,7 +72,7 @@ def _in_other_tag(tag: re.Match[str], tools: Toolbox) -> Found | None:
     return _in("hermes", _past_fence(found, text, inside > tag.end()))
 
 
-def _past_fence(found: Found | None, text: str, fenced: object) -> Found | None:
+def _past_fence(found: Found | None, text: str, fenced: bool) -> Found | None:
     if found and fenced:
         found.end = skip(FENCE, text, found.end)
     return found
@@ -81,7 +81,7 @@ def _past_fence(found: Found | None, text: str, fenced: object) -> Found | None:
 def _after_head(head: re.Match[str], dialect: Dialect, tools: Toolbox) -> Found | None:
     text, name, at = head.string, tools.meant(head[1]), head.end()
     if before := _OBJECT_NEXT.match(text, at):
-        return _past_fence(named_call(name, text, before.end(), tools), text, before[1])
+        return _past_fence(named_call(name, text, before.end(), tools), text, bool(before[1]))
     if not dialect.key:
         raise Unreadable
     arguments = {}

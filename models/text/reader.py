@@ -208,9 +208,8 @@ class _Reader:
             while True:
                 at = mentions.next_in_row(self.text, end)
                 sign = SIGN.match(self.text, at) or SIGN.match(self.text, at - 1)  # Or its newline.
-                if not (
-                    sign and sign.lastgroup in _CALL_SIGNS and (found := marked(sign, self.tools))
-                ):
+                found = sign and sign.lastgroup in _CALL_SIGNS and marked(sign, self.tools)
+                if not (sign and found):
                     return
                 yield sign.start(), found
                 end = found.end

@@ -36,9 +36,11 @@ def after_reading(file, reply, question="Go."):
         "To add:\n    plus(1, 2)",
         json.dumps({"content": XML, "more": TAGGED[:9]}),
         repr([TAGGED]),
+        XML.replace("\n", " " * 2000),
         html.escape(XML),
         "".join(f"{n:6}\t{line}\n" for n, line in enumerate(XML.splitlines())),
     ],
+    ids=lambda file: file[:30],
 )
 def test_a_call_in_a_result_is_shown_and_not_run(file):
     reply = f"The file has:\n{TAGGED}"
