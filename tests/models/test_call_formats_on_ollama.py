@@ -26,8 +26,9 @@ def in_three(text):
     ],
 )
 def test_a_call_is_the_same_whether_ollama_parses_it_or_we_do(fixed, dialect, parser):
-    pieces, done = in_three(RENDERERS[dialect]([CALL])), fixed.model("Done.")
-    for name, is_ours in ((parser, False), ("passthrough", True)):
+    text, done = RENDERERS[dialect]([CALL]), fixed.model("Done.")
+    for is_ours in (False, True):
+        pieces, name = (in_three(text), "passthrough") if is_ours else ([text], parser)
         fixed.play(fixed.model(*pieces, parser=name), done)
         reply = create_agent("any", TOOLS, tool_calling="native").invoke("Go.")["messages"][1]
         assert (calls_of(reply), "recovered" in reply.response_metadata) == ([CALL], is_ours)
