@@ -18,7 +18,9 @@ from glassloop.models.toolbox import Toolbox
 
 _LAYOUT = re.compile(r"""(?:\s|\\[nrt]?|["'])++""")
 _MARGIN = re.compile(r"^[ \t]*+(?:\d++[\t:|→]|[>#+]|//) ?", re.MULTILINE)
-_START = re.compile(rf"{SIGN.pattern}|{JSON_CALL}|\[(?={NAME}\()|\n *+(?={NAME}(?:\(|\r?\n\{{))")
+_START = re.compile(
+    rf"{SIGN.pattern}|{JSON_CALL}|\[(?={NAME}\()|\n *+(?=(?:>>>)?{NAME}(?:\(|\[ARGS|\s*+\{{))"
+)
 _SLACK = 1000
 
 

@@ -21,7 +21,7 @@ class Dialect(NamedTuple):
     call_end: str = ""
 
 
-_PREFIX = r"(?:\w++:|｜DSML｜)?"
+_PREFIX = r"(?:\w++:|｜++DSML｜++)?"
 _HARMONY = "<|start|>assistant"
 
 DIALECTS = (
@@ -29,6 +29,7 @@ DIALECTS = (
     Dialect("llama", ("<|python_tag|>", "<|python_start|>", "<|tool_call_start|>")),
     Dialect("cohere", ("<|START_ACTION|>",)),
     Dialect("apertus", ("<|tools_prefix|>",)),
+    Dialect("gigachat", ("\nfunction call<|role_sep|>",)),
     Dialect("react", ("\nAction:", "\n**Action:", "\n**Action**:")),
     Dialect(
         "mistral",
@@ -40,12 +41,17 @@ DIALECTS = (
         (_HARMONY, "<|channel|>", "\nto=functions.", "\n to=functions."),
         head=rf"\w*+\s*+to=({NAME})[^{{\n]{{0,99}}?<\|message\|>",
     ),
-    Dialect("gemma", head=rf"\s*+call:({NAME})"),
+    Dialect("gemma", head=rf"(?:\s*+call|<tool_call):({NAME})(?=\s*+[{{(])"),
     Dialect(
         "deepseek",
         head=rf"\s*+(?:function<｜tool▁sep｜>|(?={NAME}<｜tool▁sep))({NAME})(?:<｜tool▁sep｜>)?",
     ),
     Dialect("kimi", head=rf"\s*+({NAME}):\d++\s*+<\|tool_call_argument_begin\|>"),
+    Dialect(
+        "solar",
+        ("<|begin|>assistant",),
+        head=rf"[\w-]*+<\|tool_call:name\|>({NAME})<\|tool_call:args\|>",
+    ),
     Dialect(
         "xml",
         head=rf"""\s*+<function=["']?({NAME})["']?>""",
@@ -54,8 +60,16 @@ DIALECTS = (
         call_end=r"</function>|</tool_call>",
     ),
     Dialect(
+        "minicpm",
+        head=rf'\s*+<function name="({NAME})">(?=\s*+<param )',
+        key=r'<param name="([^"<>\n]++)">(?:<!\[CDATA\[)?',
+        value_end=r"(?:\]\]>)?</param>",
+        call_end=r"</function>",
+    ),
+    Dialect(
         "invoke",
-        head=rf"""\s*+<{_PREFIX}(?:invoke|function|tool|tool_call) name=["']({NAME})["']>""",
+        head=r"\s*+(?:function<｜tool_sep｜>\s*+)?"
+        rf"""<{_PREFIX}(?:invoke|function|tool|tool_call) name=["']({NAME})["']>""",
         key=rf"""<{_PREFIX}parameter name=["']([^"'<>\n]++)["'](?: string="\w++")?>""",
         value_end=rf"</{_PREFIX}parameter>",
         call_end=rf"</{_PREFIX}(?:invoke|function|tool|tool_call)>",
@@ -63,7 +77,7 @@ DIALECTS = (
     Dialect(
         "glm",
         head=rf"(?:\s*+(?={NAME}\s*+<arg_key>)|\n?)({NAME})(?=\s*+(?:<arg_key>|</tool_call>|\{{))",
-        key=r"<arg_key>([^<>\n]++)</arg_key>\s*+<arg_value>",
+        key=r"<arg_key>([^<>\n]++)</arg_key>(?:\s*+<arg_value>|(?=[^\s<]))",
         value_end=r"</arg_value>",
         call_end=r"</tool_call>",
     ),
@@ -83,17 +97,18 @@ THINKING = {
     "<|channel>thought": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|inner_prefix|>": "<|inner_suffix|>",
-    **dict.fromkeys(_channels("analysis"), "<|end|>"),
+    **dict.fromkeys([*_channels("analysis"), "<|think|>"], "<|end|>"),
 }
 LONE_CLOSERS = ("</think>", "</seed:think>", "<channel|>", "<|END_THINKING|>")
 """These end thinking that the model's template opened, so that the reply has no opening tag."""
 PREFACES = (
     *_channels("final", "final <|constrain|>json", "commentary"),
-    *("<|START_RESPONSE|>", "<|START_TEXT|>"),
+    *("<|START_RESPONSE|>", "<|START_TEXT|>", "<|begin|>assistant<|content|>", "<|content|>"),
 )
 ENDINGS = (
     *("<|end|>", "<|return|>", "<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>"),
-    *("<|END_RESPONSE|>", "<|END_TEXT|>", "<|END_OF_TURN_TOKEN|>"),
+    *("<|END_RESPONSE|>", "<|END_TEXT|>", "<|END_OF_TURN_TOKEN|>", "<|message_sep|>"),
+    *("<eos>", "<|endoftext|>", "<|eom_id|>", "<｜end▁of▁sentence｜>"),
 )
 RESULTS = (
     *("\nObservation:", "<tool_response>", "<tool_result>", "<|tool_response>"),
@@ -104,13 +119,18 @@ CALL_CLOSERS = ("</tool_call>", "</tool_calls>", "</function_call>", "</function
 
 CLOSING_TAG = (
     r"(?:</[\w:｜-]++>|<\w++\|>|<\|call\|>|\[(?:/|END_)\w++\]"
-    r"|<[\w▁|｜]{0,30}?(?i:(?<![a-z])(?:end|eom|suffix)(?![a-z]))[\w▁|｜]*+>)"
+    r"|<[\w:▁|｜]{0,30}?(?i:(?<![a-z])(?:end|eom|suffix)(?![a-z]))[\w▁|｜]*+>)"
 )
 _CALL_TAG = (
     rf"(?!{CLOSING_TAG})<[\w:|｜]{{0,20}}?"
-    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use|request)(?![a-z]))[\w▁|｜]{0,20}+[> ]"
+    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use|request)(?![a-z]))(?::[\w.-]{1,64}+)?[\w▁|｜]{0,20}+[> {]"
     rf"|<function=|<{_PREFIX}(?:invoke|function|tool) name="
 )
+STRANGE = re.compile(
+    r"<[|｜]\w|<{1,2}+(?i:tool|func|call|action)|\ncall:"
+    r"|\[{1,2}+(?i:tool|func|call|action)[\w ]{0,12}+(?::|\](?=[^(]))"
+)
+"""How a call may begin in a dialect that is not listed here."""
 
 
 def _any(signs: Iterable[str]) -> str:
@@ -127,6 +147,7 @@ _KINDS = {
     "marker": MARKER,
     "wrapper": r"<[\w:|-]{1,60}+>(?=[\s\[]{0,9}+(?:```\w{0,9}+[\s\[]{0,9}+)?\{)",
     "tag": r"<[\w.-]{1,64}+[> /]",
+    "strange": f"(?={STRANGE.pattern})(?s:.)",
 }
 SIGN = re.compile(
     r"(?=[<\[\n])(?:{})".format("|".join(f"(?P<{kind}>{sign})" for kind, sign in _KINDS.items()))

@@ -9,6 +9,7 @@ from glassloop.models.text.dialects import (
     MARKERS,
     PREFACES,
     SIGN,
+    STRANGE,
     THINKING,
 )
 from glassloop.models.text.react import THOUGHTS
@@ -17,7 +18,10 @@ from glassloop.models.toolbox import Toolbox
 
 _MAX_OPENING = 400
 _LONGEST_SIGN = 100
-_OPEN_TAG = re.compile(r"<[^\s<>]*+(?: (?:n(?:a(?:me?)?)?)?|>[\s\[]*+(?:`++\w*+[\s\[]*+)?)?\Z")
+_OPEN_TAG = re.compile(
+    r"<{1,2}+[^\s<>]*+(?: (?:n(?:a(?:me?)?)?)?|>[\s\[]*+(?:`++\w*+[\s\[]*+)?)?\Z"
+    r"|\[{1,2}+(?:(?i:[tfca])[\w ]{0,17}+\]?)?\Z"
+)
 """The end of a text that may yet become a `SIGN` which is not spelled out anywhere."""
 
 
@@ -29,7 +33,7 @@ class Gate:
         self._tools = tools
         self._may_be_bare = bool(tools.names) and not structured
         self._signs: tuple[str, ...] = (*THINKING, *LONE_CLOSERS, *PREFACES, *ENDINGS)
-        self._signs += (*MARKERS, *CALL_CLOSERS) if tools.names else ()
+        self._signs += (*MARKERS, *CALL_CLOSERS, "\ncall:") if tools.names else ()
         self._held = self._answer = self._thought = self._closer = ""
         self._after_markup = False
         self._state = self._unopened if thinking else self._opening
@@ -100,9 +104,10 @@ class Gate:
         return first, first < length
 
     def _matters(self, sign: re.Match[str]) -> bool:
+        names = self._tools.names
         if sign["tag"]:
-            return sign[0][1:-1] in self._tools.names
-        return not sign["result"] and bool(self._tools.names or sign[0] in self._signs)
+            return sign[0][1:-1] in names or bool(names and STRANGE.match(sign[0]))
+        return not sign["result"] and bool(names or sign[0] in self._signs)
 
     def _release(self, length: int) -> str:
         released, self._held = self._held[:length], self._held[length:]

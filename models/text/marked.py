@@ -2,7 +2,7 @@
 
 import re
 
-from glassloop.models.text.dialects import DIALECTS, MARKER, MARKERS, Dialect
+from glassloop.models.text.dialects import DIALECTS, MARKER, MARKERS, STRANGE, Dialect
 from glassloop.models.text.literals import Unreadable, exact_value
 from glassloop.models.text.react import action_at
 from glassloop.models.text.shapes import (
@@ -20,8 +20,9 @@ from glassloop.models.text.unmarked import bound_calls
 from glassloop.models.toolbox import Toolbox
 
 _HEADS = [(dialect, re.compile(dialect.head)) for dialect in DIALECTS if dialect.head]
-_MARKER = re.compile(rf"\s*+(?:{MARKER})")
+_MARKER = re.compile(rf"(?:\s*+)?(?:{MARKER})")
 _MAX_MARKERS = 4
+_HEAD_LENGTH = 300
 _OBJECT_NEXT = re.compile(r"\s*+(```\w*+\s*+)?(?=\{)")
 _PROSE = re.compile(r"(?! to=)[ ,.:;)]++[^\s<{\[][^<]{0,200}+(?!</)|[,.)]")
 _CUT_NAME = re.compile(rf"\s*+({NAME})(?:\[|\s*+\Z)")
@@ -67,9 +68,20 @@ def _in_other_tag(tag: re.Match[str], tools: Toolbox) -> Found | None:
     if first and (not first[1] or first[1] in tools.parameters(name)):
         raise Unreadable
     found = bound_calls(text, skip(_OBJECT_NEXT, text, inside), tools) if tag["wrapper"] else None
-    if found and not _MEANS_CALL.search(name):
+    unclear = not _MEANS_CALL.search(name) if found else _is_strange_call(text, tag.start(), tools)
+    if unclear:
         raise Unreadable
     return _in("hermes", _past_fence(found, text, inside > tag.end()))
+
+
+def _is_strange_call(text: str, start: int, tools: Toolbox) -> bool:
+    """Whether a reply ends in markup of no dialect, with a tool and one of its parameters."""
+    head = text[start : start + _HEAD_LENGTH]
+    if not (STRANGE.match(head) and text[-_HEAD_LENGTH:].rstrip().endswith((">", "]", "}"))):
+        return False
+    words = set(re.findall(NAME, head)) if any(name in head for name in tools.names) else set()
+    named = () if "description" in words else words & tools.names
+    return any(words & tools.parameters(name).keys() for name in named)
 
 
 def _past_fence(found: Found | None, text: str, fenced: bool) -> Found | None:
@@ -82,6 +94,8 @@ def _after_head(head: re.Match[str], dialect: Dialect, tools: Toolbox) -> Found 
     text, name, at = head.string, tools.meant(head[1]), head.end()
     if before := _OBJECT_NEXT.match(text, at):
         return _past_fence(named_call(name, text, before.end(), tools), text, bool(before[1]))
+    if text.startswith("(", head.end(1)):
+        return python_calls(text, head.start(1), tools)
     if not dialect.key:
         raise Unreadable
     arguments = {}

@@ -28,11 +28,11 @@ _SHOWN = r"""(?P<shown>
     | \n>[^\n]*+                                                       # a block quote
 )"""
 _TOKEN = re.compile(f"(?x:{_SHOWN})|{SIGN.pattern}", re.DOTALL)
-_CUT_MARKER = r"<[|｜][\w▁|｜]{3,}+|<(?:\w++:|start_)?(?:tool|func)\w*+|\[TOOL\w*+"
+_CUT_MARKER = r"<[|｜][\w:▁|｜]{3,}+|<(?:\w++:|start_)?(?:tool|func)[\w:]*+|\[TOOL\w*+"
 _CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
 _LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
 _CLOSER = re.compile(CLOSING_TAG)
-_CALL_SIGNS = ("marker", "wrapper", "tag")
+_CALL_SIGNS = ("marker", "wrapper", "tag", "strange")
 _LINE_MARKERS = tuple(marker[1:] for marker in MARKERS if marker[0] == "\n")
 _JSON_START = re.compile(r"\s*+(?:\{|\[(?![A-Z]))")
 _LOOK_BACK = 200
@@ -101,7 +101,7 @@ class _Reader:
                 if self.text.startswith(_LINE_MARKERS, self.kept):  # The answer starts a line too.
                     self.text = f"{self.text[: self.kept]}\n{self.text[self.kept :]}"
         loose_end = _LOOSE_END.search(self.text, max(self.kept, len(self.text) - _LOOK_BACK))
-        if loose_end and not done and loose_end.start() >= position:
+        if loose_end and not done and position < len(self.text):
             self._take_loose_end(loose_end)
         if self.kept == 1:
             self.reading.text = self.text[1:]

@@ -2,7 +2,6 @@
 
 import re
 
-from glassloop.models.text.dialects import SIGN
 from glassloop.models.text.literals import Unreadable, bracketed
 from glassloop.models.text.shapes import (
     FINAL_ANSWER,
@@ -24,19 +23,20 @@ _CLOSING = re.compile(r"\s*+(?:```|</[\w-]++>|<\|\w++\|>)?\s*+\Z")
 _JSON_HEAD = re.compile(
     rf"""["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["']\s*+,\s*+["'](?:arg|param|action_)"""
 )
-_NAME_LINE = re.compile(rf"\s*+({NAME})\r?\n(?=\{{)")
+_NAME_FIRST = re.compile(rf"\s*+(?:>>>)?({NAME})(?:\[ARGS\]|\r?\n)?(?=\{{)")
+_AFTER_NAME = ("(", "{", "[ARGS]{", "\n{", "\r\n{")
 _HEAD_LENGTH = 300
 _NEXT_OBJECT = re.compile(r"[\s,;]*+(?=\{)")
 _PYTHON_HEAD = re.compile(rf"""\[?\s*+({NAME})\(\s*+(?:\w++\s*+=|["'\d\[{{-]|\w*+\Z)""")
+_CHANNELS = ("analysis", "commentary", "assistant")
 _CUT_HEADS = (
     re.compile(rf"\[({NAME})\Z"),
     re.compile(
         rf"""\[?\s*+\{{\s*+["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["',\s]*+\w*+\Z"""
     ),
+    re.compile(rf"(?s)(?:{'|'.join(_CHANNELS)}).*? to=functions\.({NAME})"),
 )
-"""Calls that end before their arguments begin."""
-_STRANGE = re.compile(r"(?i)call:|[<\[]{1,2}+[|｜]?(?:tool|func|call|action)")
-_TAG_BEGUN = re.compile(r"[<\[]{1,2}+[|｜]?\w{0,5}+\Z")
+"""Calls that end before their arguments begin, and gpt-oss's when a server drops its tokens."""
 
 
 def unmarked(text: str, start: int, tools: Toolbox) -> Found | None:
@@ -46,16 +46,19 @@ def unmarked(text: str, start: int, tools: Toolbox) -> Found | None:
         return None
     if any((cut := head.match(text, start)) and begins_name(cut[1], tools) for head in _CUT_HEADS):
         raise Unreadable
-    if label is None and _is_strange_call(text, start, tools):
-        raise Unreadable
     found = bound_calls(text, start, tools, python=label not in JSON_FENCES)
     return found if found and _CLOSING.match(text, found.end) else None
 
 
 def bound_calls(text: str, start: int, tools: Toolbox, *, python: bool = False) -> Found | None:
     """Calls that nothing vouches for but their shape, and the names of bound tools."""
-    if (line := _NAME_LINE.match(text, start)) and line[1] in tools.names:
-        return named_call(line[1], text, line.end(), tools)
+    named = Found(start)
+    while (head := _NAME_FIRST.match(text, named.end)) and head[1] in tools.names:
+        call = named_call(head[1], text, head.end(), tools)
+        named.end = call.end
+        named.calls += call.calls
+    if named.calls:
+        return named
     try:
         found = json_calls(text, start, tools, marked=False)
         if found is None and python:
@@ -78,9 +81,7 @@ def may_be_unmarked(beginning: str, tools: Toolbox) -> bool | None:
         return None
     if label is not None and label not in JSON_FENCES + CALL_FENCES:
         return False
-    if _STRANGE.match(beginning) or _TAG_BEGUN.match(beginning):
-        return bool(_STRANGE.match(beginning)) or None
-    heads = ["{", "call:", *(name + then for name in tools.names for then in ("(", "\n{", "\r\n{"))]
+    heads = ["{", ">>>", *_CHANNELS, *(name + then for name in tools.names for then in _AFTER_NAME)]
     if rest.startswith(tuple(heads)):
         return True
     return None if any(head.startswith(rest) for head in heads) else False
@@ -91,18 +92,6 @@ def _opening(text: str, start: int) -> tuple[str | None, int]:
     opening = _OPENING.match(text, start)
     assert opening
     return opening[1] and opening[1].lower(), opening.end()
-
-
-def _is_strange_call(text: str, start: int, tools: Toolbox) -> bool:
-    """Whether a reply is all markup of no dialect, with a tool's name and one of its parameters."""
-    sign = SIGN.match(text, start)
-    if not _STRANGE.match(text, start) or (sign and sign.lastgroup != "tag"):
-        return False
-    if not text.rstrip().endswith((">", "]", "}")):
-        return False
-    words = set(re.findall(NAME, text[start : start + _HEAD_LENGTH]))
-    named = () if "description" in words else words & tools.names
-    return any(words & tools.parameters(name).keys() for name in named)
 
 
 def _is_failed_call(text: str, start: int, tools: Toolbox) -> bool:

@@ -118,6 +118,8 @@ def listed(before, after="", *keys):
 GLM = "<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>\n"
 INVOKE = '<parameter name="{}">{}</parameter>\n'
 DSML = '<｜DSML｜parameter name="{0}" string="{2}">{1}</｜DSML｜parameter>\n'
+CDATA = '<param name="{}"><![CDATA[{}]]></param>'
+STEP = '<steptml:parameter name="{}">{}</steptml:parameter>'
 DEEPSEEK = "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"
 RENDERERS = {
     "hermes": lambda cs: "\n".join(f"<tool_call>\n{dumps(c)}\n</tool_call>" for c in objects(cs)),
@@ -180,6 +182,25 @@ RENDERERS = {
         "<|tool_calls_section_begin|>",
         "<|tool_calls_section_end|>",
     ),
+    "minicpm": each(lambda n, a: f'<function name="{n}">{as_tags(CDATA, a)}</function>'),
+    "step": each(
+        lambda n, a: (
+            f'<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="{n}">'
+            f"{as_tags(STEP, a)}</steptml:invoke><｜tool_call_end｜>"
+        ),
+        "<｜tool_calls_begin｜>",
+        "<｜tool_calls_end｜>",
+    ),
+    "solar": each(
+        lambda n, a: (
+            f"<|tool_call:begin|>k3x9<|tool_call:name|>{n}"
+            f"<|tool_call:args|>{dumps(a)}<|tool_call:end|>"
+        ),
+        "<|begin|>assistant<|tool_calls|>",
+    ),
+    "gigachat": lambda cs: "\n".join(f"function call<|role_sep|>\n{dumps(c)}" for c in objects(cs)),
+    "functionary": each(lambda n, a: f">>>{n}\n{dumps(a)}"),
+    "mistral, without its tokens": each(lambda n, a: n + dumps(a)),
     "harmony": each(
         lambda n, a: (
             f"<|start|>assistant<|channel|>commentary to=functions.{n} <|constrain|>json"

@@ -83,6 +83,17 @@ CALLS = [
         SUM,
     ),
     ('<tool_call>{"name": "ping<|channel|>commentary", "arguments": ""}', [("ping", {})]),
+    ('<|tool_call>call:forecast(town="Turku")<tool_call|>', TURKU),
+    ('<tool_call:forecast{town:<|"|>Turku<|"|>}<tool_call|>', TURKU),
+    ("<tool_call>forecast<arg_key>town</arg_key>Turku</arg_value></tool_call>", TURKU),
+    ('<function name="forecast"><param name="town">Turku</param></function>', TURKU),
+    (
+        '<｜｜DSML｜｜tool_calls> <｜｜DSML｜｜invoke name="ping"></｜｜DSML｜｜invoke>',
+        [("ping", {})],
+    ),
+    (f"One moment.<|message_sep|>\n\nfunction call<|role_sep|>\n{PLUS}", SUM),
+    ('plus[ARGS]{"a": 1, "b": 2}', SUM),
+    ("plus{a:1,b:2}", SUM),
 ]
 ANSWERS = [
     f"Write `{TAGGED}` to add.",
@@ -147,8 +158,26 @@ ANSWERS = [
     "Call: plus takes a and b.",
     "functools is a module.",
     "forecast\nRain all week.",
+    "See [Tool use](plus.md), which has plus and a [1]",
+    "[Action items]\nAsk plus for a sum.",
+    "For example:\n[TOOL: plus(a=1, b=2)]",
+    "analysis shows that it rains.",
+    ">>> plus(1, 2)\n3",
+    "f <|x is a pipe, and plus takes a list [a]",
+]
+STRANGE = [
+    '<action name="plus" a="1" b="2"/>',
+    "[TOOL: plus(a=1, b=2)]",
+    '[Calling tool: forecast with {"town": "Turku"}]',
+    "call:forecast{town:Turku}",
+    '<tool>plus</tool><args>{"a": 1, "b": 2}</args>',
+    '<|open|>call tool="plus"<|sep|><|open|>argument key="a"<|sep|>1<|close|>call<|sep|>',
 ]
 BROKEN = [
+    *STRANGE,
+    'analysisAdd them.assistantcommentary to=functions.plus json{"a": 1, "b": 2}',
+    "<tool_call>forecasttown</arg_key><arg_value>Turku</arg_value></tool_call>",
+    "<|tool_call>call:forecast{town='Turku'}<tool_call|>",
     "<tool_call>",
     '<tool_call>{"name": "plus", "arguments": {"a": 1, "b": 2',
     '<tool_call>{"name": "plus", "arguments": {"a": 1, "b":</tool_call>',
@@ -192,14 +221,10 @@ BROKEN = [
     '<forecast town="Turku"/>',
     '<plus>{"a": 1, "b": 2}</plus>',
     "<ping/>",
-    '<tool>plus</tool><args>{"a": 1, "b": 2}</args>',
-    '<action name="plus" a="1" b="2"/>',
-    "[TOOL: plus(a=1, b=2)]",
-    "call:forecast{town:Turku}",
     "<|start|>assistant to=functions.plus<|channel|>comm",
     f"<draft>{PLUS}</draft>",
     '<tools>{"name": "plus", "arguments": {"a": 1, "b',
-    '<function name="plus"><param name="a">1</param></function>',
+    '<function name="plus"><arg name="a">1</arg></function>',
     "<function=save><parameter=path>a<parameter=text>b</parameter></function>",
     "<tool_call>save<arg_key>path</arg_key><arg_value>a<arg_key>text</arg_key><arg_value>b</arg_value>",
     '<|tool_call>call:forecast{town:<|"|>Tur}<tool_call|>',
@@ -225,6 +250,8 @@ THOUGHT_OUT = [
     "<|START_THINKING|>hm<|END_THINKING|><|START_RESPONSE|>Three.<|END_RESPONSE|>",
     "<seed:think>hm</seed:think>Three.",
     "<|inner_prefix|>hm<|inner_suffix|>Three.",
+    "<|think|>hm<|end|><|begin|>assistant<|content|>Three.<|end|>",
+    "<think>hm</think>Three.<eos>",
 ]
 SLOPPY_VALUES = [
     ('"l1\nl2\n"', "l1\nl2\n"),
@@ -267,6 +294,13 @@ def test_a_cut_off_or_garbled_call_is_asked_for_again(text):
     model = ScriptedModel([text, "Sorry."])
     assert text_of(streamed(create_agent(model, TOOLS))) == "Sorry."
     assert "cut off" in model.inputs[1][-1].text
+
+
+@pytest.mark.parametrize("markup", STRANGE)
+def test_markup_of_no_dialect_is_asked_for_again_after_a_sentence_too(markup):
+    model, text = Splitting(), f"One moment.\n{markup}"
+    shown, reply = model.play(create_agent(model, TOOLS), text, range(len(text)))
+    assert (shown.split("Done.")[0].strip(), reply.text) == ("One moment.", "Done.")
 
 
 @pytest.mark.parametrize("text", THOUGHT_OUT)
