@@ -49,9 +49,6 @@ def filtered(
     return {**config, "callbacks": callbacks}, list(filters.values())
 
 
-screened = filtered
-
-
 def _filter_for(handler: Any) -> type["StreamFilter"]:
     if wants_events(handler):
         return _EventFilter
