@@ -123,7 +123,8 @@ CLOSING_TAG = (
 )
 _CALL_TAG = (
     rf"(?!{CLOSING_TAG})<[\w:|｜]{{0,20}}?"
-    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use|request)(?![a-z]))(?::[\w.-]{1,64}+)?[\w▁|｜]{0,20}+[> {]"
+    r"(?i:(?:tool|function)[_▁-]?(?:calls?|use|request)(?![a-z]))"
+    r"(?::[\w.-]{1,64}+)?[\w▁|｜]{0,20}+[> {]"
     rf"|<function=|<{_PREFIX}(?:invoke|function|tool) name="
 )
 STRANGE = re.compile(
