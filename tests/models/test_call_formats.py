@@ -8,10 +8,13 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from model_kit import calls_of
 
 from glassloop import ScriptedModel, create_agent
+from glassloop.models.text.reader import read
+from glassloop.models.toolbox import Toolbox
 
 pytestmark = pytest.mark.parametrize("dialect", RENDERERS)
 
 ROUNDS = 10
+TOOLBOX = Toolbox(TOOLS)
 CALL = ("find", {"text": "dear friend", "data": {"v": [120, "ab"]}})
 THOUGHTS = [
     "",
@@ -59,10 +62,22 @@ def test_a_call_that_is_quoted_or_discussed_never_runs(play, dialect):
         assert (reply.tool_calls, reply.text, shown) == ([], answer, answer)
 
 
-def test_no_cut_of_a_call_yields_a_value_that_was_not_written(play, dialect):
+def calls_in(text):
+    """Without the graph, for the properties that take many rounds."""
+    return [(name, TOOLBOX.fit(name, args)) for name, args in read(text, TOOLBOX).calls]
+
+
+def test_random_calls_come_back_exactly(dialect):
+    rng = random.Random(dialect)
+    for _ in range(200):
+        calls = random_calls(rng)
+        assert repr(calls_in(RENDERERS[dialect](calls))) == repr(calls)
+
+
+def test_no_cut_of_a_call_yields_a_value_that_was_not_written(dialect):
     text = RENDERERS[dialect]([CALL])
-    for cut in random.Random(dialect).sample(range(1, len(text)), ROUNDS):
-        for _, args in calls_of(play(text[:cut])[1]):
+    for cut in range(len(text)):
+        for _, args in calls_in(text[:cut]):
             assert args == {key: CALL[1][key] for key in args}, text[:cut]
 
 
