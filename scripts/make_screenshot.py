@@ -92,7 +92,7 @@ def main() -> None:
         browser = playwright.chromium.launch(
             executable_path=chromium, args=["--disable-background-networking"]
         )
-        page = browser.new_page(viewport={"width": 1360, "height": 850}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
         page.goto(file.as_uri())
         page.get_by_role("treeitem").filter(has_text="recovered").click()
         page.screenshot(path=SCREENSHOT)

@@ -207,7 +207,8 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
         note = correction["note"]
         told = text(note, "It was told") if note else text("It was not asked again.")
         pair = beside(code(correction["reply"] or "(nothing)", "The model wrote"), told)
-        yield ours("corrected", "Threw a reply away", text(correction["problem"]), pair)
+        problem = text(f"It was {correction['problem']}.")
+        yield ours("corrected", "Threw a reply away", problem, pair)
     if shrunk := metadata.get(keys.SHRUNK):
         yield ours("shrunk", "Shrank the request to fit", text(shrunk))
     shown = {part for note in _corrections(reply) for part in paragraphs(note)}
@@ -237,6 +238,8 @@ def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:
     answer = _value(pause.answer) if pause.is_answered else text("None was given.")
     if requests := listed(pause.question, "action_requests"):
         question = code("\n".join(call_text(request) for request in requests))
+    if step.kind == "guard" and isinstance(pause.question, Mapping):
+        question = text(pause.question.get("message", pause.question))
     if decisions := decisions_in(pause):
         answer = code("\n".join(decisions))
     pair = beside({**question, "label": "Question"}, {**answer, "label": "Answer"})

@@ -243,6 +243,12 @@ def test_the_limit_and_a_wrap_up_that_failed(show):
     assert re.search(r"Went on without a reply .*\(too_dear\)", ours(page, 3))
 
 
+def test_a_question_at_a_limit(show):
+    agent = ran(runaway(), limits=Limits(max_steps=1, on_limit="ask"))
+    agent.invoke(Command(resume=2), THREAD)
+    assert re.search("Question Paused: the limit on steps .* Answer 2", ours(show(agent), 4))
+
+
 def test_a_budget_stops_each_agent(show):
     worker = agent_of(runaway(), name="worker", checkpointer=None)
     model = ScriptedModel([call("worker", task="Count."), "So far."])
