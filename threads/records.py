@@ -54,6 +54,8 @@ class Step:
     went_to: tuple[str, ...] = ()
     sent: Any = None
     """What a `Send` gave it, unless that was calls."""
+    send_index: int | None = None
+    """Which of its superstep's `Send`s that was."""
     calls: tuple[ToolCall, ...] = ()
     messages: tuple[BaseMessage, ...] = ()
     """Those that it added to the thread, as it wrote them."""

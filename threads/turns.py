@@ -145,6 +145,7 @@ class _Reader:
             writes=tuple(task.writes),
             went_to=task.went_to,
             sent=None if task.calls else task.sent,
+            send_index=task.send_index,
             calls=task.calls,
             pauses=_pauses(task, nested),
             error=task.error,
@@ -216,9 +217,9 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
 
     def left(step: Step) -> Step:
         """An agent node passes on a handoff that waited for other calls, and asks no model."""
-        return replace(
-            step, status="handed_off", kind="node" if step.kind == "model" else step.kind
-        )
+        kind: Kind = "node" if step.kind == "model" else step.kind
+        nested = tuple(map(_handed_off, step.nested))
+        return replace(step, status="handed_off", kind=kind, nested=nested)
 
     return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
 

@@ -48,6 +48,7 @@ class Task:
     writes: list[tuple[str, Any]]
     sent: Any = None
     """Its input, if a `Send` made it."""
+    send_index: int | None = None
 
     def written(self, channel: str) -> list[Any]:
         return [item for name, item in self.writes if name == channel]
@@ -132,7 +133,8 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         if is_due:
             yield from with_handler(found)
     for index, send in enumerate(values.get(TASKS, ())):
-        yield from with_handler(replace(task(send.node, _PUSH, str(index)), sent=send.arg))
+        found = task(send.node, _PUSH, str(index))
+        yield from with_handler(replace(found, sent=send.arg, send_index=index))
 
 
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:

@@ -13,7 +13,7 @@ from glassloop.threads.records import Step, StoredTurn
 
 Kind = Literal["route", "call", "pause", "stop_reason", "request", "error"]
 
-BY_CHANCE = ("max_seconds", "budget", "cancelled")
+BY_CHANCE = ("max_seconds", "budget", "cancelled", "recursion_limit")
 """Stop reasons that depend on the clock or on the caller, which a replay does not bring back."""
 
 _NO_FAULT = ("CancelledError(", "KeyboardInterrupt(", "ParentCommand(", "Halt(")
@@ -106,9 +106,9 @@ def first_difference(
 def _difference(old: _Event, new: _Event, stored: StoredTurn, played: StoredTurn) -> Difference:
     number, name = min(old.number, new.number), name_of(stored)
     if any(event.step and event.step.kind == "guard" for event in (old, new)):
-        ends = [_stop(turn, number).text for turn in (stored, played)]
-        if stored.stop_reason and played.stop_reason and ends[0] != ends[1]:
-            return Difference("stop_reason", ends[0], ends[1], number, name)
+        found = _stop(played, number) if played.stop_reason else new
+        if stored.stop_reason not in (None, played.stop_reason) and found.kind != "pause":
+            return Difference("stop_reason", _stop(stored, number).text, found.text, number, name)
     kinds: tuple[Kind, ...] = ("error", "pause", "call", "route", "stop_reason")
     kind = next(kind for kind in kinds if kind in (old.kind, new.kind))
     return Difference(kind, old.text, new.text, number, name)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
+from langgraph.graph import END
 from langgraph.types import Command, Send
 
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.subjects import Graph
+from glassloop.nodes.turn import TURN, Turn, booked
 from glassloop.threads.records import Step, StoredTurn, has_run
 
 
@@ -18,7 +20,7 @@ class Result:
     call: ToolCall
     step: Step
     message: ToolMessage | None
-    """None if an agent inside the tool did not come to its end."""
+    """None if the tool handed off, or an agent inside it did not come to its end."""
     taker: tuple[str, str | None] | None = None
     """The task and the call that it was last given to."""
 
@@ -43,35 +45,40 @@ class Outputs:
             found.taker = me
         return found
 
-    def of_tool(self, step: Step, stored: ToolMessage, call: ToolCall, place: Place) -> Any:
-        """The result as that of `call`, in a `Command` if the tool did more than give it."""
+    def of_tool(self, found: Result, call: ToolCall, place: Place) -> Any:
+        """What the tool returned, as the output of `call`. None if that is not stored."""
+        step, stored, outer = found.step, found.message, place.went_on_in
+        if stored is None:
+            if not (step.status == "handed_off" and outer and outer.step):
+                return None
+            goto = self._own_routes(outer.step, outer.turn)  # it is stored where it arrived
+            return Command(graph=Command.PARENT, update=update_of(outer.step), goto=goto)
         result = stored.model_copy(deep=True, update={"tool_call_id": call["id"], "id": None})
         if len(step.calls) != 1:  # what else the step wrote cannot be laid to one call
             return result
-        goto = self._own_routes(step, place.turn)
+        held = _held_by(step)
+        if held and held.graph:
+            return copy.deepcopy(held)
+        goto = held.goto if held else self._tool_routes(step, place.turn)
         if not (goto or step.made[1:] or step.update or step.removed or step.edits):
             return result
         update = update_of(step)
         messages = [result if _answers(m, stored.tool_call_id) else m for m in update["messages"]]
         return Command(update={**update, "messages": messages}, goto=goto)
 
-    def of_handoff(self, call: ToolCall, place: Place) -> Command[Any] | None:
-        """What a tool has sent to the graph around its own is stored there."""
-        outer = place.outer
-        if not (outer and outer.step and any(_answers(m, call["id"]) for m in outer.step.messages)):
-            return None
-        goto = self._own_routes(outer.step, outer.turn)
-        return Command(graph=Command.PARENT, update=update_of(outer.step), goto=goto)
-
     def of_node(self, step: Step, turn: StoredTurn | None) -> Command[Any]:
         keys = {*step.update, "messages"}
         writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
-        return Command(update=writes, goto=self._own_routes(step, turn))
+        goto = [] if step.node in self._routed else self._own_routes(step, turn)
+        return Command(update=writes, goto=goto)
+
+    def _tool_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:
+        if turn and turn.is_ours and not step.went_to:  # our loop has an edge out of its tools
+            return [END]
+        return [] if step.node in self._routed else self._own_routes(step, turn)
 
     def _own_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:
         """Where a step went by a `Command`. That is not stored apart from where its edges led."""
-        if step.node in self._routed:
-            return []
         usual = {end for start, end in self._edges if start == step.node}
         for other in turn.visits if turn and step.kind == "tool" else ():
             usual.add(other.node)  # the way to the model
@@ -97,9 +104,16 @@ def _results_of(turn: StoredTurn) -> Iterator[Result]:
             calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
         calls |= {call["id"]: call for call in step.calls}
         results = {m.tool_call_id: m for m in step.messages if has_run(m) and step.kind == "tool"}
-        for call_id in results or [call["id"] for call in step.calls if step.nested]:
+        has_begun = step.nested or step.status == "handed_off"
+        for call_id in results or [call["id"] for call in step.calls if has_begun]:
             if call_id in calls:
                 yield Result(calls[call_id], step, results.get(call_id or ""))
+
+
+def _held_by(step: Step) -> Command[Any] | None:
+    """The command of a tool that had to wait for the other calls of its round."""
+    books = (Turn.load(booked({}, item)) for key, item in step.writes if key == TURN)
+    return next((command for turn in books for _, command in turn.held), None)
 
 
 def _answers(message: Any, call_id: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from langgraph.config import get_config
@@ -25,6 +26,14 @@ class Place:
     is_live: bool = False
     """It runs one of the `live_tools`, which may call what it likes."""
 
+    @property
+    def went_on_in(self) -> "Place | None":
+        """The nearest task around this one that finished in the stored run."""
+        outer = self.outer
+        if outer is None or (outer.step and outer.step.status == "finished"):
+            return outer
+        return outer.went_on_in
+
 
 class Places:
     """Each stored step goes to one task: the first of its node to start, or its own `Send`'s."""
@@ -42,7 +51,7 @@ class Places:
                 outer, turn = self._around(namespace)
                 self._places[namespace] = place = Place(namespace, node, outer, turn)
                 steps = [step for step in self.left_in(turn) if step.node == node]
-                self.take(place, _chosen(steps, turn, send))
+                self.take(place, _chosen(steps, send))
             return self._places[namespace]
 
     def here(self) -> Place:
@@ -70,10 +79,9 @@ class Places:
         visits = (step for step in (turn.visits if turn else ()) if step.kind != "input")
         return [step for step in visits if step.task_id not in self._taken]
 
-    def by_task(self, but: list[Place]) -> dict[str, Step]:
+    def by_task(self, but: Collection[str]) -> dict[str, Step]:
         """The stored step of each task, by the id that the task has in the replay."""
-        skipped = {place.namespace for place in but}
-        places = (place for name, place in self._places.items() if name not in skipped)
+        places = (place for name, place in self._places.items() if name not in but)
         return {place.namespace.rpartition(":")[2]: place.step for place in places if place.step}
 
     def _around(self, namespace: str) -> tuple[Place | None, StoredTurn | None]:
@@ -91,12 +99,6 @@ class Places:
         return outer, nested[number] if number < len(nested) else None
 
 
-def _chosen(steps: list[Step], turn: StoredTurn | None, send: int | None) -> Step | None:
-    if not (steps and turn):
-        return None
-    if send is not None:
-        together = (step for step in turn.visits if step.superstep == steps[0].superstep)
-        sent = [step for step in together if step.calls or step.sent is not None]
-        if send < len(sent) and any(step is sent[send] for step in steps):
-            return sent[send]
-    return steps[0]
+def _chosen(steps: list[Step], send: int | None) -> Step | None:
+    together = [step for step in steps if step.superstep == steps[0].superstep]
+    return min(together, key=lambda step: step.send_index != send, default=None)

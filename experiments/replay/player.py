@@ -56,8 +56,8 @@ class Player(StandIn):
         """The calls that are let through, by id."""
         self.barred: dict[str, str] = {}
         """What was kept from starting and has nothing in its place, by its task's namespace."""
-        self.not_run: list[Place] = []
-        """The tasks whose stored output took their place."""
+        self.not_run: dict[str, str] = {}
+        """The tasks whose stored output took their place, by namespace, and why."""
         self.lacks_records = self.has_halted = self.has_run_a_tool = False
 
     # The model
@@ -96,7 +96,8 @@ class Player(StandIn):
             return None
         place = self.places.here()
         self.places.step_for(place, "model")
-        return update_of(self._instead_of(place), but=_BOOKS)
+        step = self._instead_of(place, f"{place.node} is one of your own in the agent's place")
+        return update_of(step, but=_BOOKS)
 
     def _requests_of(self, place: Place) -> list[Asked]:
         if not (place.turn and place.step):
@@ -112,10 +113,8 @@ class Player(StandIn):
             self.places.take(place, found.step)  # the agent inside is replayed in its turn
             self.may_run.add(call["id"])
             return None
-        if found and found.message:
-            return self._outputs.of_tool(found.step, found.message, call, place)
-        if handoff := self._outputs.of_handoff(call, place):
-            return handoff
+        if found and (output := self._outputs.of_tool(found, call, place)):
+            return output
         unknown = f"{call_text(call)}, which has no stored result"
         if call["name"] not in self.live.tools:
             self._halt(*self._lack(place, "call", unknown))
@@ -153,16 +152,15 @@ class Player(StandIn):
     def stored_output(self) -> Any:
         """What the asking task's node returned then, in place of all that was barred within it."""
         place = self.places.here()
-        for namespace in [*self.barred]:
-            if namespace.partition("|")[0] in (place.namespace, place.node):
-                del self.barred[namespace]
-        return self._outputs.of_node(self._instead_of(place), place.turn)
+        names = (place.namespace, place.node)
+        why = [self.barred.pop(n) for n in [*self.barred] if n.partition("|")[0] in names]
+        step = self._instead_of(place, min(why, default=f"{place.node} calls a model or a tool"))
+        return self._outputs.of_node(step, place.turn)
 
-    def _instead_of(self, place: Place) -> Step:
+    def _instead_of(self, place: Place, why: str) -> Step:
         if not place.step or place.step.status != "finished":
-            found = f"the node {place.node}, which calls a model or a tool"
-            self._halt(*self._lack(place, "route", found))
-        self.not_run.append(place)
+            self._halt(*self._lack(place, "route", f"the node {why}"))
+        self.not_run[place.namespace] = why
         return place.step
 
     # Where the stored turn has no answer
@@ -171,11 +169,14 @@ class Player(StandIn):
         """That is a difference, unless the stored turn went no further itself."""
         turn, step = place.turn, place.step
         was_done = step and any(m.type == "ai" or has_run(m) for m in step.made)
-        if turn and is_open(turn) and is_open(self._turn) and not was_done:
-            return []
+        if turn and is_open(turn) and not was_done:
+            if is_open(self._turn):
+                return []
+            if not self.live.model and (outer := place.went_on_in):
+                self.bar(outer.namespace, "an agent that did not finish")
         expected = " and ".join(map(call_text, step.calls if step else ())) or f"no such {kind}"
         if turn and kind == "route" and not any(s.made for s in self.places.left_in(turn)[:-1]):
-            kind, expected = "stop_reason", f"the turn ends as {turn.stop_reason}"
+            kind, expected = "stop_reason", f"the turn ends as {turn.ending}"
         return [self._at(place, kind, expected, found)]
 
     def _halt(self, *difference: Difference) -> NoReturn:

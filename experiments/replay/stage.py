@@ -142,8 +142,7 @@ def _judged(
 
 def _notes(player: Player) -> list[str]:
     notes = [
-        f"The node {place.node} calls a model or a tool itself: its stored output took its place."
-        for place in player.not_run
+        f"The node {why}: its stored output took its place." for why in player.not_run.values()
     ]
     unrecorded = "Requests were not compared where they were not recorded (record=True)."
     return [*notes, unrecorded] if player.lacks_records else notes

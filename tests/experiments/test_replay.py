@@ -11,17 +11,19 @@ from kit import THREAD, call
 from langchain import agents
 from langchain.agents import middleware
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from glassloop import (
     AgentState,
+    Budget,
     Limits,
     ScriptedModel,
     Threads,
@@ -245,6 +247,18 @@ def test_paused_and_crashed_turns_are_compared_as_far_as_they_went():
     assert "Turn 1 is unfinished" in str(result)
 
 
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_round_that_stopped_in_one_of_its_calls(position):
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt("Well?")
+
+    calls = [call("add", a=1, b=2)]
+    calls.insert(position, call("ask"))
+    result = replay(agent((), [add, ask]), stored(agent([calls], [add, ask])))
+    assert result.same, result
+
+
 def test_another_call_in_a_crashed_turn_is_still_a_difference():
     saver = InMemorySaver()
     first = agent([call("add", a=1, b=2), ValueError("Down.")], checkpointer=saver, **HOOKS)
@@ -431,20 +445,76 @@ def test_an_agent_that_stored_no_steps_or_is_no_longer_run():
     assert where(replay(graph(nothing), saver))[0] == "route"
 
 
-def test_a_handoff():
-    def transfer(call_id: Annotated[str, InjectedToolCallId]) -> Command:
-        """Hand over."""
+def leads_to(node, **options):
+    @tool(f"to_{node.strip('_')}", description="Hand over.")
+    def transfer(runtime: ToolRuntime) -> Command:
         ran.append("transfer")
-        said = [("ai", "Over to you."), ToolMessage("Handed over.", tool_call_id=call_id)]
-        return Command(goto="second", graph=Command.PARENT, update={"messages": said})
+        result = ToolMessage("Handed over.", tool_call_id=runtime.tool_call_id)
+        said = [*runtime.state["messages"], result] if options else [result]
+        return Command(goto=node, update={"messages": said}, **options)
 
-    def swarm(first=(), second=()):
+    return transfer
+
+
+@pytest.mark.parametrize(
+    ("first", "inner"),
+    [
+        ([call("to_second")], []),
+        ([[call("add", a=1, b=1), call("to_second")]], []),
+        ([[call("to_second"), call("to_third")]], []),
+        ([call("inner", task="Go")], [call("to_second")]),
+    ],
+    ids=["alone", "beside a call", "two at once", "from inside a tool"],
+)
+def test_a_handoff(first, inner):
+    def swarm(first=(), inner=(), second=()):
+        tools = [add, *(leads_to(node, graph=Command.PARENT) for node in ("second", "third"))]
+        helper = as_tool(agent(inner, tools, name="inner"))
         graph = StateGraph(MessagesState).add_edge(START, "first")
-        graph.add_node("first", agent(first, [transfer]), destinations=("second",))
-        return graph.add_node("second", agent(second)).compile()
+        graph.add_node("first", agent(first, [*tools, helper]), destinations=("second", "third"))
+        return graph.add_node("second", agent(second)).add_node("third", nothing).compile()
 
-    result = replay(swarm(), stored(swarm([call("transfer")], sums()), {"messages": "Add"}))
-    assert (result.same, result.answer) == (True, "Ten."), result
+    saver = stored(swarm(first, inner, sums()), {"messages": "Add"})
+    result = replay(swarm(), saver)
+    assert (result.same, result.answer, result.notes) == (True, "Ten.", ()), result
+    assert replay(swarm(first, inner, sums()), saver, live_model=True).same
+
+
+@pytest.mark.parametrize("beside", [[], [call("add", a=1, b=1)]], ids=["alone", "beside a call"])
+@pytest.mark.parametrize("node", ["report", END])
+def test_a_tool_that_leads_elsewhere(node, beside):
+    def graph(script=()):
+        loop = build_graph(ScriptedModel(script), [add, leads_to(node)], record=True)
+        return loop.add_node("report", nothing).add_edge("report", END).compile()
+
+    result = replay(graph(), stored(graph([[call(leads_to(node).name), *beside]])))
+    assert (result.same, result.notes) == (True, ()), result
+
+
+def test_an_agent_that_failed_inside_a_tool_gives_the_stored_error():
+    first = team([call("worker", task="Go"), "Sorry."], [call("add", a=1, b=1), ValueError("Down")])
+    saver = stored(first)
+    result = replay(team(), saver)
+    assert (result.same, result.answer) == (True, "Sorry."), result
+    assert "calls an agent that did not finish" in str(result)
+    assert where(replay(team(system_prompt="New."), saver)) == ("request", 1, 1, "worker")
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        (lambda: {"configurable": {"budget": Budget(max_steps=2)}}, "budget"),
+        (lambda: {"recursion_limit": 6}, "recursion_limit"),
+    ],
+)
+def test_a_limit_of_the_callers_need_not_be_given_again(config, reason):
+    first = agent([*sums()[:2], "So far."], checkpointer=InMemorySaver())
+    first.invoke("Add", merge_configs(THREAD, config()))
+    ran.clear()
+    for given in (None, config()):
+        result = replay(agent(), first, config=given)
+        assert result.same, result
+        assert f"ended as {reason}" in str(result)
 
 
 def test_what_a_tool_wrote_to_the_state_is_written_again():
@@ -479,7 +549,7 @@ def test_a_node_that_calls_a_model_gives_its_stored_output():
     today, critic = graph([], [])
     result = replay(today, saver)
     assert (result.same, critic.inputs) == (True, [])
-    assert "The node judge calls a model" in str(result)
+    assert "The node judge calls the model" in str(result)
 
 
 def test_middleware_that_summarizes_calls_no_model():

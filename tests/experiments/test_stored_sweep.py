@@ -46,15 +46,15 @@ def test_a_turn_that_was_stopped_is_not_said_to_fit_a_larger_limit():
     assert [row.outcome for row in sweep_stored(saver, max_steps="3,4")] == ["cut_off", "unknown"]
 
 
-@pytest.mark.parametrize("which", ["max(checkpoint_id)", "min(checkpoint_id)"])
-def test_a_damaged_thread_is_left_out_and_counted(tmp_path, which):
+@pytest.mark.parametrize("order", ["DESC", "ASC"], ids=["all but the last", "the first two"])
+def test_a_damaged_thread_is_left_out_and_counted(tmp_path, order):
     with open_checkpointer(tmp_path / "t.db") as saver:
         store(saver, "whole", 1)
         store(saver, "pruned", 3)
         saver.conn.execute(
             "DELETE FROM checkpoints WHERE thread_id = 'pruned' AND checkpoint_id <= "
-            f"(SELECT {which} FROM checkpoints WHERE thread_id = 'pruned' AND checkpoint_id < "
-            "(SELECT max(checkpoint_id) FROM checkpoints))"
+            "(SELECT checkpoint_id FROM checkpoints WHERE thread_id = 'pruned' "
+            f"ORDER BY checkpoint_id {order} LIMIT 1 OFFSET 1)"
         )
         rows = sweep_stored(saver)
     assert {row.thread for row in rows} == {"whole"}
