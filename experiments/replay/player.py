@@ -20,6 +20,7 @@ from glassloop.experiments.replay.course import (
 from glassloop.experiments.replay.outputs import Outputs, update_of
 from glassloop.experiments.replay.places import Place, Places
 from glassloop.experiments.replay.requests import change_in
+from glassloop.experiments.replay.today import as_of_today
 from glassloop.models.request import Request
 from glassloop.nodes.state import TURN
 from glassloop.threads.records import Step, StoredTurn, has_run
@@ -114,7 +115,7 @@ class Player(StandIn):
             self.may_run.add(call["id"])
             return None
         if found and (output := self._outputs.of_tool(found, call, place)):
-            return output
+            return as_of_today(output, place) if self.live.model else output
         unknown = f"{call_text(call)}, which has no stored result"
         if call["name"] not in self.live.tools:
             self._halt(*self._lack(place, "call", unknown))
@@ -155,7 +156,8 @@ class Player(StandIn):
         names = (place.namespace, place.node)
         why = [self.barred.pop(n) for n in [*self.barred] if n.partition("|")[0] in names]
         step = self._instead_of(place, min(why, default=f"{place.node} calls a model or a tool"))
-        return self._outputs.of_node(step, place.turn)
+        output = self._outputs.of_node(step, place.turn)
+        return as_of_today(output, place) if self.live.model else output
 
     def _instead_of(self, place: Place, why: str) -> Step:
         if not place.step or place.step.status != "finished":

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Annotated, TypedDict
 
 import pytest
-from kit import THREAD, call
+from kit import THREAD, assert_valid, call
 from langchain import agents
 from langchain.agents import middleware
 from langchain_core.messages import ToolMessage
@@ -597,6 +597,9 @@ def test_replaced_nodes_are_not_run():
 def test_the_prebuilt_itself_can_be_replayed_without_running_anything():
     saver = stored(agents.create_agent(ScriptedModel(sums()), [add]), {"messages": "Add"})
     assert replay(agents.create_agent(ScriptedModel([]), [add]), saver).same
+    live = ScriptedModel(sums())
+    assert replay(agents.create_agent(live, [add]), saver, live_model=True).same
+    assert_valid(live.inputs[-1])
 
 
 def test_a_graph_that_is_async_only():
