@@ -1,5 +1,6 @@
 """A tool of langchain-mcp-adapters, made to take any arguments and to give any result."""
 
+import base64
 import json
 from typing import Any
 
@@ -10,6 +11,7 @@ from mcp import types
 
 from glassloop.base.upstream.mcp import intercepted
 from glassloop.tools.reserved import VerbatimTool
+from glassloop.tools.text_files import decode
 
 
 def for_any_call(tool: BaseTool) -> BaseTool:
@@ -24,7 +26,9 @@ def for_any_call(tool: BaseTool) -> BaseTool:
 
     schema = tool.args_schema
     if isinstance(schema, dict):  # MCP may leave out what LangChain and some providers need
-        schema = {"type": "object", "properties": {}, **_without_loose_refs(schema, schema)}
+        schema = {"type": "object", **_without_loose_refs(schema, schema)}
+        if not isinstance(schema.get("properties"), dict):  # PHP writes an empty one as []
+            schema["properties"] = {}
     return VerbatimTool.like(tool, coroutine=call, args_schema=schema)
 
 
@@ -35,10 +39,10 @@ def _without_loose_refs(part: Any, schema: dict[str, Any]) -> Any:
     if not isinstance(part, dict):
         return part
     kept = {key: _without_loose_refs(item, schema) for key, item in part.items()}
-    if isinstance(part.get("$ref"), str):
+    if "$ref" in part:
         try:
             dereference_refs({"$ref": part["$ref"]}, full_schema=schema)
-        except (KeyError, ValueError):
+        except Exception:  # It also takes a parameter that is named `$ref` for one.
             del kept["$ref"]
     return kept
 
@@ -47,8 +51,9 @@ async def _exchange(request: Any, handler: Any) -> Any:
     result = await handler(request.override(args=request.args["arguments"]))
     if not isinstance(result, types.CallToolResult):  # from an interceptor of the user's
         return result
-    content = [_readable(block) for block in result.content]
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    given = [block for block in result.content if block.type != "text" or block.text]
+    content = [_readable(block) for block in given]
+    has_text = any(block.type == "text" for block in given)
     if result.structuredContent is not None and not has_text:
         content.append(_text(json.dumps(result.structuredContent, ensure_ascii=False)))
     if not (content or result.isError):
@@ -64,7 +69,15 @@ def _readable(block: types.ContentBlock) -> types.ContentBlock:
             return _text(f"[link to {block.uri}: {', '.join(about)}]")
         case types.AudioContent():
             return _text(f"[audio ({block.mimeType}), which cannot be passed to a model]")
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as file):
+            if not _is_media(file.mimeType):
+                text = decode(base64.b64decode(file.blob))
+                return _text(text or f"[binary file {file.uri}, which cannot be passed to a model]")
     return block
+
+
+def _is_media(mime_type: str | None) -> bool:
+    return (mime_type or "").startswith(("image/", "application/pdf"))
 
 
 def _is_web_image(link: types.ResourceLink) -> bool:

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool
 from langchain_mcp_adapters.sessions import create_session
 from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool
 from mcp import ClientSession, types
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from glassloop.tools.mcp_config import OnSkip
 from glassloop.tools.schemas import pydantic_faults
@@ -17,6 +17,12 @@ from glassloop.tools.schemas import pydantic_faults
 class _Page(BaseModel):
     tools: list[dict[str, Any]]
     nextCursor: str | None = None
+
+
+class _Result(types.CallToolResult):
+    """Some servers leave out `content` beside `structuredContent`."""
+
+    content: list[types.ContentBlock] = Field(default_factory=list)
 
 
 class Server:
@@ -42,7 +48,7 @@ class Server:
         request = types.ClientRequest(types.CallToolRequest(params=params))
         async with self._session() as session:
             await session.initialize()
-            return await session.send_request(request, types.CallToolResult)
+            return await session.send_request(request, _Result)
 
     async def _list_tools(self) -> list[dict[str, Any]]:
         listed: list[dict[str, Any]] = []

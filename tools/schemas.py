@@ -16,9 +16,9 @@ def json_schema_faults(schema: Mapping[str, Any], data: Any) -> str:
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry
 
-    kind = _with_unicode_patterns(validator_for(schema, default=Draft202012Validator))
     faults = []
     try:
+        kind = _with_unicode_patterns(validator_for(schema, default=Draft202012Validator))
         for error in kind(schema, registry=Registry()).iter_errors(data):  # `$ref` fetches nothing
             faults.append((error.absolute_path, error.message))
     except Exception as error:

@@ -25,7 +25,7 @@ def read_text(path: str | os.PathLike[str], *, name: str | None = None) -> str:
             it `name`, or else by its path.
     """
     name = name or os.fspath(path)
-    text = _decode(_read_bytes(Path(path), name))
+    text = decode(_read_bytes(Path(path), name))
     if text is None:
         raise UsageError(f"{name} is a binary file, not text. Use a plain text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -48,7 +48,7 @@ def _read_bytes(path: Path, name: str) -> bytes:
     return data
 
 
-def _decode(data: bytes) -> str | None:
+def decode(data: bytes) -> str | None:
     """Return the text, or None if the data is binary."""
     if b"\0" not in data:  # UTF-8 needs no guess, and chardet calls a log with colours binary.
         with suppress(UnicodeDecodeError):

@@ -1,6 +1,7 @@
 """What the MCP specification allows of a tool and of a result, from a real stdio server."""
 
 import asyncio
+import base64
 import json
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ TOOLS = [
     listed("dangling", word={"$ref": "#/$defs/gone"}),
     listed("remote", word={"$ref": "urn:shop:word"}),
     listed("misspelt", word={"type": "text"}),
+    listed("pointer", **{"$ref": TEXT}),
+    {"name": "listy", "inputSchema": {"type": "object", "properties": []}},
     listed("referring", other=LETTERS, word={"$ref": "#/properties/other"}),
 ]
 
@@ -70,7 +73,7 @@ def test_a_javascript_pattern_is_enforced(tools):
     assert "word: '42' does not match" in result_of(tools, "letters", word="42").text
 
 
-@pytest.mark.parametrize("name", ["dangling", "remote", "misspelt"])
+@pytest.mark.parametrize("name", ["dangling", "remote", "misspelt", "pointer", "listy"])
 def test_a_schema_that_cannot_be_checked_is_left_to_the_server(tools, name):
     assert result_of(tools, name, word="a").text == '{"word": "a"}'
 
@@ -83,6 +86,11 @@ LINK = {"type": "resource_link", "uri": "file:///a.rs", "name": "a.rs", "descrip
 THREE = {"type": "text", "text": "Three."}
 
 
+def blob(data, **about):
+    resource = {"uri": "shop:stock", "blob": base64.b64encode(data).decode(), **about}
+    return {"content": [{"type": "resource", "resource": resource}]}
+
+
 @pytest.mark.parametrize(
     ("result", "text"),
     [
@@ -90,6 +98,9 @@ THREE = {"type": "text", "text": "Three."}
         ({"content": [], "structuredContent": {"result": []}}, '{"result": []}'),
         ({"content": [THREE], "structuredContent": {"copies": 3}}, "Three."),
         ({"content": []}, "The call succeeded, and returned nothing."),
+        ({"content": [{**THREE, "text": ""}]}, "The call succeeded, and returned nothing."),
+        (blob("Brontë,3".encode(), mimeType="text/csv"), "Brontë,3"),
+        (blob(bytes(range(256))), "[binary file shop:stock, which cannot be passed to a model]"),
         ({"content": [LINK]}, "[link to file:///a.rs: a.rs, The code]"),
         ({"content": [LINK], "structuredContent": {}}, "[link to file:///a.rs: a.rs, The code]{}"),
         ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi."}}]}, "Hi."),
@@ -110,6 +121,16 @@ def test_an_image_and_the_structured_content_stay_whole(tools):
     message = result_of(tools, "give", result={"content": [image], "structuredContent": {"n": 1}})
     assert (message.content[0]["base64"], message.text) == ("aGk=", '{"n": 1}')
     assert message.artifact == {"structured_content": {"n": 1}}
+
+
+def test_a_pdf_stays_a_file(tools):
+    [block] = result_of(tools, "give", result=blob(b"%PDF", mimeType="application/pdf")).content
+    assert (block["type"], block["base64"]) == ("file", "JVBERg==")
+
+
+def test_a_result_may_leave_out_its_content(tmp_path):
+    tools, _ = load(tmp_path, odd=server(TOOLS))
+    assert result_of(tools, "give", result={"structuredContent": {"n": 1}}).text == '{"n": 1}'
 
 
 def test_an_interceptor_still_sees_the_arguments_and_the_runtime():

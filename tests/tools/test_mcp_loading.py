@@ -1,9 +1,12 @@
 import asyncio
 import json
+import socket
 import sys
 from pathlib import Path
 
 import pytest
+import uvicorn
+from mcp.server.fastmcp import Context, FastMCP
 
 from glassloop.base.errors import UsageError
 from glassloop.tools import mcp
@@ -32,6 +35,28 @@ def test_two_real_servers_with_the_same_tool_names(config):
     tools = asyncio.run(load_inside_a_loop())
     assert list(tools) == ["uk_price", "uk_die", "us_price", "us_die"]
     assert asyncio.run(tools["uk_price"].ainvoke({"title": "Dune"}))[0]["text"] == "9 GBP"
+
+
+@pytest.mark.parametrize(("app", "path"), [("streamable_http_app", "mcp"), ("sse_app", "sse")])
+async def test_a_real_server_over_http_gets_its_headers(config, monkeypatch, app, path):
+    shop = FastMCP("shop", log_level="CRITICAL")
+
+    @shop.tool()
+    def whoami(context: Context) -> str:
+        return context.request_context.request.headers["authorization"]
+
+    monkeypatch.setenv("SHOP_KEY", "k")
+    server = uvicorn.Server(uvicorn.Config(getattr(shop, app)(), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        url = f"http://127.0.0.1:{listening.getsockname()[1]}/{path}"
+        file = config(shop={"url": url, "headers": {"Authorization": "Bearer $SHOP_KEY"}})
+        serving = asyncio.create_task(server.serve([listening]))
+        try:
+            [tool] = await asyncio.to_thread(load_mcp_tools, file)
+            assert (await tool.ainvoke({}))[0]["text"] == "Bearer k"
+        finally:
+            server.should_exit = True
+            await serving
 
 
 def test_a_command_that_does_not_exist(config, tmp_path):
