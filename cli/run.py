@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Answer one question: the answer on stdout, the live trace on stderr.
 
-    Exit status: 0 answered, 1 error, 3 stopped at a limit, 4 paused.
+    Exit status: 0 answered, 1 error, 3 stopped at a limit or refused, 4 paused.
     """
     import asyncio
 

@@ -11,7 +11,7 @@ class Status(IntEnum):
     ERROR = 1
     # 2 is a wrong command line
     STOPPED = 3
-    """The turn ended without a full answer: at a limit, or on unusable output."""
+    """The turn ended without a full answer: at a limit, refused, or on unusable output."""
     PAUSED = 4
     INTERRUPTED = 130
 

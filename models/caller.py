@@ -34,7 +34,7 @@ BACKENDS = {
     "langchain_aws": "providers.bedrock:Bedrock",
     "langchain_mistralai": "providers.mistral:Mistral",
 }
-"""By the package that a chat model's class, or its nearest base class, comes from."""
+"""By the package of a chat model's first base class that is here: it speaks that one's API."""
 
 
 class ModelCaller:
@@ -96,7 +96,7 @@ class ModelCaller:
 
 
 def _backend_for(model: Model) -> type[Backend]:
-    packages = (kind.__module__.partition(".")[0] for kind in type(model).__mro__)
+    packages = (kind.__module__.partition(".")[0] for kind in reversed(type(model).__mro__))
     place = next((BACKENDS[package] for package in packages if package in BACKENDS), None)
     return resolve_name(f"glassloop.models.{place}") if place else Backend
 

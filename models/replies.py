@@ -105,6 +105,7 @@ def ending(reply: AIMessage, endings: Mapping[str, str] = ENDINGS) -> tuple[str,
         return "refused", str(refusal)
     reasons = [metadata[key] for key in _FINISH_KEYS if key in metadata]
     reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
+    reasons.append(metadata.get("normalized_finish_reason"))  # All that a streamed refusal leaves.
     if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):
         return (
             "refused",

@@ -39,7 +39,7 @@ _DROPPED = {"APIConnectionError", "NetworkError", "RemoteProtocolError", "Connec
 """Base classes in httpx and in providers' clients, by name, since they may not be installed."""
 _BUSY_IN_STREAM = re.compile(r"overloaded_error|\((throttling|serviceUnavailable)Exception\)")
 _OVERFLOW = re.compile(
-    r"maximum context length|exceeds the (maximum number of tokens|available context size)"
+    r"maximum context length|exceeds the (maximum number of tokens|(available )?context)"
 )
 """From servers whose client does not raise `ContextOverflowError`."""
 _AGAIN = "resume the thread or ask again."
@@ -121,7 +121,7 @@ def status_of(error: Exception) -> int | None:
     return next((status for status in places if isinstance(status, int)), None)
 
 
-def aws_response(error: Exception) -> Mapping[str, Any]:
+def aws_response(error: BaseException) -> Mapping[str, Any]:
     response = getattr(error, "response", None)
     return response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
 
@@ -131,10 +131,13 @@ def describe(error: BaseException) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 
-def _asked_wait(error: Exception) -> float | None:
-    """What `Retry-After` says, in seconds or as a date."""
-    headers = getattr(getattr(error, "response", None), "headers", None)
-    asked = str((headers or aws_response(error).get("HTTPHeaders", {})).get("retry-after", ""))
+def _asked_wait(error: BaseException) -> float | None:
+    """What `Retry-After` says, in seconds or as a date. Gemini says it in the body instead."""
+    if delay := re.search(r"retryDelay\W+([0-9]+(\.[0-9]+)?)s", str(error)):
+        return float(delay[1])
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    headers = getattr(response, "headers", None) or aws_response(error).get("HTTPHeaders", {})
+    asked = str(headers.get("retry-after", ""))
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
         return float(asked)
     with suppress(ValueError):

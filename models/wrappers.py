@@ -20,7 +20,8 @@ from langchain_core.runnables.configurable import DynamicRunnable
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.models import configured
 from glassloop.models.replies import as_reply
-from glassloop.models.request import Model, Request
+from glassloop.models.request import Model, Request, Tool
+from glassloop.models.toolbox import tool_name
 
 Converse = Callable[[Request, Io], Awaitable[AIMessage]]
 
@@ -68,6 +69,15 @@ def chat_models(model: Model, config: RunnableConfig) -> list[Model]:
 
     swap_models(model, note, config)
     return found
+
+
+def chosen_tools(model: Model, tools: Sequence[Tool]) -> Sequence[Tool]:
+    """A model function chooses among the tools by binding them. Built-in tools are no choice."""
+    bound = bound_tools(model)
+    names = set(filter(None, map(tool_name, bound or ())))
+    if bound is None or (bound and not names):
+        return tools
+    return [tool for tool in tools if tool_name(tool) in names]
 
 
 def bound_tools(model: Model) -> Sequence[Any] | None:

@@ -21,8 +21,7 @@ from glassloop.models.caller import ModelCaller
 from glassloop.models.request import Model, Request, Tool, ToolCalling
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import next_try
-from glassloop.models.toolbox import tool_name
-from glassloop.nodes.pairing import open_calls, sendable
+from glassloop.nodes.pairing import sendable
 from glassloop.nodes.prompt import Prompt
 from glassloop.nodes.reply import Reply, timed, with_sound_calls
 from glassloop.nodes.run import Run
@@ -84,15 +83,11 @@ class ModelCall:
     async def wrap_up(
         self, state: State, config: RunnableConfig, io: Io, note: str, seconds: float
     ) -> Reply:
-        """One last call, in which no tool may be called. Its reply has no call left open."""
-        request = await self._request(state, config, io, note)
-        reply = await self._patiently(
-            replace(request, tool_choice="none", wrap_up=True), io, seconds
+        """One last call, in which no tool may be called but that for the structured result."""
+        last = replace(
+            await self._request(state, config, io, note), tool_choice="none", wrap_up=True
         )
-        reply.correction = None
-        if reply.calls and (reply.result is None or open_calls(reply.messages)):
-            reply.messages = []
-        return reply
+        return await self._patiently(last, io, seconds)
 
     async def _patiently(self, request: Request, io: Io, seconds: float) -> Reply:
         """Middleware and fallbacks see each failure. We deal with those that they let through."""
@@ -120,8 +115,10 @@ class ModelCall:
             raise _no_messages(config)
         model, tools = self.model, self.tools
         if not isinstance(model, Runnable):
+            from glassloop.models.wrappers import chosen_tools
+
             model = self._resolve(await io.call(model, users_state(), get_runtime()))
-            tools = _tools_for_step(model, tools)
+            tools = chosen_tools(model, tools)
         return Request(
             model,
             messages,
@@ -142,11 +139,9 @@ class ModelCall:
 
     async def _ask(self, request: Request, io: Io) -> Reply:
         output: Output | None = request.output
-        request, native = (
-            replace(request, messages=sendable(cast(list[Any], request.messages))),
-            False,
-        )
+        request = replace(request, messages=sendable(cast(list[Any], request.messages)))
         caller = stand_in.caller(self.caller) if (stand_in := STAND_IN.get()) else self.caller
+        native = False
         if output:
             request, native = await _with_output(request, output, caller, io)
         started = time.perf_counter()
@@ -183,17 +178,6 @@ async def _with_output(
     tools = [*request.tools, *(shape.tool for shape in output.shapes)]
     choice = output.shapes[0].name if request.wrap_up and len(output.shapes) == 1 else "any"
     return replace(request, tools=tools, tool_choice=choice), False
-
-
-def _tools_for_step(model: Model, tools: Sequence[Tool]) -> Sequence[Tool]:
-    """A model function chooses among the tools by binding them. Built-in tools are no choice."""
-    from glassloop.models.wrappers import bound_tools
-
-    bound = bound_tools(model)
-    names = set(filter(None, map(tool_name, bound or ())))
-    if bound is None or (bound and not names):
-        return tools
-    return [tool for tool in tools if tool_name(tool) in names]
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:

@@ -116,7 +116,7 @@ class FixedModels:
 
     def relay(self, path: str, body: dict) -> httpx.Response:
         body["model"] = self.cast[min(len(self.sent), len(self.cast) - 1)]
-        if path == "/api/chat":
+        if path in ("/api/chat", "/v1/chat/completions"):
             self.sent.append(body)
         return self._post(path, body)
 
@@ -129,6 +129,7 @@ class _Relay(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         answer = self.server.models.relay(self.path, body)
         self.send_response(answer.status_code)
+        self.send_header("Content-Type", answer.headers.get("Content-Type", "text/plain"))
         self.end_headers()
         self.wfile.write(answer.content)
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 
 from glassloop.base.io import Io
 from glassloop.models.backend import Clean
-from glassloop.models.providers.hosted import Hosted, without_blocks
+from glassloop.models.providers.hosted import Hosted
 from glassloop.models.replies import truncated
 from glassloop.models.request import Request, Sent
 
@@ -16,6 +16,7 @@ MAX_PAUSES = 10
 
 class Anthropic(Hosted):
     no_calls = {"type": "none"}  # noqa: RUF012
+    signed = ("thinking", "redacted_thinking", "reasoning")
 
     async def ask(
         self, request: Request, sent: Sent, io: Io, vet: Clean | None = None
@@ -29,12 +30,6 @@ class Anthropic(Hosted):
             rest = await super().ask(request, more, io, vet)
             reply = rest.model_copy(update={"content": [*_blocks(reply), *_blocks(rest)]})
         return truncated(reply) if _is_paused(reply) else reply
-
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        sent = super().acceptable(messages, request)
-        if request.room:  # The signatures do not hold for a thread that was shrunk.
-            return without_blocks(sent, "thinking", "redacted_thinking", "reasoning")
-        return sent
 
     def client_tries(self, error: Exception) -> int:
         """An error event in a stream has the stream's status of 200, and was not repeated."""

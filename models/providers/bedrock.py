@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from langchain_core.messages import BaseMessage
-
 from glassloop.models.binding import Binding, bind
-from glassloop.models.providers.hosted import Hosted, without_blocks
+from glassloop.models.providers.hosted import Hosted
 from glassloop.models.replies import ENDINGS
 from glassloop.models.request import Request
 from glassloop.models.retries import aws_response
@@ -14,6 +12,7 @@ from glassloop.models.retries import aws_response
 class Bedrock(Hosted):
     no_calls = False
     """It needs the tools whenever the thread has calls, and has no way to forbid one."""
+    signed = ("reasoning_content", "reasoning")
     endings = ENDINGS | {
         "guardrail_intervened": "refused",
         "content_filtered": "refused",
@@ -25,12 +24,6 @@ class Bedrock(Hosted):
         if request.wrap_up and request.tool_choice != "none" and "tool" not in choices:
             request = replace(request, tool_choice="any" if "any" in choices else None)
         return bind(request, self.no_calls)
-
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        sent = super().acceptable(messages, request)
-        if request.room:  # The signatures do not hold for a thread that was shrunk.
-            return without_blocks(sent, "reasoning_content", "reasoning")
-        return sent
 
     def client_tries(self, error: Exception) -> int:
         return 1 + int(aws_response(error).get("RetryAttempts", 0))

@@ -1,37 +1,63 @@
 """What the hosted providers have in common: native tool calls, strict rules, and own retries."""
 
+import json
 import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from glassloop.base.io import Io
+from glassloop.base.metadata_keys import CORRECTIONS, ROOM
 from glassloop.models.backend import Backend, Setup
+from glassloop.models.binding import without_tools
 from glassloop.models.blocks import Block, mime_type, with_placeholders
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.replies import is_empty
+from glassloop.models.replies import excerpt, is_empty
 from glassloop.models.request import Request, Tool
 from glassloop.models.retries import status_of
 from glassloop.models.toolbox import tool_name
+
+M = TypeVar("M", bound=BaseMessage)
 
 NO_REPLY = "(no reply)"
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_TAKES_SCHEMAS = re.compile(r"\b(gpt-(4o|4\.1|[5-9])|claude-[a-z]+-(4-[5-9]|[5-9])|grok-[4-9])\b")
+"""For a model that its client has no profile of, such as one with a date in its name."""
 
 
 class Hosted(Backend):
     recovers_calls = False
+    signed: tuple[str, ...] = ()
+    """The types of content block that are signed against all that came before them."""
 
     def __init__(self, model: Any, setup: Setup) -> None:
         super().__init__(model, setup)
         self._renamed: IdentityCache[list[Tool]] = IdentityCache()
 
+    async def has_native_output(self, with_tools: bool, io: Io) -> bool:
+        if not getattr(self.model, "profile", None):
+            return bool(_TAKES_SCHEMAS.search(self.name.lower()))
+        return await super().has_native_output(with_tools, io)
+
     async def answer(self, request: Request, io: Io) -> AIMessage:
+        """Bedrock cannot forbid calls, and some servers, Ollama's among them, ignore the choice."""
+        reply = await self._with_aliases(request, io)
+        if not (request.wrap_up and request.tool_choice == "none" and reply.tool_calls):
+            return reply
+        said = excerpt(json.dumps(reply.tool_calls, ensure_ascii=False, default=str))
+        problem = "a tool call where none was allowed, so the tools were taken away"
+        request.log.add(CORRECTIONS, problem=problem, reply=said, note=request.note)
+        messages, bound = list(map(self._unsigned, request.messages)), without_tools(request.bound)
+        bare = replace(request, messages=messages, tools=(), bound=bound)
+        return self._unsigned(await super().answer(bare, io))
+
+    async def _with_aliases(self, request: Request, io: Io) -> AIMessage:
         """A tool whose name the provider would refuse, such as `files.read`, goes by an alias."""
         names = filter(None, map(tool_name, request.tools))
         real = {alias(name): name for name in names if alias(name) != name}
@@ -47,7 +73,21 @@ class Hosted(Backend):
         return reply.model_copy(update={"tool_calls": calls})
 
     def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        return [self._acceptable(message) for message in messages]
+        """No signature holds in a request that was shrunk, or from a reply to one."""
+        return [
+            self._acceptable(
+                self._unsigned(m) if request.room or ROOM in m.response_metadata else m
+            )
+            for m in messages
+        ]
+
+    def _unsigned(self, message: M) -> M:
+        if not isinstance(message, AIMessage) or isinstance(message.content, str):
+            return message
+        kept = [
+            b for b in message.content if isinstance(b, str) or b.get("type") not in self.signed
+        ]
+        return message.model_copy(update={"content": kept})
 
     def _acceptable(self, message: BaseMessage) -> BaseMessage:
         if isinstance(message, ToolMessage):
@@ -94,16 +134,3 @@ def _aliased(tool: Any) -> Any:
     if isinstance(tool.get("function"), Mapping):
         return {**tool, "function": {**tool["function"], "name": alias(name)}}
     return {**tool, "name": alias(name)}
-
-
-def without_blocks(messages: list[BaseMessage], *kinds: str) -> list[BaseMessage]:
-    """The messages, less the replies' content blocks of these types."""
-
-    def thinned(reply: BaseMessage) -> BaseMessage:
-        kept = [b for b in reply.content if isinstance(b, str) or b.get("type") not in kinds]
-        return reply.model_copy(update={"content": kept})
-
-    return [
-        thinned(each) if isinstance(each, AIMessage) and isinstance(each.content, list) else each
-        for each in messages
-    ]

@@ -10,13 +10,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.io import Io
-from glassloop.base.metadata_keys import CORRECTIONS
 from glassloop.models.backend import Setup
 from glassloop.models.binding import Binding, bind
 from glassloop.models.blocks import Block
 from glassloop.models.providers import mistral
 from glassloop.models.providers.hosted import Hosted
-from glassloop.models.replies import excerpt
 from glassloop.models.request import Request, Sent
 from glassloop.models.retries import status_of
 
@@ -37,17 +35,6 @@ class OpenAI(Hosted):
         is_own_class &= type(model).__module__.startswith("langchain_")
         self._is_imitation = not (is_own_class or host.endswith(OWN_HOSTS))
         self.recovers_calls = self._is_imitation
-
-    async def answer(self, request: Request, io: Io) -> AIMessage:
-        reply = await super().answer(request, io)
-        if self._is_imitation and request.tool_choice == "none" and reply.tool_calls:
-            # Some servers, Ollama's among them, ignore the tool choice.
-            said = excerpt(json.dumps(reply.tool_calls, ensure_ascii=False, default=str))
-            problem = "a tool call where none was allowed, so the tools were taken away"
-            request.log.add(CORRECTIONS, problem=problem, reply=said, note=request.note)
-            bound = {**request.bound, "tools": ()}
-            return await super().answer(replace(request, tools=(), bound=bound), io)
-        return reply
 
     def bind(self, request: Request) -> Binding:
         if "response_format" in request.settings and not self.model.use_responses_api:

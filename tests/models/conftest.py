@@ -23,3 +23,17 @@ def serve(monkeypatch):
 @pytest.fixture
 def no_waits(monkeypatch):
     monkeypatch.setattr(retries, "WAITS", (0, 0, 0))
+
+
+@pytest.fixture
+def host():
+    """`host(Anthropic, *replies, **options)` starts an imitation, whose rules must all be kept."""
+    with ExitStack() as stack:
+        servers = []
+
+        def start(provider, *replies, **options):
+            servers.append(stack.enter_context(provider(replies, **options)))
+            return servers[-1]
+
+        yield start
+    assert [rule for server in servers for rule in server.broken_rules] == []

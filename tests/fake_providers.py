@@ -1,0 +1,469 @@
+"""Loopback imitations of the hosted providers, for their real LangChain clients.
+
+    with Anthropic([calls(("add", {"a": 1, "b": 2})), "It is 3."]) as server:
+        create_agent(server.model(), [add]).invoke("Go.")
+        assert server.asked[1].items[-1] == Item("result", "3", id=...)
+
+Each reads its provider's format into an `Asked`, answers 400 where that provider's rules say so,
+and plays the next reply: text, a `Reply`, a `Failure`, or a function from the `Asked` to one.
+"""
+
+import hashlib
+import itertools
+import json
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, NamedTuple
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: Sequence[tuple[str, Any]] = ()
+    finish: str | None = None
+    """The provider's word for how it ended, if that is not the usual one."""
+    extra: dict = field(default_factory=dict)
+    """More fields for the provider's message."""
+
+
+@dataclass
+class Failure:
+    status: int
+    message: str = "Try later."
+    code: str | None = None
+    retry_after: str | None = None
+
+
+def calls(*pairs):
+    return Reply(calls=pairs)
+
+
+class Item(NamedTuple):
+    kind: str
+    """user, assistant, thinking, call or result; or the type of a block that is none of them."""
+    text: str = ""
+    """Of a call, its arguments. Of thinking, its signature."""
+    id: str = ""
+    name: str = ""
+
+
+@dataclass
+class Asked:
+    system: Any
+    tools: list
+    choice: Any
+    items: list[Item]
+    body: dict = field(default_factory=dict)
+
+    @property
+    def said(self):
+        """All but the thinking, which a request may leave out."""
+        return [item for item in self.items if item.kind != "thinking"]
+
+    def signature(self, upto=None):
+        before = [item for item in self.items[:upto] if item.kind != "thinking"]
+        return hashlib.sha256(json.dumps([self.system, self.tools, before]).encode()).hexdigest()
+
+
+class Provider:
+    too_long = "This model's maximum context length is 8192 tokens."
+
+    def __init__(self, replies=(), *, window=None):
+        """`window` is in bytes of the request."""
+        self.replies, self.window = iter(replies), window
+        self.asked: list[Asked] = []
+        self.broken_rules: list[str] = []
+        self._numbers = itertools.count(100_000_000)
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def new_id(self):
+        return str(next(self._numbers))
+
+    def next_reply(self, asked):
+        if broken := next(self.faults(asked), None):
+            self.broken_rules.append(broken)
+            return Failure(400, broken)
+        if self.window and len(json.dumps(asked.body)) > self.window:
+            return Failure(400, self.too_long)
+        reply = next(self.replies, Failure(400, "The script has run out."))
+        reply = reply(asked) if callable(reply) else reply
+        return Reply(reply) if isinstance(reply, str) else reply
+
+    def faults(self, asked):
+        if asked.choice and not asked.tools:
+            yield "a tool choice without tools"
+        waiting = []
+        for at, item in enumerate(asked.items):
+            if item.kind == "call":
+                waiting.append(item.id)
+                if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", item.name):
+                    yield f"a call named {item.name!r}"
+            elif item.kind == "result":
+                if item.id not in waiting:
+                    yield "a result without a call"
+                waiting.remove(item.id)
+            elif item.kind == "user" and waiting:
+                yield "a call without a result"
+            elif item.kind == "thinking" and item.text != asked.signature(at):
+                yield "thinking that was signed in another conversation"
+        if waiting:
+            yield "a call without a result"
+
+    def error(self, failure):
+        return {"error": {"message": failure.message, "type": failure.code, "code": failure.code}}
+
+
+def _text(content):
+    if isinstance(content, list):
+        return "".join(block.get("text", f"[{block.get('type')}]") for block in content)
+    return content or ""
+
+
+def _call(id, name, arguments):
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    return Item("call", json.dumps(arguments, sort_keys=True), id, name)
+
+
+def _written(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+class OpenAI(Provider):
+    """Chat completions."""
+
+    indexes = True
+    """Whether a streamed call says which one it is."""
+
+    def model(self, **options):
+        from langchain_openai import ChatOpenAI
+
+        return ChatOpenAI(**{"model": "gpt-5", "api_key": "none", "base_url": self.url, **options})
+
+    def read(self, body):
+        system, items = [], []
+        for message in body["messages"]:
+            role, text = message["role"], _text(message.get("content"))
+            if role in ("system", "developer"):
+                system.append(text)
+            elif role == "tool":
+                items.append(Item("result", text, message["tool_call_id"]))
+            elif text or not message.get("tool_calls"):
+                items.append(Item(role, text))
+            items += [_call(c["id"], **c["function"]) for c in message.get("tool_calls") or ()]
+        return Asked(system, body.get("tools", []), body.get("tool_choice"), items)
+
+    def faults(self, asked):
+        yield from super().faults(asked)
+        if "parallel_tool_calls" in asked.body and not asked.tools:
+            yield "parallel_tool_calls without tools"
+        for message in asked.body.get("messages", ()):
+            if re.search(r"[\s<|\\/>]", message.get("name") or ""):
+                yield f"a message from {message['name']!r}"
+
+    def write(self, reply, asked):
+        message = {"role": "assistant", "content": reply.text, **reply.extra}
+        if reply.calls:
+            message["tool_calls"] = [
+                {
+                    "id": self.new_id(),
+                    "type": "function",
+                    "function": {"name": name, "arguments": _written(arguments)},
+                }
+                for name, arguments in reply.calls
+            ]
+        finish = reply.finish or ("tool_calls" if reply.calls else "stop")
+        return {
+            "id": self.new_id(),
+            "model": asked.body["model"],
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15},
+        }
+
+    def events(self, whole):
+        [choice] = whole["choices"]
+        made = choice["message"].pop("tool_calls", ())
+        made = [{**call, "index": at} if self.indexes else call for at, call in enumerate(made)]
+        for delta in [choice["message"], *({"tool_calls": [call]} for call in made)]:
+            yield {**whole, "usage": None, "choices": [{"index": 0, "delta": delta}]}
+        last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+        yield {**whole, "choices": [last]}
+
+
+class Responses(OpenAI):
+    too_long = "Your input exceeds the context window of this model."
+
+    def model(self, **options):
+        return super().model(use_responses_api=True, disable_streaming=True, **options)
+
+    def read(self, body):
+        system, items = [], []
+        for entry in body["input"]:
+            if entry.get("type") == "function_call":
+                items.append(_call(entry["call_id"], entry["name"], entry["arguments"]))
+            elif entry.get("type") == "function_call_output":
+                items.append(Item("result", _text(entry["output"]), entry["call_id"]))
+            elif entry["role"] in ("system", "developer"):
+                system.append(_text(entry["content"]))
+            else:
+                items.append(Item(entry["role"], _text(entry["content"])))
+        return Asked(system, body.get("tools", []), body.get("tool_choice"), items)
+
+    def write(self, reply, asked):
+        part = reply.extra or {"type": "output_text", "text": reply.text, "annotations": []}
+        said = {"type": "message", "id": f"msg_{self.new_id()}", "role": "assistant"}
+        output = [{**said, "content": [part]}] if reply.text or reply.extra else []
+        for name, arguments in reply.calls:
+            ids = {"id": f"fc_{self.new_id()}", "call_id": self.new_id()}
+            made = {"type": "function_call", "name": name, "arguments": _written(arguments)}
+            output.append(made | ids)
+        return {
+            "id": f"resp_{self.new_id()}",
+            "object": "response",
+            "created_at": 0,
+            "model": asked.body["model"],
+            "status": "incomplete" if reply.finish else "completed",
+            "incomplete_details": reply.finish and {"reason": reply.finish},
+            "output": output,
+            "usage": {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15},
+        }
+
+
+class Mistral(OpenAI):
+    too_long = "Prompt contains 9000 tokens, too large for model with 8192 maximum context length"
+
+    def model(self, **options):
+        from langchain_mistralai import ChatMistralAI
+
+        return ChatMistralAI(model="mistral-small", api_key="none", base_url=self.url, **options)
+
+    def faults(self, asked):
+        yield from Provider.faults(self, asked)
+        for before, item in itertools.pairwise(asked.items):
+            if (before.kind, item.kind) == ("result", "user"):
+                yield "a user's message straight after a result"
+            if item.kind == "assistant" and not item.text:
+                yield "an empty reply"
+            if item.kind == "call" and not re.fullmatch(r"[a-zA-Z0-9]{9}", item.id):
+                yield f"a call with the id {item.id!r}"
+
+
+class Anthropic(Provider):
+    """Each reply begins with thinking that is signed against all that came before it."""
+
+    too_long = "prompt is too long: 9000 tokens > 8192 maximum"
+
+    def model(self, **options):
+        from langchain_anthropic import ChatAnthropic
+
+        given = {"api_key": "none", "base_url": self.url, "max_tokens": 1000, **options}
+        return ChatAnthropic(model="claude-sonnet-4-6", **given)
+
+    def read(self, body):
+        items = []
+        for message in body["messages"]:
+            content = message["content"]
+            for block in content if isinstance(content, list) else [{"text": content}]:
+                match block:
+                    case {"text": text}:
+                        items.append(Item(message["role"], text))
+                    case {"type": "tool_use"}:
+                        items.append(_call(block["id"], block["name"], block["input"]))
+                    case {"type": "tool_result"}:
+                        items.append(Item("result", _text(block["content"]), block["tool_use_id"]))
+                    case _:
+                        items.append(Item(block["type"], block.get("signature", "")))
+        return Asked(body.get("system"), body.get("tools", []), body.get("tool_choice"), items)
+
+    def faults(self, asked):
+        yield from super().faults(asked)
+        if not all(message["content"] for message in asked.body["messages"]):
+            yield "an empty message"
+
+    def write(self, reply, asked):
+        blocks = [{"type": "thinking", "thinking": "Hm.", "signature": asked.signature()}]
+        blocks += [{"type": "text", "text": reply.text}] if reply.text else []
+        blocks += [
+            {"type": "tool_use", "id": f"toolu_{self.new_id()}", "name": name, "input": arguments}
+            for name, arguments in reply.calls
+        ]
+        if reply.finish == "pause_turn":
+            search = {"id": f"srvtoolu_{self.new_id()}", "name": "web_search", "input": {}}
+            blocks.append({"type": "server_tool_use", **search})
+        return {
+            "id": f"msg_{self.new_id()}",
+            "type": "message",
+            "role": "assistant",
+            "model": asked.body["model"],
+            "content": blocks,
+            "stop_reason": reply.finish or ("tool_use" if reply.calls else "end_turn"),
+            "usage": {"input_tokens": 10, "output_tokens": 5},
+            **reply.extra,
+        }
+
+    def events(self, whole):
+        yield {"type": "message_start", "message": {**whole, "content": [], "stop_reason": None}}
+        for index, block in enumerate(whole["content"]):
+            if block["type"] == "tool_use":
+                start = {**block, "input": {}}
+                deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+            else:
+                parts = [key for key in block if key != "type"]
+                start = block | dict.fromkeys(parts, "")
+                deltas = [{"type": f"{key}_delta", key: block[key]} for key in parts]
+            yield {"type": "content_block_start", "index": index, "content_block": start}
+            yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        end = {key: whole.get(key) for key in ("stop_reason", "stop_sequence", "stop_details")}
+        yield {"type": "message_delta", "delta": end, "usage": whole["usage"]}
+        yield {"type": "message_stop"}
+
+
+class Gemini(Provider):
+    too_long = "The input token count (9000) exceeds the maximum number of tokens allowed (8192)."
+
+    def model(self, **options):
+        from langchain_google_genai import ChatGoogleGenerativeAI
+
+        given = {"api_key": "none", "base_url": self.url, "vertexai": False, **options}
+        return ChatGoogleGenerativeAI(model="gemini-2.5-flash", **given)
+
+    def read(self, body):
+        """A result is matched to its call by name."""
+        items = []
+        for message in body["contents"]:
+            for part in message["parts"]:
+                if made := part.get("functionCall"):
+                    items.append(_call(made["name"], made["name"], made.get("args", {})))
+                elif result := part.get("functionResponse"):
+                    items.append(Item("result", json.dumps(result["response"]), result["name"]))
+                else:
+                    role = "assistant" if message["role"] == "model" else "user"
+                    items.append(Item(role, part.get("text", "")))
+        choice = body.get("toolConfig", {}).get("functionCallingConfig")
+        return Asked(body.get("systemInstruction"), body.get("tools", []), choice, items)
+
+    def write(self, reply, asked):
+        parts = [{"text": reply.text}] if reply.text else []
+        parts += [{"functionCall": {"name": name, "args": args}} for name, args in reply.calls]
+        content = {"content": {"role": "model", "parts": parts}} if parts else {}
+        usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+        candidate = {"index": 0, "finishReason": reply.finish or "STOP", **content}
+        return {"candidates": [candidate], "usageMetadata": usage, **reply.extra}
+
+    def events(self, whole):
+        yield whole
+
+    def error(self, failure):
+        return {"error": {"code": failure.status, "message": failure.message, "status": "FAILED"}}
+
+
+class Bedrock(Provider):
+    """The Converse API, with a model that signs its thinking."""
+
+    too_long = "Input is too long for requested model."
+
+    def model(self, max_retries=0, **options):
+        import boto3
+        from botocore.config import Config
+        from langchain_aws import ChatBedrockConverse
+
+        place = {"region_name": "us-east-1"}
+        keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none"}
+        config = Config(retries={"total_max_attempts": 1 + max_retries}, defaults_mode="legacy")
+        runtime, control = (
+            boto3.client(service, endpoint_url=self.url, config=config, **place, **keys)
+            for service in ("bedrock-runtime", "bedrock")
+        )
+        given = {"client": runtime, "bedrock_client": control, "disable_streaming": True}
+        return ChatBedrockConverse(model="anthropic.claude-sonnet-4-6", **place, **given, **options)
+
+    def read(self, body):
+        items = []
+        for message in body["messages"]:
+            for block in message["content"]:
+                match block:
+                    case {"toolUse": made}:
+                        items.append(_call(made["toolUseId"], made["name"], made["input"]))
+                    case {"toolResult": result}:
+                        items.append(Item("result", _text(result["content"]), result["toolUseId"]))
+                    case {"reasoningContent": {"reasoningText": thought}}:
+                        items.append(Item("thinking", thought["signature"]))
+                    case _:
+                        items.append(Item(message["role"], block["text"]))
+        config = body.get("toolConfig", {})
+        return Asked(body.get("system"), config.get("tools", []), config.get("toolChoice"), items)
+
+    def faults(self, asked):
+        yield from super().faults(asked)
+        if not asked.tools and any(item.kind == "call" for item in asked.items):
+            yield "calls without a toolConfig"
+
+    def write(self, reply, asked):
+        thought = {"text": "Hm.", "signature": asked.signature()}
+        blocks = [{"reasoningContent": {"reasoningText": thought}}]
+        blocks += [{"text": reply.text}] if reply.text else []
+        blocks += [
+            {"toolUse": {"toolUseId": self.new_id(), "name": name, "input": arguments}}
+            for name, arguments in reply.calls
+        ]
+        return {
+            "output": {"message": {"role": "assistant", "content": blocks}},
+            "stopReason": reply.finish or ("tool_use" if reply.calls else "end_turn"),
+            "usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15},
+            "metrics": {"latencyMs": 1},
+        }
+
+    def error(self, failure):
+        kinds = {400: "Validation", 429: "Throttling", 503: "ServiceUnavailable"}
+        return {"__type": f"{kinds[failure.status]}Exception", "message": failure.message}
+
+
+PROVIDERS = [OpenAI, Responses, Anthropic, Gemini, Bedrock, Mistral]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        provider = self.server.provider
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        asked = provider.read(body)
+        asked.body = body
+        provider.asked.append(asked)
+        reply = provider.next_reply(asked)
+        if isinstance(reply, Failure):
+            wait = {"Retry-After": reply.retry_after} if reply.retry_after else {}
+            self._send(reply.status, "application/json", json.dumps(provider.error(reply)), wait)
+        elif body.get("stream") or "alt=sse" in self.path:
+            events = provider.events(provider.write(reply, asked))
+            self._send(200, "text/event-stream", "".join(map(_event, events)), {})
+        else:
+            self._send(200, "application/json", json.dumps(provider.write(reply, asked)), {})
+
+    def _send(self, status, kind, text, headers):
+        with suppress(ConnectionError):  # The client has timed out.
+            self.send_response(status)
+            for header in {"Content-Type": kind, **headers}.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def _event(data):
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n"

@@ -1,0 +1,268 @@
+"""Endings and errors, through each provider's real client. The servers are imitations."""
+
+import email.utils
+import threading
+import time
+
+import pytest
+from fake_providers import (
+    PROVIDERS,
+    Anthropic,
+    Bedrock,
+    Failure,
+    Gemini,
+    Mistral,
+    OpenAI,
+    Reply,
+    Responses,
+    calls,
+)
+from kit import THREAD, add, glassloop, results
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
+
+from glassloop import Budget, Limits, ModelError, create_agent, final_answer
+from glassloop.base.io import Io
+
+each_provider = pytest.mark.parametrize("provider", PROVIDERS)
+
+SUM = ("add", {"a": 1, "b": 2})
+BLOCKED = {"candidates": [], "promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
+EXPLAINED = {"stop_details": {"type": "refusal", "explanation": "Not that."}}
+
+
+class Sum(BaseModel):
+    total: int
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds of each wait of ours, which then takes no time."""
+    waited = []
+
+    async def sleep(self, seconds):
+        waited.append(seconds)
+
+    monkeypatch.setattr(Io, "sleep", sleep)
+    return waited
+
+
+def with_no_retries(server):
+    return server.model(max_retries=1 if isinstance(server, Gemini | Mistral) else 0)
+
+
+@pytest.mark.parametrize(
+    ("provider", "reply", "words"),
+    [
+        (OpenAI, Reply(extra={"refusal": "Not that."}), "Not that."),
+        (OpenAI, Reply(finish="content_filter"), "content_filter"),
+        (OpenAI, Reply("First, the", [SUM], "content_filter"), "First, the"),
+        (OpenAI, Failure(400, "The prompt was filtered.", "content_filter"), "was filtered"),
+        (Responses, Reply(extra={"type": "refusal", "refusal": "Not that."}), "Not that."),
+        (Responses, Reply(finish="content_filter"), "content_filter"),
+        (Anthropic, Reply(finish="refusal"), "refusal"),
+        (Anthropic, Reply(finish="refusal", extra=EXPLAINED), "Not that."),
+        (Gemini, Reply(finish="SAFETY"), "SAFETY"),
+        (Gemini, Reply(extra=BLOCKED), "PROHIBITED_CONTENT"),
+        (Bedrock, Reply("Not here.", finish="guardrail_intervened"), "Not here."),
+        (Bedrock, Reply(finish="content_filtered"), "content_filtered"),
+    ],
+)
+@pytest.mark.parametrize("mode", ["values", "messages"])
+def test_a_refusal_ends_the_turn_with_the_providers_words(host, provider, reply, words, mode):
+    server = host(provider, reply, "Hello.")
+    agent = create_agent(server.model(), [add], checkpointer=InMemorySaver())
+    list(agent.stream("Do it.", THREAD, stream_mode=mode))
+    result = agent.get_state(THREAD).values
+    assert (result["stop_reason"], len(server.asked), results(result)) == ("refused", 1, [])
+    is_dropped = mode == "messages" and provider is OpenAI and words == "Not that."  # by the client
+    assert ("refusal" if is_dropped else words) in final_answer(result)
+    assert final_answer(agent.invoke("Hi.", THREAD)) == "Hello."
+
+
+def test_the_command_exits_with_3_after_a_refusal(host, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_BASE", host(OpenAI, Reply(finish="content_filter")).url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    ran = glassloop("run", "--model", "openai:gpt-5", "Do it.")
+    assert ran.returncode == 3, ran.stderr
+    assert "refused" in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("provider", "finish"),
+    [
+        (OpenAI, "length"),
+        (Responses, "max_output_tokens"),
+        (Anthropic, "max_tokens"),
+        (Anthropic, "model_context_window_exceeded"),
+        (Gemini, "MAX_TOKENS"),
+        (Bedrock, "max_tokens"),
+        (Mistral, "model_length"),
+    ],
+)
+@pytest.mark.parametrize("schema", [None, Sum])
+def test_a_reply_that_was_cut_off_runs_no_call(host, provider, finish, schema):
+    model = host(provider, Reply("It is", [SUM], finish), "Hello.").model()
+    agent = create_agent(model, [add], response_format=schema, checkpointer=InMemorySaver())
+    result = agent.invoke("Add.", THREAD)
+    assert (result["stop_reason"], final_answer(result)) == ("truncated", "It is")
+    assert results(result) == []
+
+
+@pytest.mark.parametrize(
+    ("provider", "reply"),
+    [
+        (Gemini, Reply(finish="MALFORMED_FUNCTION_CALL")),
+        (Bedrock, Reply(finish="malformed_tool_use")),
+        (OpenAI, calls(("add", '{"a": 1, "b'))),
+        (Responses, calls(("add", '{"a": 1, "b'))),
+        (Mistral, calls(("add", '{"a": 1, "b'))),
+    ],
+)
+def test_a_malformed_call_is_asked_for_again(host, provider, reply):
+    server = host(provider, reply, calls(SUM), "3")
+    result = create_agent(server.model(), [add]).invoke("Add.")
+    assert "call again" in server.asked[1].items[-1].text
+    assert (results(result)[-1].text, final_answer(result)) == ("3", "3")
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Mistral, Gemini])
+def test_streamed_calls_with_no_index_stay_apart(host, provider):
+    server = host(provider, calls(SUM, ("add", {"a": 3, "b": 4})), "Done.")
+    server.indexes = False
+    parts = create_agent(server.model(), [add]).stream("Add.", stream_mode=["messages", "values"])
+    state = [part for mode, part in parts if mode == "values"][-1]
+    assert [result.text for result in results(state)] == ["3", "7"]
+
+
+def test_a_paused_reply_goes_on(host, run):
+    server = host(Anthropic, Reply("Searching. ", finish="pause_turn"), "Found.", "Bye.")
+    agent = create_agent(server.model(), checkpointer=InMemorySaver())
+    _, reply = run(agent, "Search.", THREAD)["messages"]
+    assert (reply.text, reply.usage_metadata["total_tokens"]) == ("Searching. Found.", 30)
+    assert server.asked[1].items[-1].kind == "server_tool_use"
+    assert final_answer(run(agent, "Thanks.", THREAD)) == "Bye."
+
+
+@each_provider
+def test_a_request_that_overflows_is_shrunk_and_the_thread_goes_on(host, provider):
+    def dump() -> str:
+        """Dump the log."""
+        return "word " * 20_000
+
+    server = host(provider, calls(("dump", {})), "Long.", "Bye.", window=30_000)
+    agent = create_agent(server.model(), [dump], checkpointer=InMemorySaver())
+    result = agent.invoke("Dump.", THREAD)
+    assert results(result)[0].text == dump()
+    metadata = result["messages"][-1].response_metadata
+    assert "clipped 1 long tool result" in metadata["shrunk"]
+    assert len(metadata["retries"]) == len(server.asked) - 2
+
+    before = len(server.asked)
+    assert final_answer(agent.invoke("Thanks.", THREAD)) == "Bye."
+    assert len(server.asked) == before + 1
+
+
+def test_a_question_that_can_never_fit_fails_soon_and_the_thread_goes_on(host):
+    server = host(Anthropic, "Hello.", window=30_000)
+    agent = create_agent(server.model(), checkpointer=InMemorySaver())
+    with pytest.raises(Exception, match="too long"):
+        agent.invoke("word " * 20_000, THREAD)
+    assert len(server.asked) <= 2
+    assert final_answer(agent.invoke("Hi.", THREAD)) == "Hello."
+
+
+def test_thinking_that_is_sent_back_counts_toward_the_window(host):
+    thought = {"type": "thinking", "thinking": "hm " * 20_000, "signature": "x"}
+    long = {"role": "assistant", "content": [thought, {"type": "text", "text": "Yes."}]}
+    server = host(Anthropic, "Hello.", window=30_000)
+    server.faults = lambda asked: iter(())
+    result = create_agent(server.model()).invoke({"messages": ["Think.", long, "Hi."]})
+    assert (final_answer(result), len(server.asked)) == ("Hello.", 2)
+
+
+@each_provider
+@pytest.mark.parametrize("status", [429, 503])
+def test_we_retry_for_a_client_that_does_not(host, provider, status, waits):
+    server = host(provider, *[Failure(status)] * 5, "Hello.")
+    agent = create_agent(with_no_retries(server), checkpointer=InMemorySaver())
+    with pytest.raises(ModelError, match="4 times"):
+        agent.invoke("Hi.", THREAD)
+    assert (len(server.asked), len(waits)) == (4, 3)
+    reply = agent.invoke(None, THREAD)["messages"][-1]
+    assert reply.text == "Hello."
+    [retry] = reply.response_metadata["retries"]
+    assert retry["wait_s"] == round(waits[-1], 2)
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Responses, Anthropic, Gemini, Bedrock])
+def test_we_do_not_retry_on_top_of_the_client(host, provider, monkeypatch, waits):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    alone, ours = (host(provider, *[Failure(429)] * 20) for _ in range(2))
+    with pytest.raises(Exception, match="Try later"):
+        alone.model(max_retries=2).invoke("Hi.")
+    with pytest.raises(ModelError, match=f"{len(alone.asked)} times"):
+        create_agent(ours.model(max_retries=2)).invoke("Hi.")
+    assert len(ours.asked) == len(alone.asked) > 1
+
+
+def test_a_spent_quota_is_not_retried(host, waits):
+    server = host(OpenAI, Failure(429, "Check your plan.", "insufficient_quota"))
+    with pytest.raises(ModelError, match="quota is spent"):
+        create_agent(with_no_retries(server)).invoke("Hi.")
+    assert len(server.asked) == 1
+
+
+def test_a_timeout_is_not_multiplied(host, waits):
+    over = threading.Event()
+    server = host(OpenAI, *[lambda _: over.wait(30) and "Late."] * 4)
+    with pytest.raises(ModelError, match="timed out"):
+        create_agent(server.model(timeout=0.3, max_retries=0)).invoke("Hi.")
+    over.set()
+    assert waits == []
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Anthropic, Gemini, Bedrock, Mistral])
+def test_retry_after_is_obeyed(host, provider, waits):
+    server = host(provider, Failure(429, retry_after="45"), "Hello.")
+    assert final_answer(create_agent(with_no_retries(server)).invoke("Hi.")) == "Hello."
+    assert waits == [45]
+
+
+def test_geminis_delay_in_the_body_is_obeyed(host, waits):
+    server = host(Gemini, Failure(429), "Hello.")
+    info = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "37s"}
+    server.error = lambda _: {"error": {"code": 429, "message": "Quota.", "details": [info]}}
+    create_agent(with_no_retries(server)).invoke("Hi.")
+    assert waits == [37]
+
+
+def test_retry_after_may_be_a_date(host, waits):
+    date = email.utils.formatdate(time.time() + 100, usegmt=True)
+    create_agent(with_no_retries(host(OpenAI, Failure(503, retry_after=date), "Hi."))).invoke("Hi.")
+    assert 40 < waits[0] <= 100
+
+
+@pytest.mark.parametrize(
+    ("wait", "turn", "shared", "is_obeyed"),
+    [
+        (100, 60, None, False),
+        (100, None, 60, False),
+        (600, None, None, False),
+        (600, 3600, None, True),
+        (600, None, 3600, True),
+    ],
+)
+def test_retry_after_is_obeyed_only_within_the_turns_time(
+    host, waits, wait, turn, shared, is_obeyed
+):
+    server = host(OpenAI, Failure(429, retry_after=str(wait)), "Hello.")
+    agent = create_agent(with_no_retries(server), limits=Limits(max_seconds=turn))
+    config = {"configurable": {"budget": Budget(max_seconds=shared)}}
+    if is_obeyed:
+        assert final_answer(agent.invoke("Hi.", config)) == "Hello."
+    else:
+        with pytest.raises(ModelError, match=f"cannot wait {wait}"):
+            agent.invoke("Hi.", config)
+    assert waits == [wait] * is_obeyed

@@ -1,0 +1,306 @@
+"""What each provider's real client puts on the wire for us. The servers are imitations."""
+
+import itertools
+import json
+import random
+
+import pytest
+from fake_providers import (
+    PROVIDERS,
+    Anthropic,
+    Bedrock,
+    Gemini,
+    Item,
+    Mistral,
+    OpenAI,
+    Reply,
+    Responses,
+    calls,
+)
+from kit import THREAD, add, results
+from langchain.agents import create_agent as prebuilt
+from langchain_core.caches import InMemoryCache
+from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from glassloop import Limits, ScriptedModel, create_agent, final_answer
+from glassloop.models.providers import openai
+
+each_provider = pytest.mark.parametrize("provider", PROVIDERS)
+
+ADD = calls(("add", {"a": 1, "b": 2}))
+MARKUP = '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'
+NO_CALLS = {
+    OpenAI: "none",
+    Responses: "none",
+    Mistral: "none",
+    Anthropic: {"type": "none"},
+    Gemini: {"mode": "NONE"},
+    Bedrock: None,
+}
+
+
+class Sum(BaseModel):
+    """The total."""
+
+    total: int
+
+
+def pay(amount: int) -> str:
+    """Pay an amount."""
+    return f"Paid {amount}."
+
+
+def question(text):
+    return {"messages": [("user", text)]}
+
+
+@each_provider
+@pytest.mark.parametrize("streamed", [False, True], ids=["invoked", "streamed"])
+def test_a_plain_conversation_is_the_same_on_the_wire_as_the_prebuilts(host, provider, streamed):
+    def bodies(create):
+        two = Reply("Both.", [("add", {"a": 3, "b": 4}), ("pay", {"amount": 7})])
+        server = host(provider, ADD, two, "Paid 7.", "Bye.")
+        agent = create(
+            server.model(), [add, pay], system_prompt="Be brief.", checkpointer=InMemorySaver()
+        )
+        for text in ("Pay.", "Thanks."):
+            list(agent.stream(question(text), THREAD, stream_mode=["values", "messages"][streamed]))
+        assert final_answer(agent.get_state(THREAD).values) == "Bye."
+        return [asked.body for asked in server.asked]
+
+    assert bodies(create_agent) == bodies(prebuilt)
+
+
+@each_provider
+def test_a_structured_result_is_asked_for_as_the_prebuilt_does(host, provider):
+    def answer(asked):
+        is_tool = "Sum" in json.dumps(asked.tools)
+        return calls(("Sum", {"total": 3})) if is_tool else '{"total": 3}'
+
+    def bodies(create):
+        server = host(provider, ADD, answer)
+        result = create(server.model(), [add], response_format=Sum).invoke(question("Add."))
+        assert result["structured_response"] == Sum(total=3)
+        return [asked.body for asked in server.asked]
+
+    assert bodies(create_agent) == bodies(prebuilt)
+
+
+def test_the_imitation_notices_a_changed_prefix():
+    with Anthropic(["Hello.", "Bye."]) as server:
+        first = prebuilt(server.model()).invoke(question("Hi."))["messages"]
+        with pytest.raises(Exception, match="signed in another conversation"):
+            prebuilt(server.model(), system_prompt="New.").invoke({"messages": [*first, "Bye."]})
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash() -> str:
+    """Take the process down."""
+    raise Crash
+
+
+def lines(asked):
+    """A note may be joined to the message before it."""
+    return [item._replace(text=line) for item in asked.said for line in item.text.split("\n")]
+
+
+@each_provider
+@pytest.mark.parametrize("seed", range(2))
+def test_each_request_extends_the_one_before(host, provider, seed):
+    dice, numbers, unanswered = random.Random(f"{provider.__name__} {seed}"), itertools.count(), []
+
+    def reply(asked):
+        if "Wrap up." in asked.items[-1].text:
+            if dice.random() < 0.7:
+                return "The best so far."
+            unanswered.append(asked)  # A notice takes its place, so nothing is signed against it.
+            return ""
+        sums = [("add", {"a": next(numbers), "b": "1"}) for _ in range(dice.randint(1, 2))]
+        odd = [("pay", {"amount": next(numbers)}), ("crash", {}), ("made.up", {})]
+        cut = Reply("It is", finish="max_tokens")
+        return dice.choice(
+            ["", "", "Done.", cut, calls(*sums), *(calls(*sums, one) for one in odd)]
+        )
+
+    server = host(provider, *[reply] * 100)
+    agent = create_agent(
+        server.model(),
+        [add, pay, crash],
+        system_prompt="Be brief.",
+        limits=Limits(max_steps=dice.randint(2, 3), max_tool_calls=5, wrap_up_prompt="Wrap up."),
+        approve=["pay"],
+        checkpointer=InMemorySaver(),
+    )
+    is_paused = False
+    for turn in range(8):
+        is_answered = is_paused and dice.random() < 0.7
+        answer = {"decisions": [{"type": dice.choice(["approve", "reject"])}]}
+        given = Command(resume=answer) if is_answered else f"Question {turn}."
+        try:
+            is_paused = "__interrupt__" in agent.invoke(given, THREAD)
+        except Crash:
+            is_paused = False
+
+    kept = [asked for asked in server.asked if not any(asked is other for other in unanswered)]
+    assert len(kept) > 5
+    for before, after in itertools.pairwise(kept):
+        assert (after.system, after.tools) == (before.system, before.tools)
+        assert lines(after)[: len(lines(before))] == lines(before)
+
+
+@each_provider
+def test_the_wrap_up_keeps_its_tools_and_forbids_calls(host, provider):
+    server = host(provider, ADD, "The best so far.")
+    result = create_agent(server.model(), [add], limits=Limits(1)).invoke("Add.")
+    assert final_answer(result) == "The best so far."
+    assert server.asked[1].tools == server.asked[0].tools != []
+    assert server.asked[1].choice == NO_CALLS[provider]
+
+
+@pytest.mark.filterwarnings("ignore:Tool messages")
+@pytest.mark.parametrize("provider", [OpenAI, Bedrock])
+def test_a_model_that_calls_in_the_wrap_up_is_asked_again_without_tools(host, provider):
+    server = host(provider, ADD, ADD, "The best so far.", "Bye.")
+    agent = create_agent(server.model(), [add], limits=Limits(1), checkpointer=InMemorySaver())
+    answer = agent.invoke("Add.", THREAD)["messages"][-1]
+    assert answer.text == "The best so far."
+    assert "taken away" in answer.response_metadata["corrections"][0]["problem"]
+    assert server.asked[2].tools == []
+    assert final_answer(agent.invoke("Thanks.", THREAD)) == "Bye."
+
+
+@each_provider
+def test_a_turn_at_its_limit_still_gives_the_structured_result(host, provider):
+    def answer(asked):
+        if "total" not in json.dumps(asked.body):
+            return "I was given no schema."
+        return calls(("Sum", {"total": 3})) if "Sum" in str(asked.choice) else '{"total": 3}'
+
+    agent = create_agent(
+        host(provider, ADD, answer).model(), [add], response_format=Sum, limits=Limits(1)
+    )
+    result = agent.invoke("Add.")
+    assert (result["stop_reason"], result["structured_response"]) == ("max_steps", Sum(total=3))
+
+
+def test_a_note_is_kept_out_of_the_messages_and_sent_again_in_place(host):
+    server = host(Anthropic, "", "Hello.", "Bye.")
+    agent = create_agent(server.model(), checkpointer=InMemorySaver())
+    _, reply = agent.invoke("Hi.", THREAD)["messages"]
+    note = reply.response_metadata["note_before"]
+    assert reply.response_metadata["corrections"] == [
+        {"problem": "an empty reply", "reply": "", "note": note}
+    ]
+    agent.invoke("Thanks.", THREAD)
+    assert [item.text for item in server.asked[-1].said] == ["Hi.", note, "Hello.", "Thanks."]
+
+
+@each_provider
+def test_names_that_a_provider_would_refuse_are_changed_on_the_wire_only(host, provider):
+    def by_its_alias(asked):
+        [alias] = {word for word in json.dumps(asked.tools).split('"') if "files_add" in word}
+        return calls((alias, {"a": 1, "b": 2}), ("made.up", {}))
+
+    tool = StructuredTool.from_function(add, name="files.add")
+    agent = create_agent(host(provider, by_its_alias, "3").model(), [tool], name="Research Agent")
+    result = agent.invoke("Add.")
+    assert [(r.name, r.status) for r in results(result)] == [
+        ("files.add", "success"),
+        ("made.up", "error"),
+    ]
+    assert result["messages"][-1].name == "Research Agent"
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Responses, Gemini, Mistral])
+def test_an_edited_call_is_sent_as_it_ran(host, provider):
+    server = host(provider, calls(("pay", {"amount": 900})), "Paid.")
+    agent = create_agent(server.model(), [pay], approve=["pay"], checkpointer=InMemorySaver())
+    agent.invoke("Pay.", THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 9}}}
+    agent.invoke(Command(resume={"decisions": [edit]}), THREAD)
+    assert [i.text for i in server.asked[1].items if i.kind == "call"] == ['{"amount": 9}']
+
+
+def test_a_mistral_model_behind_a_compatible_server_gets_mistrals_order_and_ids(host):
+    server = host(Mistral, MARKUP, "", "3")
+    model = OpenAI.model(server, model="Ministral-8B")
+    assert final_answer(create_agent(model, [add]).invoke("Add.")) == "3"
+
+
+@each_provider
+def test_text_is_never_a_call_on_a_providers_own_api(host, provider, monkeypatch):
+    monkeypatch.setattr(openai, "OWN_HOSTS", ("127.0.0.1",))
+    server = host(provider, MARKUP, MARKUP, "3")
+    assert final_answer(create_agent(server.model(), [add]).invoke("Add.")) == MARKUP
+    asked_for = create_agent(server.model(), [add], recover_calls=True).invoke("Add.")
+    assert [result.text for result in results(asked_for)] == ["3"]
+
+
+def test_text_is_a_call_on_a_compatible_server_unless_that_is_turned_off(host):
+    model = host(OpenAI, MARKUP, "3", MARKUP).model()
+    recovered = create_agent(model, [add]).invoke("Add.")["messages"][1]
+    assert recovered.tool_calls[0]["args"] == {"a": 1, "b": 2}
+    assert recovered.response_metadata["raw_text"] == MARKUP
+    assert final_answer(create_agent(model, [add], recover_calls=False).invoke("Add.")) == MARKUP
+
+
+def test_markup_that_is_quoted_from_a_result_never_runs(host):
+    def read() -> str:
+        """Read the file."""
+        return MARKUP
+
+    model = host(OpenAI, calls(("read", {})), f"The file says:\n{MARKUP}").model()
+    result = create_agent(model, [read, add]).invoke("Show me the file.")
+    assert [each.name for each in results(result)] == ["read"]
+    assert MARKUP in final_answer(result)
+
+
+def test_a_repaired_argument_is_kept_with_what_the_model_wrote(host):
+    model = host(OpenAI, calls(("add", {"a": "1", "b": 2})), "3").model()
+    reply = create_agent(model, [add]).invoke("Add.")["messages"][1]
+    assert reply.response_metadata["repaired"] == [
+        {"call_id": reply.tool_calls[0]["id"], "argument": "a", "before": '"1"', "after": "1"}
+    ]
+
+
+@each_provider
+def test_a_repeated_run_is_served_from_the_model_cache(host, provider):
+    server = host(provider, ADD, "3")
+    agent = create_agent(server.model(cache=InMemoryCache()), [add])
+    assert [final_answer(agent.invoke("Add.")) for _ in range(3)] == ["3"] * 3
+    assert len(server.asked) == 2
+
+
+def test_the_cache_serves_a_model_that_reports_no_usage_and_writes_its_calls():
+    class Keyed(ScriptedModel):
+        def _get_llm_string(self, **_):
+            return "scripted"
+
+    model = Keyed([MARKUP, AIMessage("3")], cache=InMemoryCache())
+    agent = create_agent(model, [add])
+    assert [final_answer(agent.invoke("Add.")) for _ in range(3)] == ["3"] * 3
+    assert len(model.inputs) == 2
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Responses, Gemini, Mistral])
+def test_a_model_function_chooses_the_tools_of_its_step(host, provider):
+    server = host(provider, ADD, "3")
+    model = server.model()
+
+    def for_step(state, runtime):
+        return model.bind_tools([pay] if results(state) else [add])
+
+    create_agent(for_step, [add, pay]).invoke("Add.")
+    offered = [json.dumps(asked.tools) for asked in server.asked]
+    assert [('"add"' in each, '"pay"' in each) for each in offered] == [
+        (True, False),
+        (False, True),
+    ]
+    assert server.asked[0].items == [Item("user", "Add.")]
