@@ -20,8 +20,10 @@ from glassloop.diagrams.destinations import (
     without_goto,
 )
 from glassloop.diagrams.picture import Picture
-from glassloop.diagrams.reasons import reasons, router_of, said_by
+from glassloop.diagrams.reasons import LIMIT, reasons, router_of, said_by
 from glassloop.graph.agent_graph import AgentGraph
+from glassloop.graph.compile import gotos_of
+from glassloop.graph.routing import OurRouter
 
 MAX_GUESSES = 12
 """In a graph with more nodes, a way that could lead anywhere is one edge, to `ANY_NODE`."""
@@ -50,7 +52,8 @@ def _add_branch(picture: Picture, builder: Any, source: str, name: str, branch: 
     routes: dict[Hashable, str] = dict(branch.ends or {})
     if branch.ends is None:
         routes = {end: str(end) for end in targets if _exists(builder, end)}
-    elif isinstance(builder, AgentGraph):  # which also follows a route that was not declared
+    elif isinstance(builder, AgentGraph) and not isinstance(branch.path, OurRouter):
+        # It also follows a route that was not declared. Ours declare all that they can take.
         for key in (key for key in targets if isinstance(key, str)):
             with suppress(KeyError, UsageError):
                 if (end := branch.ends[key]) not in routes.values():
@@ -75,8 +78,14 @@ def _add_commands(picture: Picture, builder: Any, source: str, subgraphs: list[C
     spec = builder.nodes[source]
     body, has_edges = body_of(spec.runnable), _leaves(picture, source)
     own, others = commanded_by(body), without_goto(body)
-    declared = [*(spec.ends or ()), *annotated_on(body)]
-    found = [way.target for way in [*own, *_handoffs(spec.runnable, subgraphs)]]
+    annotated = [Way(name) for name in annotated_on(body)]
+    handoffs = _handoffs(spec.runnable, subgraphs)
+    if is_fitted := _is_fitted(builder, source):
+        own, annotated, handoffs = (
+            [_followed(builder, source, way) for way in ways] for ways in (own, annotated, handoffs)
+        )
+    declared = [*(spec.ends or ()), *(way.target for way in annotated)]
+    found = [way.target for way in [*own, *handoffs]]
     targets: list[Any] = [*declared, *found]
     if has_edges or not targets or END in found:
         ending = None
@@ -98,6 +107,34 @@ def _add_commands(picture: Picture, builder: Any, source: str, subgraphs: list[C
         ).conditional &= not is_certain
     if Unnamed.COMPUTED in found and not declared:
         _add_guesses(picture, builder, source)
+    if is_fitted and targets:
+        _add_detours(picture, builder, source, targets)
+
+
+def _is_fitted(builder: Any, source: str) -> bool:
+    """Whether glassloop made this node's edges, so that a `goto` is taken in their place."""
+    return isinstance(builder, AgentGraph) and source in {*builder.fitted, builder.roles.tools}
+
+
+def _followed(builder: AgentGraph, source: str, way: Way) -> Way:
+    """A `goto` passes what was inserted before its destination, such as the approval."""
+    with suppress(UsageError):
+        if isinstance(way.target, str) and way.fan_out != SENDS:
+            return way._replace(target=gotos_of(builder, source)[way.target])
+    return way
+
+
+def _add_detours(picture: Picture, builder: AgentGraph, source: str, targets: list[Any]) -> None:
+    """Beside a `goto`, an edge is conditional. At a limit, the guard replaces the tools."""
+    jumps = isinstance(builder.nodes[source].ends, Mapping)
+    for target in builder.fixed_exits(source) - {*targets}:
+        edge = picture.connect(source, target, "no jump" if jumps else "no goto")
+        edge.conditional = True
+    tools, guard = builder.roles.tools, builder.roles.guard
+    if not (tools and guard and (entry := builder.entry(tools)) in targets):
+        return
+    if source not in builder.reach([entry], stop_at={tools}):  # there, the limits were checked
+        picture.connect(source, builder.entry(guard), LIMIT)
 
 
 def _handoffs(runnable: Any, subgraphs: list[Compiled]) -> list[Way]:

@@ -17,9 +17,10 @@ from glassloop.graph.own_routers import OwnRouter, PastHooks
 from glassloop.graph.routing import route_agent, route_guard
 
 REPLY = "reply"
-_LIMIT = "limit reached"
+LIMIT = "limit reached"
 _CALLS = "tool calls"
 _DIRECT = "direct result"
+_UNUSED = "declared only"
 
 
 def reasons(
@@ -31,7 +32,11 @@ def reasons(
     if (router := branch.path.name) not in (None, "<lambda>"):
         found |= {route: f"{router}: {Node(str(route)).title}" for route in routes}
     found |= {route: str(route) for route in routes if isinstance(route, int)}
-    found |= said_by(returned_by(router_of(branch)))
+    ways = returned_by(router_of(branch))
+    found |= said_by(ways)
+    returned = {way.target for way in ways}
+    if Unnamed.COMPUTED not in returned and not isinstance(builder, AgentGraph):
+        found |= {route: _UNUSED for route, end in routes.items() if not {route, end} & returned}
     found |= _beside_tools(picture, routes)
     found |= {route: str(route) for route, end in routes.items() if _says_more(route, end)}
     if isinstance(builder, AgentGraph):
@@ -43,13 +48,24 @@ def said_by(ways: Iterable[Way]) -> dict[Hashable, str]:
     """For each target that a function's source says something of: when, and how, it is taken."""
     named = [way for way in ways if not isinstance(way.target, Unnamed)]
     shared = len(_common(named)) if len({way.target for way in named}) > 1 else 0
-    whens = [worded(_decisive(way, named)[shared:]) for way in named]
+    whens = [_when(way, named, shared) for way in named]
     has_contrast = any(when not in ("", OTHERWISE) for when in whens)
     found: dict[Hashable, list[str]] = {}
     for way, when in zip(named, whens, strict=True):
         if words := ", ".join(filter(None, [when if has_contrast else "", way.fan_out])):
             found.setdefault(way.target, []).append(words)
     return {target: " / ".join(dict.fromkeys(some)) for target, some in found.items()}
+
+
+def _when(way: Way, ways: list[Way], shared: int) -> str:
+    """Its conditions in words. Where an inner `if` leads elsewhere, it takes only what is left."""
+    when = _decisive(way, ways)
+    words = worded(when[shared:])
+    inner = (one for one in ways if one.when != when and one.when[: len(when)] == when)
+    if words in ("", OTHERWISE) or all(one.target == way.target for one in inner):
+        return words
+    is_default = any(one.target == way.target and not one.when[shared:] for one in ways)
+    return OTHERWISE if is_default else f"{OTHERWISE} {words}"
 
 
 def _decisive(way: Way, ways: list[Way]) -> When:
@@ -100,5 +116,5 @@ def _ours(picture: Picture, branch: Branch) -> dict[Hashable, str]:
     if (branch.ends or {}).get("tools") == END:  # there are no tools, so no calls go this way
         words["tools"] = ""
     if picture.of_kind("guard"):
-        words["guard"] = _LIMIT
+        words["guard"] = LIMIT
     return words

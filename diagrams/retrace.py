@@ -107,7 +107,7 @@ def _stops(
 
 def _is_guards(message: BaseMessage) -> bool:
     reason = message.response_metadata.get(STOP_REASON)
-    return reason not in (None, "bad_output", "truncated")
+    return reason not in (None, "bad_output", "truncated", "refused")  # these are the model's
 
 
 def _only_way(picture: Picture, known: set[str], start: str, end: str) -> list[str]:

@@ -107,7 +107,10 @@ def _is_among(name: str, interrupts: Any) -> bool:
 
 def _limits(limits: Limits) -> list[str]:
     names = [f.name for f in dataclasses.fields(limits) if f.name.startswith(("max_", "on_"))]
-    return [f"{name} = {value}" for name in names if (value := getattr(limits, name)) is not None]
+    lines = [f"{name} = {value}" for name in names if (value := getattr(limits, name)) is not None]
+    if rule := limits.stop_when:
+        lines.append(f"stop_when = {getattr(rule, '__name__', type(rule).__name__)}")
+    return lines
 
 
 def _tool_names(tools: Mapping[str, Any]) -> list[str]:

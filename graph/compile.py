@@ -65,7 +65,7 @@ def resolve_routes(graph: LoopGraph) -> None:
             branches[name] = _resolved(graph, branch, is_main=(source, name) == main)
     for name in graph.fitted:
         if declared := graph.nodes[name].ends:
-            ends = _gotos(graph, name)
+            ends = gotos_of(graph, name)
             labels = declared if isinstance(declared, dict) else {}
             moved = {ends[route]: label for route, label in labels.items()}
             graph.nodes[name].ends = moved or tuple(ends[route] for route in declared)
@@ -119,7 +119,7 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
         feeds_join = any(name in starts for starts, _ in graph.waiting_edges)
         exit = Exit(
             loop,
-            gotos=_gotos(graph, name) if is_ours or name in graph.fitted else None,
+            gotos=gotos_of(graph, name) if is_ours or name in graph.fitted else None,
             own_loop=[n for n in bypass.get(name, ()) if name in bypass.get(n, ())],
             agent=graph.node(roles.agent) if roles.guard else None,
             yields_to=None if feeds_join else () if is_ours else in_loop - {name},
@@ -186,7 +186,7 @@ def _likely_ends(graph: LoopGraph) -> dict[Hashable, str]:
     return ways | {node: node for node in graph.nodes if node not in taken}
 
 
-def _gotos(graph: LoopGraph, node: str) -> Ends:
+def gotos_of(graph: LoopGraph, node: str) -> Ends:
     """A node that was inserted on the way to its destination goes on by its own edge."""
     ends = Ends(graph)
     for destination in graph.inserted_before:

@@ -78,7 +78,10 @@ def explained(what: str | Path) -> Iterator[None]:
         yield
     except SyntaxError as error:
         where = f"{error.filename or what}" + (f", line {error.lineno}" if error.lineno else "")
-        raise UsageError(f"{where}: {error.msg}. Fix the file and try again.") from error
+        raise UsageError(
+            f"{where}: {error.msg}. Fix the file and try again. If it is written for a Python "
+            f"newer than {sys.version_info.major}.{sys.version_info.minor}, run glassloop in that."
+        ) from error
     except (Exception, SystemExit) as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         own = [(f.f_code.co_filename, line) for f, line in frames if not is_library(f.f_globals)]

@@ -7,6 +7,7 @@ import time
 import pytest
 from kit import THREAD, add, call, runaway
 from langchain.agents import create_agent as prebuilt
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
@@ -159,6 +160,12 @@ def test_a_run_that_stored_only_its_end():
         ([ADD, ADD], Limits(max_tool_calls=1, on_limit="stop"), 99),
         ([[ADD, ADD]], Limits(max_tool_calls=1, on_limit="stop"), 99),
         ([ADD] * 9, Limits(on_limit="stop"), 8),
+        ([AIMessage("No.", response_metadata={"finish_reason": "content_filter"})], Limits(), 99),
+        (
+            [ADD, "So far."],
+            Limits(stop_when=lambda state, spent: "mine" if spent.steps else None),
+            99,
+        ),
     ],
 )
 def test_a_result_shows_the_path_that_was_stored(replies, limits, recursion_limit, hooks):

@@ -115,6 +115,27 @@ def test_a_jump_to_the_tools_can_be_turned_to_the_guard():
     assert exits(graph, "hurry.after_model").get("guard") == "limit reached"
 
 
+def test_an_inserted_nodes_goto_replaces_its_edge_and_passes_the_approval():
+    def hurry(state):
+        return Command(goto="tools") if state["step_count"] else None
+
+    graph = build_graph(ScriptedModel([]), [add], approve=["add"])
+    graph.insert_before("agent", "hurry", hurry)
+    assert exits(graph, "hurry") == {
+        "agent": "no goto",
+        "approve": "if step_count",
+        "guard": "limit reached",
+    }
+    assert exits(graph, "approve") == {"tools": ""}
+
+
+def test_a_rule_of_ones_own_is_named_on_the_guard():
+    def too_dear(state, spent):
+        return None
+
+    assert "stop_when = too_dear" in notes(agent(limits=Limits(stop_when=too_dear)), "guard")
+
+
 def test_a_replaced_router_shows_a_way_that_it_did_not_declare():
     def again(state):
         return "agent" if state["step_count"] < 2 else END
@@ -167,6 +188,28 @@ def test_where_no_condition_names_a_route_the_router_does():
 
     assert exits(routed(by_table), "a") == {"b": "by_table: b", "c": "by_table: c"}
     assert exits(routed(by_match), "a") == {"b": "case 1 | 2", "c": "otherwise"}
+
+
+def test_a_route_that_is_declared_and_never_returned_says_so():
+    def choose(state) -> Literal["b", "c", "__end__"]:
+        return "b" if state["ready"] else "c"
+
+    assert exits(routed(choose), "a") == {"b": "if ready", "c": "otherwise", "END": "declared only"}
+
+
+@pytest.mark.parametrize(
+    ("last", "labels"),
+    [("c", {"c": "otherwise if tries", "END": "otherwise"}), (END, {"END": "otherwise"})],
+)
+def test_what_an_inner_condition_leaves_over_is_otherwise(last, labels):
+    def choose(state):
+        if state["tries"]:
+            if state["failed"]:
+                return "b"
+            return last
+        return END
+
+    assert exits(routed(choose), "a") == {"b": "if tries and failed", **labels}
 
 
 def test_a_router_in_an_agent_graph_is_read_too():
