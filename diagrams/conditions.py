@@ -8,6 +8,7 @@ When = tuple[str, ...]
 
 OTHERWISE = "otherwise"
 MAX_LENGTH = 100
+_ON_ERROR = "on error"
 _UNDERSTOOD = ("state", "self")
 
 
@@ -21,7 +22,7 @@ def condition(syntax: ast.AST) -> str:
         case ast.match_case(pattern=pattern, guard=guard):
             return f"case {ast.unparse(pattern)}" + (f" {holds(guard)}" if guard else "")
         case ast.ExceptHandler():
-            return "on error"
+            return _ON_ERROR
     return ""
 
 
@@ -29,6 +30,8 @@ def worded(when: When) -> str:
     """All the conditions if they fit, or else the nearest if that does."""
     if not when:
         return OTHERWISE
+    if _ON_ERROR in when[:-1]:
+        return f"{_ON_ERROR} {worded(when[when.index(_ON_ERROR) + 1 :])}".strip()
     tests = [one.removeprefix("if ") for one in when if one.startswith("if ")]
     joined = "if " + " and ".join(f"({test})" if " or " in test else test for test in tests)
     options = [joined, when[-1]] if len(tests) == len(when) > 1 else [when[-1]]

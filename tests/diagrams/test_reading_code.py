@@ -213,7 +213,7 @@ def test_nested_conditions_say_what_tells_the_edges_apart():
     assert exits(routed(nested)) == {
         "END": "if refused",
         "b": "if big and (new or rare)",
-        "c": "if big",
+        "c": "otherwise if big",
         "a": "otherwise",
     }
 

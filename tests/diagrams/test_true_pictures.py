@@ -212,6 +212,18 @@ def test_what_an_inner_condition_leaves_over_is_otherwise(last, labels):
     assert exits(routed(choose), "a") == {"b": "if tries and failed", **labels}
 
 
+def test_a_condition_in_an_except_says_that_there_was_an_error():
+    def choose(state):
+        try:
+            int(state["number"])
+        except ValueError:
+            if state["tries"]:
+                return "b"
+        return "c"
+
+    assert exits(routed(choose), "a") == {"b": "on error if tries", "c": "otherwise"}
+
+
 def test_a_router_in_an_agent_graph_is_read_too():
     graph = build_graph(ScriptedModel([]), [add]).add_node("a", nothing).add_node("b", nothing)
     graph.add_conditional_edges(START, lambda state: "a" if state else "b")
