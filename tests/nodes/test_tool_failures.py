@@ -8,7 +8,8 @@ import threading
 
 import pytest
 from kit import THREAD, add, assert_valid, call, results
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.types import Command
 from pydantic import BaseModel, model_validator
@@ -177,6 +178,61 @@ def test_an_odd_result_is_stored(run, output):
             "tool",
             "ai",
         ]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "error", [SystemExit(2), BaseExceptionGroup("jobs", [asyncio.CancelledError()])], ids=repr
+)
+def test_an_error_that_would_end_an_event_loop_is_a_result(run, error, is_async):
+    def blocking():
+        raise error
+
+    async def awaited():
+        raise error
+
+    body = {"coroutine": awaited} if is_async else {"func": blocking}
+    fail = StructuredTool.from_function(name="fail", description="Fail.", **body)
+    assert type(error).__name__ in first_result(run, call("fail"), [fail]).text
+
+
+def own_result(**fields):
+    return ToolMessage("Saved.", tool_call_id="c", **fields)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        [{"type": "text", "text": "Saved.", "cursor": threading.Lock()}],
+        own_result(artifact=threading.Lock()),
+        Command(update={"messages": [own_result(), RemoveMessage("no such id")]}),
+        Command(update={"messages": [own_result()]}, goto=3),
+    ],
+    ids=["block", "artifact", "removal", "goto"],
+)
+def test_an_output_that_the_graph_could_not_take_is_the_tools_own_error(run, output):
+    def save():
+        """Save something."""
+        return output
+
+    with open_checkpointer(":memory:") as saver:
+        model = ScriptedModel([{"name": "save", "id": "c"}, "Sorry."])
+        agent = create_agent(model, [save], checkpointer=saver)
+        assert final_answer(run(agent, "go", THREAD)) == "Sorry."
+        (result,) = results(agent.get_state(THREAD).values)
+    assert "it ran, but its result cannot be kept" in result.text
+
+
+def test_a_wrapper_that_hangs_times_out_as_its_tool_would(run):
+    release = threading.Event()
+    options = {"middleware": [wrap_tool_call(lambda request, handler: release.wait())]}
+    try:
+        result = first_result(
+            run, call("add", a=1, b=2), [add], limits=Limits(tool_timeout=0.05), **options
+        )
+    finally:
+        release.set()
+    assert "timed out after 0.05 seconds" in result.text
 
 
 def only_key_errors(error: KeyError) -> str:
