@@ -40,6 +40,6 @@ def build(model):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="?", default="What is 17 times 23?")
-    parser.add_argument("--model", default="qwen3:4b", help="an Ollama model, or provider:model")
+    parser.add_argument("--model", default="qwen3:4b-instruct", help="Ollama's, or provider:model")
     args = parser.parse_args()
     print(format_trace(build(args.model).invoke(args.question)))

@@ -46,7 +46,7 @@ def build(model):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", nargs="*", default=QUESTIONS)
-    parser.add_argument("--model", default="qwen3:4b", help="an Ollama model, or provider:model")
+    parser.add_argument("--model", default="qwen3:4b-instruct", help="Ollama's, or provider:model")
     args = parser.parse_args()
     result = build(args.model).invoke({"questions": args.questions})
     print(*result["findings"], f"Summary: {result['summary']}", sep="\n")

@@ -52,7 +52,7 @@ def build(model):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="?", default="What time is it in Asia/Tokyo?")
-    parser.add_argument("--model", default="qwen3:4b", help="an Ollama model, or provider:model")
+    parser.add_argument("--model", default="qwen3:4b-instruct", help="Ollama's, or provider:model")
     args = parser.parse_args()
     result = build(args.model).invoke({"messages": [("user", args.question)]})
     print(f"desk    {result['desk']}", format_trace(result), sep="\n")

@@ -11,7 +11,7 @@ from kit import THREAD, add, assert_valid, call, results, runaway
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from glassloop import Limits, ScriptedModel, create_agent, final_answer, format_trace
+from glassloop import Budget, Limits, ScriptedModel, create_agent, final_answer, format_trace
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRODUCT = call("calculator", expression="17 * 23")
@@ -70,6 +70,20 @@ def test_the_supervisor_sees_only_its_colleagues_answers(run):
     state = run(build("supervisor", model), "What is 17 times 23?")
     assert model.offered == [["maths", "clock"], ["calculator"], ["calculator"], ["maths", "clock"]]
     assert [result.text for result in results(state)] == ["I get 391."]
+
+
+def test_the_supervisor_and_its_colleagues_share_one_budget(run):
+    def reply(sent):
+        if sent[0].type == "system":
+            return [call("maths", task="17 times 23"), call("clock", task="The time")]
+        return PRODUCT if "17" in sent[0].text else call("current_time")
+
+    budget = Budget(max_steps=6)
+    agent = build("supervisor", ScriptedModel([reply], loop=True))
+    state = run(agent, "Go.", {"configurable": {"budget": budget}})
+    assert (state["stop_reason"], budget.spent.steps) == ("budget", 6)
+    assert set(budget.by_agent) == {"supervisor", "maths", "clock"}
+    assert_valid(state["messages"])
 
 
 def fail() -> str:

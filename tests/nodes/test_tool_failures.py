@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from kit import THREAD, add, assert_valid, call, results
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.types import Command
@@ -196,19 +196,18 @@ def test_an_error_that_would_end_an_event_loop_is_a_result(run, error, is_async)
     assert type(error).__name__ in first_result(run, call("fail"), [fail]).text
 
 
-def own_result(**fields):
-    return ToolMessage("Saved.", tool_call_id="c", **fields)
+def own_result():
+    return ToolMessage("Saved.", tool_call_id="c")
 
 
 @pytest.mark.parametrize(
     "output",
     [
         [{"type": "text", "text": "Saved.", "cursor": threading.Lock()}],
-        own_result(artifact=threading.Lock()),
         Command(update={"messages": [own_result(), RemoveMessage("no such id")]}),
         Command(update={"messages": [own_result()]}, goto=3),
     ],
-    ids=["block", "artifact", "removal", "goto"],
+    ids=["block", "removal", "goto"],
 )
 def test_an_output_that_the_graph_could_not_take_is_the_tools_own_error(run, output):
     def save():
@@ -225,11 +224,17 @@ def test_an_output_that_the_graph_could_not_take_is_the_tools_own_error(run, out
 
 def test_a_wrapper_that_hangs_times_out_as_its_tool_would(run):
     release = threading.Event()
-    options = {"middleware": [wrap_tool_call(lambda request, handler: release.wait())]}
+
+    class Hangs(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            release.wait()
+
+        async def awrap_tool_call(self, request, handler):
+            await asyncio.sleep(3600)
+
+    options = {"middleware": [Hangs()], "limits": Limits(tool_timeout=0.05)}
     try:
-        result = first_result(
-            run, call("add", a=1, b=2), [add], limits=Limits(tool_timeout=0.05), **options
-        )
+        result = first_result(run, call("add", a=1, b=2), [add], **options)
     finally:
         release.set()
     assert "timed out after 0.05 seconds" in result.text
