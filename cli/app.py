@@ -1,7 +1,6 @@
 """The command's entry point. Commands import the library only when they run, so help is quick."""
 
 import importlib
-import importlib.util
 import io
 import os
 import sys
@@ -17,12 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _name in ("demo", "run", "chat", "view", "trace", "replay", "draw", "sweep", "threads"):
-    if importlib.util.find_spec(f"glassloop.cli.{_name}"):
-        _command = importlib.import_module(f"glassloop.cli.{_name}").command
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command(_name)(_command)
+    _command = importlib.import_module(f"glassloop.cli.{_name}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 def main() -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from glassloop.base.errors import GlassloopError, UsageError
+from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line, printable
 from glassloop.cli import options
-from glassloop.cli.status import Status
+from glassloop.cli.status import Status, describe
 
 if TYPE_CHECKING:
     from glassloop.experiments.replay import Replay
@@ -111,9 +111,10 @@ def _sum_up(threads: Sequence[str], replayed: Callable[[str], "Replay"]) -> int:
     for thread in threads:
         try:
             result = replayed(thread)
-        except GlassloopError as error:
+        except Exception as error:  # such as another graph's thread, whose input does not fit
             refused += 1
-            print(f"Thread {one_line(thread)} was not replayed. {one_line(error, 400)}", flush=True)
+            why = one_line(describe(error), 400)
+            print(f"Thread {one_line(thread)} was not replayed. {why}", flush=True)
             continue
         if result.difference:
             kinds[result.difference.kind.replace("_", " ")] += 1

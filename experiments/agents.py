@@ -23,7 +23,12 @@ class AgentTurn:
 
     @classmethod
     def of(cls, turn: StoredTurn) -> "AgentTurn":
-        return cls(turn.name, turn.step_count, turn.tokens, turn.stop_reason)
+        return cls(turn.name, turn.step_count, turn.tokens, ending_of(turn))
+
+
+def ending_of(turn: StoredTurn) -> str | None:
+    """The stop reason, or "handed off": such a turn has none, and yet is over."""
+    return None if turn.ending == "unfinished" else turn.ending
 
 
 def agents_in(turn: StoredTurn) -> list[StoredTurn]:

@@ -30,7 +30,7 @@ from glassloop.threads.records import StoredTurn, has_run
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10, 25)]
 
-_ENDED_BY_ITSELF = (*FINISHED, "bad_output", "truncated", "refused")
+_ENDED_BY_ITSELF = (*FINISHED, "bad_output", "truncated", "refused", "handed off")
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _judge(thread: str, turns: list[StoredTurn], limits: list[Setting]) -> Itera
             if not turn.step_count:
                 continue
             visits[turn.name] += 1
-            ended = turn.stop_reason in _ENDED_BY_ITSELF
+            ended = turn.ending in _ENDED_BY_ITSELF
             least, shared = _least_limits(turn, ended), _least_budget(turn, whole, ended)
             for setting in limits:
                 pairs = [*zip(setting.limits, least, strict=True)]
@@ -178,7 +178,7 @@ def _judge(thread: str, turns: list[StoredTurn], limits: list[Setting]) -> Itera
                     turn=number,
                     steps=turn.step_count,
                     supersteps=turn.supersteps,
-                    stop_reason=turn.stop_reason,
+                    stop_reason=agents.ending_of(turn),
                     outcome="cut_off" if is_cut else "fits" if ended else "unknown",
                     agent=turn.name,
                     visit=visits[turn.name],

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 from fake_ollama import FakeOllama, calls
-from kit import add, call
+from kit import THREAD, add, call
 from kit import glassloop as in_a_process
+from langgraph.graph import START, StateGraph
 from typer.testing import CliRunner
 
 from glassloop import ScriptedModel, UsageError, create_agent, open_checkpointer
@@ -101,6 +102,17 @@ def test_all_sums_up_a_database():
 
     status, said = replay("--all")
     assert (status, said.count("--graph agent.py:agent")) == (1, 3)
+
+
+def test_all_goes_on_past_a_thread_of_another_graph():
+    with open_checkpointer("glassloop.db") as saver:
+        create_agent(ScriptedModel(["Hi."]), checkpointer=saver).invoke("Hi", THREAD)
+        other = StateGraph(int).add_node("n", lambda n: n).add_edge(START, "n").compile(saver)
+        other.invoke(1, {"configurable": {"thread_id": "other"}})
+    status, said = replay("--all", "--graph", "agent.py:agent")
+    assert status == 1
+    assert said.startswith("Thread other was not replayed.")
+    assert said.endswith("Threads: 1 the same, 0 different, 1 not replayed.\n")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from kit import THREAD, add, call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from glassloop import (
     Limits,
@@ -111,6 +112,24 @@ def test_a_stored_sweep_sees_each_agent(tmp_path):
     assert {(r.agent, r.stop_reason) for r in sweep_stored(stored(pipeline, "5"))} == {
         ("work", "max_steps")
     }
+
+
+def test_an_agent_that_handed_off_has_ended():
+    def transfer() -> Command:
+        """Hand over."""
+        return Command(goto="second", graph=Command.PARENT)
+
+    def swarm(*_):
+        first = create_agent(ScriptedModel([call("transfer")]), [transfer], name="first")
+        graph = StateGraph(MessagesState).add_edge(START, "first")
+        graph.add_node("first", first, destinations=("second",))
+        return graph.add_node("second", create_agent(ScriptedModel(["Done."]), name="second"))
+
+    (row,) = sweep_questions(scripted(), [], ["Go"], build=swarm, agent="first", max_steps=2)
+    endings = [("first", "handed off"), ("second", "done")]
+    assert (row.outcome, [(t.agent, t.stop_reason) for t in row.agents]) == ("answered", endings)
+    rows = sweep_stored(stored(swarm, "Go"), max_steps=2)
+    assert [(r.agent, r.stop_reason, r.outcome) for r in rows] == [(*e, "fits") for e in endings]
 
 
 def test_reused_replies_give_the_same_rows_for_fewer_calls():
