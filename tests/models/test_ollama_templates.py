@@ -67,7 +67,10 @@ def test_thinking_that_hits_the_token_limit_is_not_the_answer(fixed):
     ],
 )
 def test_a_call_that_ollama_cannot_parse_is_asked_for_again(fixed, parser, words):
-    sent = fixed.play(fixed.model(words, parser=parser), fixed.model("Sorry.", template=MAY_THINK))
+    sent = fixed.play(
+        fixed.model(words, parser=parser),
+        fixed.model("Hm.", "</think>", "Sorry.", template=MAY_THINK),
+    )
     assert final_answer(create_agent("m", TOOLS).invoke("Go.")) == "Sorry."
     assert "call" in sent[1]["messages"][-1]["content"]
 
