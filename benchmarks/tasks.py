@@ -7,6 +7,7 @@ Both agents get the same model settings, tools and number of steps, and no syste
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -100,6 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tool-calling", choices=("auto", "native", "json"), default="auto")
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     parser.add_argument("--split", choices=SPLITS, default="all")
+    parser.add_argument("--tasks", default="", help="only those whose name has this pattern")
     parser.add_argument("--threads", type=int, help="CPU threads for the model")
     parser.add_argument("--out", type=Path, help="append each result and its trace, as JSON lines")
     return parser.parse_args()
@@ -120,6 +122,7 @@ def main() -> None:
     except ModelError as error:
         sys.exit(str(error))
     chosen = [task for task in TASKS if task.held_out in SPLITS[arguments.split]]
+    chosen = [task for task in chosen if re.search(arguments.tasks, task.name)]
     chosen.sort(key=lambda task: task.tools[0].__name__)  # Ollama reuses a prompt's beginning.
     rows = []
     for agent in arguments.agents:
