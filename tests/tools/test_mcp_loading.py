@@ -37,26 +37,29 @@ def test_two_real_servers_with_the_same_tool_names(config):
     assert asyncio.run(tools["uk_price"].ainvoke({"title": "Dune"}))[0]["text"] == "9 GBP"
 
 
-@pytest.mark.parametrize(("app", "path"), [("streamable_http_app", "mcp"), ("sse_app", "sse")])
-async def test_a_real_server_over_http_gets_its_headers(config, monkeypatch, app, path):
+async def test_a_real_server_over_http_and_sse_gets_its_headers(config, monkeypatch):
     shop = FastMCP("shop", log_level="CRITICAL")
 
     @shop.tool()
     def whoami(context: Context) -> str:
         return context.request_context.request.headers["authorization"]
 
+    app = shop.streamable_http_app()
+    app.routes.extend(shop.sse_app().routes)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     monkeypatch.setenv("SHOP_KEY", "k")
-    server = uvicorn.Server(uvicorn.Config(getattr(shop, app)(), log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listening:
-        url = f"http://127.0.0.1:{listening.getsockname()[1]}/{path}"
-        file = config(shop={"url": url, "headers": {"Authorization": "Bearer $SHOP_KEY"}})
+        url = f"http://127.0.0.1:{listening.getsockname()[1]}"
+        signed = {"headers": {"Authorization": "Bearer $SHOP_KEY"}}
+        path = config(new={"url": f"{url}/mcp", **signed}, old={"url": f"{url}/sse", **signed})
         serving = asyncio.create_task(server.serve([listening]))
         try:
-            [tool] = await asyncio.to_thread(load_mcp_tools, file)
-            assert (await tool.ainvoke({}))[0]["text"] == "Bearer k"
+            tools = await asyncio.to_thread(load_mcp_tools, path)
+            said = {tool.name: (await tool.ainvoke({}))[0]["text"] for tool in tools}
         finally:
             server.should_exit = True
             await serving
+    assert said == {"new_whoami": "Bearer k", "old_whoami": "Bearer k"}
 
 
 def test_a_command_that_does_not_exist(config, tmp_path):
