@@ -43,6 +43,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset)
 
 
+def gate(name: object, places: int) -> asyncio.Semaphore:
+    """This event loop's semaphore of that name. It lasts as long as anyone uses it."""
+    return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(places))
+
+
 class Lane:
     """The threads of one tool, so that a tool that hangs holds up only its own calls.
 
@@ -51,11 +56,9 @@ class Lane:
     """
 
     def __init__(self, name: str, is_async: bool) -> None:
-        self._name, self._call = name, None
-        self._gate: asyncio.Semaphore | None = None
-        if is_async:
-            key = asyncio.get_running_loop(), name
-            self._gate = _gates.setdefault(key, asyncio.Semaphore(MOST_AT_ONCE))
+        self._name = name
+        self._call: Future[Any] | None = None
+        self._gate = gate(name, MOST_AT_ONCE) if is_async else None
 
     async def __aenter__(self) -> Self:
         if self._gate:

@@ -1,136 +1,76 @@
 """What the loop itself costs, beside the prebuilt: CPU time, wall time, bytes and memory.
 
-    python benchmarks/overhead.py [--only WORDS] [--plot FILE]
+    python benchmarks/overhead.py [--only WORK...] [--plot FILE]
 
 The model is scripted and instant, and each tool result is 1 KB. The subjects take turns within
-each row, and a figure is the median of its runs. Building the agent is not timed.
+each row, and a figure is the median of its runs.
 """
 
 import argparse
-import asyncio
-import gc
-import shutil
-import statistics
 import sys
-import tempfile
 import time
-import tracemalloc
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from overhead_subjects import SUBJECTS, Rounds, make_tools, saver_for
+from overhead_runs import Cost, Work, measure, warm_up
+from overhead_subjects import SUBJECTS
 
-CONFIG = {"configurable": {"thread_id": "t"}}
-PREBUILTS = ["create_agent", "hardened", "delta"]
-QUESTION = {"messages": "Fetch the pages."}
+ALL = [*SUBJECTS]
+STORED = [name for name in ALL if name not in ("while loop", "no timeout")]
+MAIN = ["glassloop", "create_agent", "bare graph"]
 
+ROWS: dict[Work, tuple[list[str], int]] = {
+    Work(1): (ALL, 21),
+    Work(10): (ALL, 11),
+    Work(100): (ALL, 7),
+    Work(500): (MAIN, 3),
+    Work(10, tools=20): (ALL, 7),
+    Work(10, parallel=8): (ALL, 5),
+    Work(tools=500, is_first=True): (MAIN, 3),
+    Work(1, is_async=True): (ALL, 21),
+    Work(10, is_async=True): (ALL, 11),
+    Work(500, is_async=True): (MAIN, 3),
+    Work(1, "SQLite"): (STORED, 21),
+    Work(10, "SQLite"): (STORED, 11),
+    Work(50, "SQLite"): (STORED, 5),
+    Work(500, "SQLite"): ([*MAIN, "delta"], 1),
+    Work(1, "SQLite", is_async=True): (STORED, 21),
+    Work(50, "SQLite", is_async=True): (STORED, 3),
+    Work(store="SQLite", turn=5): (STORED, 9),
+    Work(store="SQLite", turn=200): ([*MAIN, "delta"], 21),
+    Work(store="SQLite", turn=200, is_first=True): (MAIN, 7),
+    Work(store="SQLite", turn=2000): (MAIN, 5),
+    Work(store="SQLite", turn=150, has_window=True): (MAIN, 21),
+    Work(store="SQLite", at_once=1000, is_async=True): (MAIN, 1),
+    Work(store="Postgres", at_once=1000, is_async=True): (MAIN, 1),
+}
+"""Each work's subjects, and its runs."""
 
-@dataclass(frozen=True)
-class Work:
-    rounds: int
-    sqlite: bool = False
-    tools: int = 1
-    parallel: int = 1
-    turn: int = 1
-    is_async: bool = False
+TRACED = [Work(1), Work(100), Work(50, "SQLite")]
+"""Tracing memory makes a run several times as slow."""
 
-    def __str__(self) -> str:
-        words = [
-            f"turn {self.turn}" * (self.turn > 1),
-            f"{self.rounds} round{'s' * (self.rounds > 1)}",
-            f"{self.tools} tools" * (self.tools > 1),
-            f"{self.parallel} calls at once" * (self.parallel > 1),
-            "SQLite" if self.sqlite else "no checkpointer",
-            "async" * self.is_async,
-        ]
-        return ", ".join(filter(None, words))
-
-    @property
-    def runs(self) -> int:
-        return {1: 41, 10: 15, 50: 13, 100: 17}.get(self.rounds, 3) if self.turn == 1 else 9
-
-
-@dataclass(frozen=True)
-class Cost:
-    cpu: float
-    wall: float
-    stored: float
-    memory: float
-
-
-_SYNC = [
-    *(Work(rounds) for rounds in (1, 10, 100, 500)),
-    Work(10, tools=20),
-    Work(10, parallel=8),
-    *(Work(rounds, sqlite=True) for rounds in (1, 10, 50, 500)),
-    Work(1, sqlite=True, turn=200),
+TABLES = [
+    ("CPU time", "cpu", "ms", 1e3),
+    ("Wall time", "wall", "ms", 1e3),
+    ("The event loop's longest stall", "stall", "ms", 1e3),
+    ("Bytes stored", "stored", "MB", 1e-6),
+    ("Peak memory", "memory", "MB", 1e-6),
 ]
-WORKS = [*_SYNC, *(replace(work, is_async=True) for work in _SYNC)]
-
-
-async def play(subject: str, work: Work, path: Path | None, turns: int, trace: bool) -> Cost:
-    """Play turns on the thread at `path`, and give the cost of the last."""
-    model = Rounds(
-        rounds=work.rounds, parallel=work.parallel, replies=10**4 * (work.rounds + 1) * turns
-    )
-    async with saver_for(subject, path, work.is_async) as saver:
-        agent = SUBJECTS[subject](model, make_tools(work.tools), saver)
-        for turn in range(turns):
-            if turn == turns - 1:
-                gc.collect()
-            if trace:
-                tracemalloc.start()
-            cpu, wall = time.process_time(), time.perf_counter()
-            state = (
-                await agent.ainvoke(QUESTION, CONFIG)
-                if work.is_async
-                else agent.invoke(QUESTION, CONFIG)
-            )
-            cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-            memory = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-    results = [m for m in state["messages"] if m.type == "tool" and len(m.content) == 1024]
-    expected = work.rounds * work.parallel * (turns if turns > 1 else work.turn)
-    if len(results) != expected or state["messages"][-1].content != "Done.":
-        raise SystemExit(f"{subject} did not do the work of {work}.")
-    return Cost(cpu, wall, path.stat().st_size if path else 0, memory)
-
-
-def measure(work: Work, folder: Path) -> dict[str, Cost]:
-    subjects = [name for name in SUBJECTS if not (work.sqlite and name == "while loop")]
-    if work.turn > 1:
-        for name in subjects:
-            asyncio.run(play(name, work, folder / f"{name}.db", work.turn - 1, trace=False))
-
-    def once(name: str, trace: bool = False) -> Cost:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            path = Path(scratch, "run.db")
-            if work.turn > 1:
-                shutil.copy(folder / f"{name}.db", path)
-            return asyncio.run(play(name, work, path if work.sqlite else None, 1, trace))
-
-    runs = [{name: once(name) for name in subjects} for _ in range(work.runs)]
-    traced = {name: once(name, trace=True) for name in subjects}  # last, so no import counts
-    return {
-        name: replace(
-            traced[name],
-            cpu=statistics.median(run[name].cpu for run in runs),
-            wall=statistics.median(run[name].wall for run in runs),
-        )
-        for name in subjects
-    }
 
 
 def table(costs: dict[Work, dict[str, Cost]], kind: str, unit: str, scale: float) -> str:
     """Our figure, then ours as a share of each peer's."""
-    peers = PREBUILTS if kind == "stored" else [*SUBJECTS][1:]
+    rows = {
+        work: {name: figure for name, cost in row.items() if (figure := getattr(cost, kind))}
+        for work, row in costs.items()
+    }
+    peers = [name for name in ALL[1:] if any(name in row for row in rows.values())]
     lines = [
         f"| work | glassloop, {unit} | {' | '.join(f'÷ {peer}' for peer in peers)} |",
         f"|---|{'--:|' * (len(peers) + 1)}",
     ]
-    for work, row in costs.items():
-        if ours := getattr(row["glassloop"], kind):
-            shares = [ours / getattr(row[peer], kind) if peer in row else None for peer in peers]
+    for work, row in rows.items():
+        if ours := row.get("glassloop"):
+            shares = [ours / row[peer] if peer in row else None for peer in peers]
             cells = [
                 "" if s is None else f"{s:.2f}" if s >= 0.1 else f"1/{1 / s:.0f}" for s in shares
             ]
@@ -143,14 +83,14 @@ def plot(costs: dict[Work, dict[str, Cost]], path: Path) -> None:
 
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     panels = [
-        ("CPU ms a round, no checkpointer", False, lambda cost, rounds: 1e3 * cost.cpu / rounds),
-        ("CPU ms a round, SQLite", True, lambda cost, rounds: 1e3 * cost.cpu / rounds),
-        ("MB stored, SQLite", True, lambda cost, _: cost.stored / 1e6),
+        ("CPU ms a round, no checkpointer", None, lambda cost, rounds: 1e3 * cost.cpu / rounds),
+        ("CPU ms a round, SQLite", "SQLite", lambda cost, rounds: 1e3 * cost.cpu / rounds),
+        ("MB stored, SQLite", "SQLite", lambda cost, _: cost.stored / 1e6),
     ]
-    names = ["glassloop", *PREBUILTS, "while loop"]
+    names = ["glassloop", "create_agent", "hardened", "delta", "bare graph"]
     colours = ["#0072b2", "#d55e00", "#cc79a7", "#009e73", "#777777"]
-    for axes, (title, sqlite, height) in zip(figure.subplots(1, 3), panels, strict=True):
-        works = [work for work in costs if work == Work(work.rounds, sqlite)]
+    for axes, (title, store, height) in zip(figure.subplots(1, 3), panels, strict=True):
+        works = [work for work in costs if work == Work(work.rounds, store)]
         for name, colour, marker in zip(names, colours, "os^Dx", strict=True):
             points = [
                 (w.rounds, height(costs[w][name], w.rounds)) for w in works if name in costs[w]
@@ -176,19 +116,18 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="WORK", help="rows, named as in the tables")
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
-    works = [work for work in WORKS if not options.only or str(work) in options.only]
-    if not works:
-        parser.error(f"no such row. There are: {'; '.join(map(str, WORKS))}")
+    works = {str(work): work for work in ROWS}
+    if unknown := set(options.only or ()) - works.keys():
+        parser.error(f"there is no row {min(unknown)!r}. There are: {'; '.join(works)}")
+    warm_up()
     costs = {}
-    for work in works:
-        with tempfile.TemporaryDirectory() as folder:
-            costs[work] = measure(work, Path(folder))
+    for work in map(works.__getitem__, options.only or works):
+        started = time.monotonic()
+        costs[work] = measure(work, *ROWS[work], trace=work in TRACED)
         times = ", ".join(f"{name} {cost.cpu * 1e3:.1f}" for name, cost in costs[work].items())
-        print(f"{work}; CPU ms: {times}", file=sys.stderr)
-    print("### CPU time", table(costs, "cpu", "ms", 1e3), sep="\n\n", end="\n\n")
-    print("### Wall time", table(costs, "wall", "ms", 1e3), sep="\n\n", end="\n\n")
-    print("### Bytes stored", table(costs, "stored", "MB", 1e-6), sep="\n\n", end="\n\n")
-    print("### Peak memory", table(costs, "memory", "MB", 1e-6), sep="\n\n")
+        print(f"{work} ({time.monotonic() - started:.0f} s); CPU ms: {times}", file=sys.stderr)
+    for title, *columns in TABLES:
+        print(f"### {title}", table(costs, *columns), sep="\n\n", end="\n\n")
     if options.plot:
         plot(costs, options.plot)
 

@@ -1,10 +1,10 @@
-"""What overhead.py compares: six ways to run one scripted model over the same tools."""
+"""What overhead.py compares: seven ways to run one scripted model over the same tools."""
 
+import random
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from langchain.agents import AgentState
@@ -13,20 +13,24 @@ from langchain.agents.middleware import (
     ModelCallLimitMiddleware,
     ModelRetryMiddleware,
     ToolRetryMiddleware,
+    before_model,
 )
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from langgraph.graph.message import _messages_delta_reducer
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
 
 import glassloop
 
-MAX_STEPS = 1000
+MAX_STEPS, WINDOW = 1000, 21
 
 
 class Rounds(BaseChatModel):
@@ -37,7 +41,6 @@ class Rounds(BaseChatModel):
 
     rounds: int
     parallel: int
-    replies: int = 0
 
     @property
     def _llm_type(self) -> str:
@@ -47,14 +50,12 @@ class Rounds(BaseChatModel):
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
 
     def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
-        self.replies += 1
-        first = self.replies * self.parallel
+        done = int(getattr(messages[-1], "tool_call_id", "call_0").split("_")[1])
         calls = [
-            {"name": "fetch_0", "args": {"page": page}, "id": f"call_{page}"}
-            for page in range(first, first + self.parallel)
+            {"name": "fetch_0", "args": {"page": page}, "id": f"call_{done + 1}_{page}"}
+            for page in random.sample(range(10**8), self.parallel)
         ]
-        is_last = self.replies % (self.rounds + 1) == 0
-        reply = AIMessage("Done.") if is_last else AIMessage("", tool_calls=calls)
+        reply = AIMessage("Done.") if done == self.rounds else AIMessage("", tool_calls=calls)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
@@ -72,10 +73,18 @@ def make_tools(count: int) -> list[BaseTool]:
     return [StructuredTool.from_function(fetch, afetch, f"fetch_{n}") for n in range(count)]
 
 
-class WhileLoop:
-    """The floor: no graph, no storage, no protection."""
+@before_model
+def sliding_window(state: Any, _: Any) -> dict[str, Any] | None:
+    """LangChain's recipe for trimming a thread. With turns of one round, it keeps whole turns."""
+    if len(messages := state["messages"]) <= WINDOW or messages[-1].type != "human":
+        return None
+    return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages[-WINDOW:]]}
 
-    def __init__(self, model: BaseChatModel, tools: list[BaseTool], _: Any) -> None:
+
+class WhileLoop:
+    """No graph, no storage, no protection."""
+
+    def __init__(self, model: BaseChatModel, tools: list[BaseTool], **_: Any) -> None:
         self.model, self.tools = model.bind_tools(tools), {tool.name: tool for tool in tools}
 
     def invoke(self, input: dict[str, str], _: Any) -> dict[str, Any]:
@@ -91,47 +100,85 @@ class WhileLoop:
         return {"messages": [*messages, reply]}
 
 
+def bare_graph(
+    model: BaseChatModel, tools: list[BaseTool], checkpointer: Any, middleware: list[Any]
+) -> Any:
+    """The floor for any agent on LangGraph: two nodes, and no protection."""
+    loop = WhileLoop(model, tools)
+
+    def trimmed(state: Any) -> tuple[list[Any], list[Any]]:
+        update = middleware[0].before_model(state, None) if middleware else None
+        return (update["messages"], update["messages"][1:]) if update else ([], state["messages"])
+
+    def ask(state: Any) -> Any:
+        removals, sent = trimmed(state)
+        return {"messages": [*removals, loop.model.invoke(sent)]}
+
+    async def aask(state: Any) -> Any:
+        removals, sent = trimmed(state)
+        return {"messages": [*removals, await loop.model.ainvoke(sent)]}
+
+    def use(state: Any) -> Any:
+        calls = state["messages"][-1].tool_calls
+        return {"messages": [loop.tools[call["name"]].invoke(call) for call in calls]}
+
+    async def ause(state: Any) -> Any:
+        calls = state["messages"][-1].tool_calls
+        return {"messages": [await loop.tools[call["name"]].ainvoke(call) for call in calls]}
+
+    def route(state: Any) -> str:
+        return "tools" if state["messages"][-1].tool_calls else END
+
+    async def aroute(state: Any) -> str:
+        return route(state)
+
+    graph = StateGraph(MessagesState).add_edge(START, "agent").add_edge("tools", "agent")
+    graph.add_node("agent", RunnableCallable(ask, aask, trace=False))
+    graph.add_node("tools", RunnableCallable(use, ause, trace=False))
+    graph.add_conditional_edges("agent", RunnableCallable(route, aroute, trace=False))
+    return graph.compile(checkpointer)
+
+
 class DeltaState(AgentState[Any]):
     messages: Annotated[list[Any], DeltaChannel(_messages_delta_reducer, snapshot_frequency=1000)]
 
 
-def _ours(model: BaseChatModel, tools: list[BaseTool], saver: Any, **limits: Any) -> Any:
-    raised = glassloop.Limits(max_steps=MAX_STEPS, **limits)
-    return glassloop.create_agent(model, tools, checkpointer=saver, limits=raised)
-
-
-def _hardened(model: BaseChatModel, tools: list[BaseTool], saver: Any) -> Any:
+def _hardened(*args: Any, middleware: list[Any], **options: Any) -> Any:
     limit = ModelCallLimitMiddleware(run_limit=MAX_STEPS)
-    middleware = [limit, ToolRetryMiddleware(), ModelRetryMiddleware()]
-    return prebuilt(model, tools, checkpointer=saver, middleware=middleware)
+    guards = [limit, ToolRetryMiddleware(), ModelRetryMiddleware()]
+    return prebuilt(*args, middleware=[*middleware, *guards], **options)
 
 
-SUBJECTS: dict[str, Callable[[Any, list[BaseTool], Any], Any]] = {
-    "glassloop": _ours,
-    "create_agent": lambda model, tools, saver: prebuilt(model, tools, checkpointer=saver),
+def _ours(**limits: Any) -> Callable[..., Any]:
+    return partial(glassloop.create_agent, limits=glassloop.Limits(max_steps=MAX_STEPS, **limits))
+
+
+SUBJECTS: dict[str, Callable[..., Any]] = {
+    "glassloop": _ours(),
+    "create_agent": prebuilt,
+    "bare graph": bare_graph,
     "hardened": _hardened,
-    "delta": lambda model, tools, saver: prebuilt(
-        model, tools, checkpointer=saver, state_schema=DeltaState
-    ),
+    "delta": partial(prebuilt, state_schema=DeltaState),
     "while loop": WhileLoop,
-    "no timeout": partial(_ours, tool_timeout=None),
+    "no timeout": _ours(tool_timeout=None),
 }
 
 
 @asynccontextmanager
-async def saver_for(subject: str, path: Path | None, is_async: bool) -> AsyncIterator[Any]:
-    """The SQLite saver that a user of the subject would take, with its tables made."""
-    if path is None:
+async def saver_for(subject: str, where: str | None, is_async: bool) -> AsyncIterator[Any]:
+    """The saver that a user of the subject would take, with its tables made."""
+    if where is None:
         yield None
     elif subject in ("glassloop", "no timeout"):
-        with glassloop.open_checkpointer(path) as saver:
+        with glassloop.open_checkpointer(where) as saver:
             yield saver
     elif is_async:
-        async with AsyncSqliteSaver.from_conn_string(str(path)) as async_saver:
+        kind = AsyncPostgresSaver if where.startswith("postgresql://") else AsyncSqliteSaver
+        async with kind.from_conn_string(where) as async_saver:
             await async_saver.setup()
             yield async_saver
     else:
-        with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        with closing(sqlite3.connect(where, check_same_thread=False)) as connection:
             plain = SqliteSaver(connection)
             plain.setup()
             yield plain

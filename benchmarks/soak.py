@@ -192,7 +192,7 @@ def print_table(figures):
     print(f"| | {' | '.join(figures)} |\n|---|{'---:|' * len(figures)}")
     for trial, counts in first.items():
         for name in counts:
-            cells = (str(column[trial][name]) for column in figures.values())
+            cells = (str(column[trial].get(name, 0)) for column in figures.values())
             print(f"| {trial}: {name} | {' | '.join(cells)} |")
 
 

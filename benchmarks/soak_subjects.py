@@ -53,9 +53,10 @@ def _reply(messages):
     return [{"name": "work", "args": {}, "id": id} for id in ids]
 
 
-def _tool(log):
+def _tool(log_of):
     def work(runtime: ToolRuntime) -> str:
         """Do something that should happen once."""
+        log = log_of(runtime.config["configurable"]["thread_id"])
         log.add("started", runtime.tool_call_id)
         time.sleep(random.Random(runtime.tool_call_id).uniform(0, 0.02))
         log.add("finished", runtime.tool_call_id)
@@ -83,7 +84,22 @@ def open_agent(subject, where, log):
     is_ours = subject == "glassloop"
     make = create_agent if is_ours else langchain.agents.create_agent
     with open_checkpointer(where) if is_ours else _plain_saver(where) as saver:
-        yield make(ScriptedModel([_reply], loop=True), [_tool(log)], checkpointer=saver)
+        yield make(ScriptedModel([_reply], loop=True), [_tool(lambda _: log)], checkpointer=saver)
+
+
+def web_agent(checkpointer, folder):
+    """It has a log for each thread, and the last call of every third turn needs an approval."""
+
+    def reply(messages):
+        del model.inputs[:], model.offered[:]  # these records would count as the server's memory
+        return _reply(messages)
+
+    def needs_approval(call):
+        question, round, _ = call["id"].split(".")
+        return round == "1" and question.endswith(("0", "3", "6"))
+
+    model, tools = ScriptedModel([reply], loop=True), [_tool(lambda thread: Log(folder / thread))]
+    return create_agent(model, tools, approve=needs_approval, checkpointer=checkpointer)
 
 
 def warm_up():

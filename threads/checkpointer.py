@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.threads.cancelling import start_in, to_the_end, wait_out
 from glassloop.threads.errors import StorageError
+from glassloop.threads.pacing import give_way
 from glassloop.threads.recent import RecentHistories
 
 T = TypeVar("T")
@@ -126,7 +127,9 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
             yield saved
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        return await self._write_aside(self.put, config, checkpoint, metadata, new_versions)
+        stored = await self._write_aside(self.put, config, checkpoint, metadata, new_versions)
+        await give_way()
+        return stored
 
     async def aput_writes(
         self, config: Any, writes: Any, task_id: str, task_path: str = ""
@@ -159,4 +162,6 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
     async def aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call a function that uses this store, in one of its threads."""
         self.check_usable()
-        return await to_the_end(start_in(self._workers, partial(function, *args, **kwargs)))
+        result = await to_the_end(start_in(self._workers, partial(function, *args, **kwargs)))
+        await give_way()
+        return result

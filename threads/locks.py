@@ -22,6 +22,7 @@ from glassloop.base.upstream.storage import Saver, unwrapped
 from glassloop.threads.cancelling import start_in, to_the_end
 from glassloop.threads.checkpointer import LOCK_TIMEOUT, Checkpointer
 from glassloop.threads.errors import StorageError, ThreadBusy
+from glassloop.threads.pacing import give_way
 from glassloop.threads.stores import store_of
 
 T = TypeVar("T")
@@ -118,6 +119,8 @@ class ThreadLock:
             await self._await_ticket(io)
             if self._locks and not self._outer:
                 await self._lock_out_processes(deadline, io)
+            if io.is_async:
+                await give_way()
         except BaseException:
             await self.release(io)
             raise

@@ -37,7 +37,9 @@ async def test_no_thread_stays_locked_whenever_its_client_leaves(where, saver):
         return scope.cancelled_caught
 
     assert any(await asyncio.gather(*map(leave, range(30))))
-    assert asyncio.all_tasks() == {asyncio.current_task()}
+    async with asyncio.timeout(PATIENCE):
+        while asyncio.all_tasks() != {asyncio.current_task()}:
+            await asyncio.sleep(0.01)
     with open_checkpointer(where, lock_timeout=0) as other:
         for number in range(30):
             state = adder(other).invoke("never mind", on(number))
