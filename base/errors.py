@@ -18,6 +18,10 @@ class ModelError(GlassloopError):
     """The model could not be reached, or could not take the request."""
 
 
+class ToolTimeout(GlassloopError, TimeoutError):
+    """The caller of a tool has stopped waiting."""
+
+
 class MissingExtra(GlassloopError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

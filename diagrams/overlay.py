@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
+from glassloop.base.notices import WHY
 from glassloop.diagrams.picture import (
     WIDTH,
     Kind,
@@ -20,7 +21,6 @@ from glassloop.diagrams.picture import (
     duration,
     plain,
 )
-from glassloop.nodes.notices import WHY
 from glassloop.threads.records import Step, StoredTurn, by_agent, has_failed, has_run, seconds_in
 
 MAX_FAILURES = 5

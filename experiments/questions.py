@@ -18,9 +18,9 @@ from glassloop.experiments.settings import Budgets, Setting, Values, settings
 from glassloop.experiments.steering import Replies, Steering
 from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, takes_max_steps
 from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, is_async_only
+from glassloop.models.prompt import PromptLike
 from glassloop.models.resolve import resolve_model
-from glassloop.nodes.prompt import PromptLike
-from glassloop.nodes.results import final_answer
+from glassloop.threads.results import final_answer
 from glassloop.tools.convert import Tools, as_tools
 from glassloop.tools.text_files import read_text
 

@@ -14,12 +14,12 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 
 from glassloop.base.messages import as_messages
+from glassloop.base.pairing import is_paired
 from glassloop.base.text import one_line
 from glassloop.base.workers import in_thread
 from glassloop.experiments.agents import agents_in
 from glassloop.experiments.settings import Setting
 from glassloop.experiments.subjects import Graph
-from glassloop.nodes.pairing import is_paired
 from glassloop.threads.reading import read_turns
 from glassloop.threads.records import StoredTurn
 

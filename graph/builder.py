@@ -13,16 +13,16 @@ from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.own_routers import UnlessEnded
 from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
+from glassloop.models.prompt import PromptLike
 from glassloop.models.request import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
-from glassloop.nodes.prompt import PromptLike
-from glassloop.nodes.tool_errors import ErrorHandling
 from glassloop.nodes.tools import ToolsNode
 from glassloop.tools.convert import Tools, as_tools
+from glassloop.tools.errors import ErrorHandling
 
 if TYPE_CHECKING:
     from glassloop.graph.middleware.stack import Stack

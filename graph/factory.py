@@ -11,12 +11,12 @@ from glassloop.graph.builder import build_graph
 from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import History
 from glassloop.models.caller import ToolCalling
+from glassloop.models.prompt import PromptLike
 from glassloop.nodes.approval import Approve
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
-from glassloop.nodes.prompt import PromptLike
-from glassloop.nodes.tool_errors import ErrorHandling
 from glassloop.tools.convert import Tools
+from glassloop.tools.errors import ErrorHandling
 
 
 def create_agent(

@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Send
 
 from glassloop.base.io import Io, Node
+from glassloop.base.pairing import open_calls
 from glassloop.base.upstream.tasks import (
     Route,
     is_control_flow,
@@ -16,7 +17,6 @@ from glassloop.base.upstream.tasks import (
 )
 from glassloop.graph.routing import route_agent
 from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 
 

@@ -13,13 +13,13 @@ from langgraph.types import Command
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import as_messages
+from glassloop.base.pairing import mend, open_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.nodes import is_async_only, is_sync_only
+from glassloop.models.request import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS
-from glassloop.nodes.pairing import mend, open_calls
-from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.tools import ToolsNode, results_in, settled, stamp

@@ -12,6 +12,7 @@ from langgraph.types import Command, Send
 
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
+from glassloop.base.pairing import open_calls, repair
 from glassloop.base.upstream.tasks import (
     Route,
     put_routes,
@@ -21,7 +22,6 @@ from glassloop.base.upstream.tasks import (
     write_state,
 )
 from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.pairing import open_calls, repair
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import AgentState, value
 from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn

@@ -1,12 +1,18 @@
-"""What the graph asks of a model, and the log of what it took to get the reply."""
+"""One `Request` in, one `Reply` out, and the log of what it took."""
 
+import time
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph.types import Command
+
+from glassloop.base.metadata_keys import DURATION
+from glassloop.base.pairing import with_sound_calls
 
 Model = Runnable[Any, Any]
 Tool = BaseTool | dict[str, Any]
@@ -63,3 +69,51 @@ class Request:
     state: Mapping[str, Any] = field(default_factory=dict)
     config: RunnableConfig = field(default_factory=RunnableConfig)
     log: Log = field(default_factory=Log)
+
+
+@dataclass
+class Reply:
+    """What a step's model call came to."""
+
+    messages: list[BaseMessage]
+    """The model's message, and results for any of its calls that are settled already."""
+    result: Any = None
+    """The structured result."""
+    correction: str | None = None
+    """Why the structured result must be asked for again."""
+    update: dict[str, Any] = field(default_factory=dict)
+    """Other keys of the state to write."""
+    commands: list[Command[Any]] = field(default_factory=list)
+
+    @property
+    def message(self) -> AIMessage | None:
+        return next((m for m in reversed(self.messages) if isinstance(m, AIMessage)), None)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return message.tool_calls if (message := self.message) else []
+
+    def take_results(self) -> list[ToolMessage]:
+        """Remove the results at the end of the messages, and give them."""
+        taken = []
+        while self.messages and isinstance(last := self.messages[-1], ToolMessage):
+            taken.append(last)
+            self.messages.pop()
+        return taken
+
+    def made_sound(self, started: float) -> "Reply":
+        """For a reply from other code than ours: with an id, a duration and sound calls."""
+        if message := self.message:
+            at = max(i for i, other in enumerate(self.messages) if other is message)
+            self.messages[at], failures = with_sound_calls(timed(message, started))
+            self.messages += failures
+        return self
+
+
+def timed(message: AIMessage, started: float, **changes: Any) -> AIMessage:
+    metadata = {
+        DURATION: round(time.perf_counter() - started, 4),
+        **message.response_metadata,
+    }
+    changes.setdefault("id", message.id or str(uuid.uuid4()))
+    return message.model_copy(update={"response_metadata": metadata, **changes})

@@ -16,16 +16,15 @@ from glassloop.base.errors import UsageError
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
+from glassloop.base.notices import stop_notice
+from glassloop.base.pairing import open_calls, repair
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
-from glassloop.models.request import ToolCalling
+from glassloop.models.prompt import Prompt, PromptLike
+from glassloop.models.request import Reply, ToolCalling
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, tokens_in, used_up
 from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
-from glassloop.nodes.notices import stop_notice
-from glassloop.nodes.pairing import open_calls, repair
-from glassloop.nodes.prompt import Prompt, PromptLike
-from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import StopReason, view
 from glassloop.nodes.structured import Output

@@ -10,11 +10,12 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
+from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io
+from glassloop.base.notices import why
+from glassloop.models.request import Reply
 from glassloop.nodes.limits import Spent, check_amounts, left, tokens_in, used_up
-from glassloop.nodes.notices import why
-from glassloop.nodes.reply import Reply
-from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline, Timer, ToolTimeout
+from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline, Timer
 
 
 class Budget:

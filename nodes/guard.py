@@ -12,12 +12,12 @@ from glassloop.base.errors import UsageError
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
 from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.base.notices import stop_notice, why
+from glassloop.base.pairing import open_calls, repair
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
+from glassloop.models.request import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.limits import LimitReached, left
-from glassloop.nodes.notices import stop_notice, why
-from glassloop.nodes.pairing import open_calls, repair
-from glassloop.nodes.reply import Reply
 from glassloop.nodes.run import Run
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 

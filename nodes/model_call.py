@@ -15,15 +15,14 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.base.pairing import sendable, with_sound_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
-from glassloop.models.request import Model, Request, Tool, ToolCalling
+from glassloop.models.prompt import Prompt
+from glassloop.models.request import Model, Reply, Request, Tool, ToolCalling, timed
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import next_try
-from glassloop.nodes.pairing import sendable
-from glassloop.nodes.prompt import Prompt
-from glassloop.nodes.reply import Reply, timed, with_sound_calls
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.structured import Output

@@ -14,8 +14,8 @@ from langchain_core.tools import StructuredTool
 from pydantic import TypeAdapter, ValidationError
 
 from glassloop.base.errors import UsageError
-from glassloop.nodes.pairing import error_result
-from glassloop.nodes.reply import Reply
+from glassloop.base.failures import error_result
+from glassloop.models.request import Reply
 from glassloop.nodes.state import has_attributes
 from glassloop.tools.schemas import json_schema_faults, pydantic_faults
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from langgraph.errors import GraphDrained
 
-from glassloop.base.errors import GlassloopError
+from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.workers import Lane, in_thread
 
@@ -20,10 +20,6 @@ GLANCE = 0.1
 """Seconds between looks at what no timeout covers: Ctrl-C, and a budget that is cancelled."""
 
 _FATAL: tuple[type[BaseException], ...] = (SystemExit, StopIteration, CancelledError)
-
-
-class ToolTimeout(GlassloopError, TimeoutError):
-    """The caller has stopped waiting."""
 
 
 @dataclass

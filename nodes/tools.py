@@ -14,9 +14,12 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import error_result, not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
+from glassloop.base.notices import why
+from glassloop.base.pairing import last_round, open_calls
 from glassloop.base.repeats import fingerprint
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
@@ -29,20 +32,18 @@ from glassloop.base.upstream.tool_node import (
 )
 from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
-from glassloop.nodes.notices import why
-from glassloop.nodes.pairing import last_round, open_calls
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import value
-from glassloop.nodes.timeouts import Deadline, Survivable, Timer, ToolTimeout
-from glassloop.nodes.tool_errors import (
+from glassloop.nodes.timeouts import Deadline, Survivable, Timer
+from glassloop.nodes.turn import TURN, Turn
+from glassloop.tools.convert import IS_AGENT, Tools, as_tools
+from glassloop.tools.errors import (
     ErrorHandling,
     ToolErrors,
     check_output,
     describe_invalid,
     invalid_arguments,
 )
-from glassloop.nodes.turn import TURN, Turn
-from glassloop.tools.convert import IS_AGENT, Tools, as_tools
 from glassloop.tools.schemas import json_schema_faults
 
 _FROM_TOOL = "_glassloop_from_tool"

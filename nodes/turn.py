@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from langchain_core.messages import ToolCall, ToolMessage
 
 from glassloop.base.metadata_keys import DURATION
+from glassloop.base.pairing import StandIn, last_round
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.nodes.limits import Spent
-from glassloop.nodes.pairing import StandIn, last_round
 
 T = TypeVar("T")
 

@@ -12,11 +12,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.checkpoint.base import CheckpointTuple
 
+from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
+from glassloop.base.pairing import last_round, open_calls
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.storage import Saver, Write
-from glassloop.nodes.pairing import last_round, not_run, open_calls, outcome_unknown
 from glassloop.nodes.state import TURN
 from glassloop.nodes.turn import Turn
 from glassloop.threads.recovery import never_started

@@ -26,9 +26,9 @@ from glassloop.experiments.replay.scratch import Past, ReadOnly
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.nodes.results import final_answer
 from glassloop.threads.reading import Saver, read_turns
 from glassloop.threads.records import StoredTurn
+from glassloop.threads.results import final_answer
 from glassloop.threads.sent import read_asked
 
 

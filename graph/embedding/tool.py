@@ -14,11 +14,11 @@ from pydantic import BaseModel, Field
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.metadata_keys import NOTICE
+from glassloop.base.notices import why
 from glassloop.base.upstream.nesting import Compiled, Task
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
-from glassloop.nodes.notices import why
-from glassloop.nodes.results import final_answer
+from glassloop.threads.results import final_answer
 from glassloop.tools.convert import IS_AGENT
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts

@@ -10,12 +10,12 @@ from langgraph.graph import END, START
 from langgraph.types import Command
 
 from glassloop.base.io import Io, Node
+from glassloop.base.pairing import open_calls
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import read_state
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.own_routers import UnlessEnded
-from glassloop.nodes.pairing import open_calls
 from glassloop.nodes.turn import TURN, Turn
 from glassloop.threads.channel import apply_writes
 

@@ -7,11 +7,11 @@ from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddlewar
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError
+from glassloop.base.pairing import NO_ID
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
 from glassloop.nodes.model_call import Ask
-from glassloop.nodes.reply import NO_ID
 from glassloop.tools.convert import Tools, as_tools
 
 

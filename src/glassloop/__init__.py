@@ -31,14 +31,14 @@ if TYPE_CHECKING:
     from glassloop.nodes.guard import GuardNode as GuardNode
     from glassloop.nodes.limits import LimitReached as LimitReached
     from glassloop.nodes.limits import Limits as Limits
-    from glassloop.nodes.results import final_answer as final_answer
-    from glassloop.nodes.results import format_trace as format_trace
     from glassloop.nodes.state import AgentState as AgentState
     from glassloop.nodes.tools import ToolsNode as ToolsNode
     from glassloop.threads.errors import StorageError as StorageError
     from glassloop.threads.errors import ThreadBusy as ThreadBusy
     from glassloop.threads.locks import lock_thread as lock_thread
     from glassloop.threads.opening import open_checkpointer as open_checkpointer
+    from glassloop.threads.results import final_answer as final_answer
+    from glassloop.threads.results import format_trace as format_trace
     from glassloop.threads.threads import Threads as Threads
 
 _HOMES = {
@@ -62,8 +62,8 @@ _HOMES = {
     "build_graph": "graph.builder",
     "create_agent": "graph.factory",
     "draw": "diagrams.export",
-    "final_answer": "nodes.results",
-    "format_trace": "nodes.results",
+    "final_answer": "threads.results",
+    "format_trace": "threads.results",
     "lock_thread": "threads.locks",
     "needed_recursion_limit": "experiments.needed",
     "open_checkpointer": "threads.opening",

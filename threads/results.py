@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 
 from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import RECOVERED, RETURN_DIRECT, SHRUNK, STOP_REASON
+from glassloop.base.pairing import last_round
 from glassloop.base.text import one_line
-from glassloop.nodes.pairing import last_round
 
 
 def final_answer(result: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 Hosted providers reject a thread for good once that fails.
 """
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,15 +15,16 @@ from langchain_core.messages import (
     ToolCall,
     ToolMessage,
 )
+from langchain_core.messages.tool import tool_call
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base.failures import error_result as error_result
-from glassloop.base.failures import not_run as not_run
-from glassloop.base.failures import outcome_unknown as outcome_unknown
-from glassloop.base.failures import stands_in
+from glassloop.base.failures import error_result, outcome_unknown, stands_in
 from glassloop.base.messages import as_messages
 
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
+
+NO_ID = "call_noid_"
+"""How the id starts that we give to a call that came without one."""
 
 
 class _Paired(list[BaseMessage]):
@@ -116,6 +118,39 @@ def sendable(messages: list[BaseMessage]) -> list[BaseMessage]:
             message = HumanMessage(f"Result of {message.name or 'a tool'}: {message.text}")
         sent.append(message)
     return sent
+
+
+def with_sound_calls(message: AIMessage) -> tuple[AIMessage, list[ToolMessage]]:
+    """Give each call an id of its own, and turn unparseable calls into calls that have failed.
+
+    Providers disagree about whether an invalid call needs a result. An ordinary one always does.
+    """
+    ids = {call["id"] for call in message.tool_calls if call["id"] is not None}
+    if len(ids) == len(message.tool_calls) and not message.invalid_tool_calls:
+        return message, []
+    taken: set[str] = set()
+
+    def unique(given: str | None) -> str:
+        chosen = given if given is not None and given not in taken else _new_id(given)
+        taken.add(chosen)
+        return chosen
+
+    calls = [
+        tool_call(name=c["name"], args=c["args"], id=unique(c["id"])) for c in message.tool_calls
+    ]
+    failures = []
+    for broken in message.invalid_tool_calls:
+        calls.append(tool_call(name=broken["name"] or "unknown", args={}, id=unique(broken["id"])))
+        text = (
+            f"Error: the arguments could not be parsed: {str(broken['args'])[:200]}\n"
+            "Make the call again, with its arguments as one valid JSON object."
+        )
+        failures.append(error_result(calls[-1], text))
+    return message.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []}), failures
+
+
+def _new_id(given: str | None) -> str:
+    return f"{NO_ID if given is None else 'call_'}{uuid.uuid4().hex[:24]}"
 
 
 def _calls(message: BaseMessage) -> list[Mapping[str, Any]]:
