@@ -9,9 +9,10 @@ import contextvars
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
@@ -48,38 +49,27 @@ def gate(name: object, places: int) -> asyncio.Semaphore:
     return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(places))
 
 
-class Lane:
-    """The threads of one tool, so that a tool that hangs holds up only its own calls.
+@asynccontextmanager
+async def lane(name: str, is_async: bool) -> AsyncIterator[list[Future[Any]]]:
+    """A place among the threads of one tool, so that one that hangs holds up only its own calls.
 
-    Use it in `async with`. To leave the block before the call has ended is to give that up, which
-    frees its place. A sync run has a thread for each call anyway, and so never waits.
+    Put the call in the list. To leave the block before it has ended is to give it up, which frees
+    the place. A sync run has a thread for each call anyway, and so never waits.
     """
-
-    def __init__(self, name: str, is_async: bool) -> None:
-        self._name = name
-        self._call: Future[Any] | None = None
-        self._gate = gate(name, MOST_AT_ONCE) if is_async else None
-
-    async def __aenter__(self) -> Self:
-        if self._gate:
-            await self._gate.acquire()
-        return self
-
-    def start(self, function: Callable[[], T]) -> Future[T]:
-        if [*_given_up.values()].count(self._name) >= MOST_GIVEN_UP:
+    async with gate(name, MOST_AT_ONCE) if is_async else nullcontext():
+        if [*_given_up.values()].count(name) >= MOST_GIVEN_UP:
             raise RuntimeError(
                 f"this call was not run, because {MOST_GIVEN_UP} earlier calls of the tool still "
                 "hang. Go on without it."
             )
-        self._call = call = in_thread(function)
-        return call
-
-    async def __aexit__(self, *_: object) -> None:
-        if self._gate:
-            self._gate.release()
-        if self._call and not self._call.done():
-            _given_up[self._call] = self._name
-            self._call.add_done_callback(_given_up.pop)
+        calls: list[Future[Any]] = []
+        try:
+            yield calls
+        finally:
+            for call in calls:
+                if not call.done():
+                    _given_up[call] = name
+                    call.add_done_callback(_given_up.pop)
 
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:

@@ -84,7 +84,7 @@ def grouped(rows: Iterable[R], key: Callable[[R], K]) -> dict[K, list[R]]:
     return groups
 
 
-def shares(rows: Sequence[Any]) -> dict[str, float]:
+def shares(rows: Sequence[Any]) -> dict[str, Any]:
     """The share of the rows that each outcome has."""
     return {name: n / len(rows) for name, n in Counter(row.outcome for row in rows).items()}
 

@@ -13,8 +13,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 
-from glassloop.base.messages import as_messages
-from glassloop.base.pairing import is_paired
+from glassloop.base.messages import as_messages, is_paired
 from glassloop.base.text import one_line
 from glassloop.base.workers import in_thread
 from glassloop.experiments.agents import agents_in

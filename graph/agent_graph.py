@@ -69,7 +69,7 @@ class AgentGraph(LoopGraph):
         check_choice("node", name, self.nodes)
         nodes, self.nodes = self.nodes, {}
         try:
-            spec = self.add_node(name, fn).nodes[name]
+            spec: Any = self.add_node(name, fn).nodes[name]
             new = self.node(name)
         finally:
             self.nodes = nodes

@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Send
 
 from glassloop.base.io import Io, Node
-from glassloop.base.pairing import open_calls
+from glassloop.base.messages import open_calls
 from glassloop.base.upstream.tasks import (
     Route,
     is_control_flow,

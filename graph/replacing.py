@@ -12,8 +12,7 @@ from langgraph.types import Command
 
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
-from glassloop.base.messages import as_messages
-from glassloop.base.pairing import mend, open_calls
+from glassloop.base.messages import as_messages, mend, open_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.nodes import is_async_only, is_sync_only
 from glassloop.models.request import Reply
@@ -31,7 +30,7 @@ def replacement(old: Any, new: Any, runnable: Runnable[Any, Any], schema: Any) -
     if getattr(new, "loop_role", None) != old.loop_role:
         kind: Any = {"agent": OwnAgent, "tools": OwnTools, "guard": OwnGuard}[old.loop_role]
         return kind(old, runnable, schema)
-    if new is runnable and new.limits is DEFAULT_LIMITS and not isinstance(new, GuardNode):
+    if new is runnable and isinstance(new, AgentNode | ToolsNode) and new.limits is DEFAULT_LIMITS:
         return new.with_limits(old.limits)
     return runnable
 
@@ -99,7 +98,8 @@ class OwnTools(Node):
             for call in calls
         ]
         to_run = [call for call, answer in zip(calls, answers, strict=True) if not answer]
-        ready, output = [answer for answer in answers if answer], {}
+        ready = [answer for answer in answers if answer]
+        output: Any = {}
         try:
             if to_run:
                 output = await self._attempt(input, to_run, run, config, io) or {}

@@ -12,7 +12,7 @@ from langgraph.types import Command, Send
 
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
-from glassloop.base.pairing import open_calls, repair
+from glassloop.base.messages import open_calls, repair
 from glassloop.base.upstream.tasks import (
     Route,
     put_routes,
@@ -23,8 +23,8 @@ from glassloop.base.upstream.tasks import (
 )
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import AgentState, value
-from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn
+from glassloop.nodes.state import AgentState
+from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn, value
 
 
 def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end__"]:
@@ -113,8 +113,8 @@ class Exit(Node):
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         routes = take_routes(config)
         outputs = input if isinstance(input, list) else [input]
-        if self.gotos is not None:
-            routes = self._in_place(routes, [o for o in outputs if isinstance(o, Command)])
+        if self.gotos is not None and (commands := [o for o in outputs if isinstance(o, Command)]):
+            routes = self._gotos_in(commands) or routes
         to_tools = self.loop.call_by_call in routes
         state = read_state(config, [TURN, "messages"] if to_tools else [TURN], own_writes=True)
         turn = Turn.of(state)
@@ -129,14 +129,14 @@ class Exit(Node):
         put_routes(config, routes)
         return input
 
-    def _in_place(self, routes: list[Route], commands: list[Command[Any]]) -> list[Route]:
+    def _gotos_in(self, commands: list[Command[Any]]) -> list[Route]:
         gotos = [
             route
             for command in commands
             for route in ([command.goto] if isinstance(command.goto, str | Send) else command.goto)
         ]
         ends: Any = self.gotos
-        return [route if isinstance(route, Send) else ends[route] for route in gotos] or routes
+        return [route if isinstance(route, Send) else ends[route] for route in gotos]
 
     def _is_last(self, config: RunnableConfig) -> bool:
         return self.yields_to is not None and not running_now(config, self.yields_to)
@@ -149,7 +149,8 @@ class Exit(Node):
         if turn.held:
             from glassloop.nodes.handoffs import released
 
-            if (command := released(turn.held, thread, Run.of(config))).graph:
+            command: Any = released(turn.held, thread, Run.of(config))
+            if command.graph:
                 raise ParentCommand(command)
             write_state(config, {TURN: replace(turn, held=()).dump()})
             if routes := [route for route in command.goto if route != END]:

@@ -80,7 +80,8 @@ class CompiledAgent(CompiledBase):
         given = self._with_limit(config)
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
-        return {**given, "configurable": {**given.get("configurable", {}), **settings}}, session
+        given["configurable"] = {**given.get("configurable", {}), **settings}
+        return given, session
 
     def _new_run(self, input: Any, config: RunnableConfig) -> Run:
         outer: Run | None = config["configurable"].get(RUN)
@@ -130,10 +131,10 @@ class CompiledAgent(CompiledBase):
 
         return Checked(saver)
 
-    @property  # type: ignore[override]
+    @property
     def stream_transformers(self) -> tuple[Any, ...]:
         """Only `stream_events(version="v3")` reads these, so only that imports LangChain's."""
-        every = [ToolCallTransformer]
+        every: list[Any] = [ToolCallTransformer]
         with suppress(ImportError):
             from glassloop.base.upstream.middleware import SUBAGENT_TRANSFORMER
 

@@ -11,7 +11,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SHRUNK
-from glassloop.models.binding import Binding, bind
+from glassloop.models.binding import Binding, bind, bind_wrap_up
 from glassloop.models.blocks import for_profile
 from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.replies import ENDINGS, REASONING, as_reply, check_usable, cleaned, marked
@@ -85,7 +85,7 @@ class Backend:
         return marked(marked(reply, SHRUNK, left_out), ROOM, {"model": self.name, "tokens": room})
 
     def bind(self, request: Request) -> Binding:
-        return bind(request, self.no_calls)
+        return bind_wrap_up(request, self.no_calls) if request.wrap_up else bind(request)
 
     def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
         """The messages in a form that the provider takes, each changed the same way each time."""

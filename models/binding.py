@@ -16,22 +16,22 @@ Binding = tuple[Model, dict[str, Any]]
 """The model to invoke, and its keyword arguments."""
 
 
-def bind(request: Request, no_calls: Any = None) -> Binding:
+def bind_wrap_up(request: Request, no_calls: Any) -> Binding:
     """`no_calls` is the provider's tool choice that forbids calls: see `Backend.no_calls`."""
-    if request.wrap_up and no_calls is None:
+    if no_calls is None:
         tools = [tool for tool in request.tools if request.tool_choice in (tool_name(tool), "any")]
         own, settings = without_tools(request.bound), without_tools(request.settings)
-        return _bind(replace(request, tools=tools, bound=own, settings=settings))
-    if request.wrap_up and request.tool_choice == "none":
-        model, options = _bind(replace(request, tool_choice=None))
-        if options.get("tools"):
-            options["tool_choice"] = no_calls or None
-            options.pop("tool_config", None)
-        return model, options
-    return _bind(request)
+        return bind(replace(request, tools=tools, bound=own, settings=settings))
+    if request.tool_choice != "none":
+        return bind(request)
+    model, options = bind(replace(request, tool_choice=None))
+    if options.get("tools"):
+        options["tool_choice"] = no_calls or None
+        options.pop("tool_config", None)
+    return model, options
 
 
-def _bind(request: Request) -> Binding:
+def bind(request: Request) -> Binding:
     model: Any = request.model
     own, settings, tools = dict(request.bound), dict(request.settings), list(request.tools)
     if request.tool_choice and tools:
@@ -43,11 +43,11 @@ def _bind(request: Request) -> Binding:
     bound_before = list(own.get("tools", ()))
     if not tools and "response_format" not in settings:
         return model, {**own, **without_tools(settings)}
-    if not settings and _names(tools) == _names(bound_before) and all(map(tool_name, tools)):
+    if bound_before and not settings and _are_the_same(tools, bound_before):
         return model, own  # The user's binding may say more, such as `strict`.
 
     tools += [tool for tool in bound_before if _is_built_in(tool) and tool not in tools]
-    bound, options = _unwrapped(_bind_tools(model, tools, settings))
+    bound, options = _bind_tools(model, tools, settings)
     own.pop("tools", None)
     return bound, own | (options if tools else without_tools(options))
 
@@ -56,8 +56,8 @@ def without_tools(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in TOOL_OPTIONS}
 
 
-def _names(tools: list[Any]) -> set[str]:
-    return set(filter(None, map(tool_name, tools)))
+def _are_the_same(tools: list[Any], bound: list[Any]) -> bool:
+    return set(map(tool_name, tools)) == set(filter(None, map(tool_name, bound)))
 
 
 def _is_built_in(tool: Any) -> bool:
@@ -66,7 +66,8 @@ def _is_built_in(tool: Any) -> bool:
     return is_nameless and not tool.get("function_declarations")
 
 
-def _bind_tools(model: Any, tools: list[Any], settings: Mapping[str, Any]) -> Model:
+def _bind_tools(model: Any, tools: list[Any], settings: Mapping[str, Any]) -> Binding:
+    """A plain binding comes apart into model and arguments: that spares a config merge a call."""
     try:
         bound: Model = model.bind_tools(tools, **settings)
     except NotImplementedError as error:
@@ -74,11 +75,6 @@ def _bind_tools(model: Any, tools: list[Any], settings: Mapping[str, Any]) -> Mo
             f"{type(model).__name__} cannot call tools: it does not implement bind_tools. "
             "Use a chat model that does, or pass no tools."
         ) from error
-    return bound
-
-
-def _unwrapped(bound: Model) -> Binding:
-    """A plain binding as its model and arguments, which spares a config merge in each call."""
     if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
         return bound.bound, dict(bound.kwargs)
     return bound, {}

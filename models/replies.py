@@ -126,15 +126,8 @@ def with_calls(
     for call in calls:
         if mended := tools.mend(call):
             valid.append(mended)
-            repairs += [
-                {
-                    "call_id": call["id"],
-                    "argument": key,
-                    "before": _shown(old),
-                    "after": _shown(new),
-                }
-                for key, old, new in _changes(call, mended)
-            ]
+            if mended["name"] != call["name"] or repr(mended["args"]) != repr(call["args"]):
+                repairs += _repairs(call, mended)
         else:
             invalid.append(call)
     if repairs:
@@ -144,12 +137,18 @@ def with_calls(
     return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
 
 
-def _changes(old: Mapping[str, Any], new: ToolCall) -> list[tuple[str | None, Any, Any]]:
+def _repairs(old: Mapping[str, Any], new: ToolCall) -> list[dict[str, Any]]:
+    changes: list[tuple[str | None, Any, Any]]
     if old["name"] != new["name"] or not isinstance(old["args"], dict):
         before, after = ({"name": call["name"], "args": call["args"]} for call in (old, new))
-        return [(None, before, after)]
-    pairs = [(key, old["args"].get(key), value) for key, value in new["args"].items()]
-    return [(key, was, now) for key, was, now in pairs if repr(was) != repr(now)]  # 1 == True
+        changes = [(None, before, after)]
+    else:
+        changes = [(key, old["args"].get(key), value) for key, value in new["args"].items()]
+    return [
+        {"call_id": old["id"], "argument": key, "before": _shown(was), "after": _shown(now)}
+        for key, was, now in changes
+        if repr(was) != repr(now)  # 1 == True
+    ]
 
 
 def _shown(value: Any) -> str:

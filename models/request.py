@@ -11,8 +11,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
+from glassloop.base.messages import with_sound_calls
 from glassloop.base.metadata_keys import DURATION
-from glassloop.base.pairing import with_sound_calls
 
 Model = Runnable[Any, Any]
 Tool = BaseTool | dict[str, Any]

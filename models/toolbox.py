@@ -139,12 +139,12 @@ def _taking(value: Any, choices: list[Schema]) -> list[Schema]:
     """The choices that take a value of this type."""
     kind = _KINDS.get(type(value))
     kinds = {kind, "number"} if kind == "integer" else {kind}
-    return [choice for choice in choices if not (wanted := _types(choice)) or kinds & wanted]
-
-
-def _types(schema: Schema) -> set[str | None]:
-    stated = schema.get("type") or [_KINDS.get(type(member)) for member in schema.get("enum", ())]
-    return {stated} if isinstance(stated, str) else set(stated)
+    takers = []
+    for choice in choices:
+        stated = choice.get("type") or [_KINDS.get(type(one)) for one in choice.get("enum", ())]
+        if not stated or kinds & ({stated} if isinstance(stated, str) else set(stated)):
+            takers.append(choice)
+    return takers
 
 
 def _readings(value: Any) -> Iterator[Any]:

@@ -15,9 +15,9 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.io import Io, Node
+from glassloop.base.messages import open_calls, repair
 from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
 from glassloop.base.notices import stop_notice
-from glassloop.base.pairing import open_calls, repair
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
@@ -111,7 +111,8 @@ class AgentNode(Node):
         else:  # the budget has cut the call short
             turn, reply = self._at_limit(run.budget and run.budget.used_up(), turn, run)
 
-        update = {"messages": messages} if (messages := [*repairs, *reply.messages]) else {}
+        messages = [*repairs, *reply.messages]
+        update: dict[str, Any] = {"messages": messages} if messages else {}
         update |= self._outdated(state, turn, run) | reply.update
         update |= {"step_count": turn.spent.steps, TURN: turn.dump()}
         return [Command(update=update), *reply.commands] if reply.commands else update

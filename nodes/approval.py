@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
-from glassloop.base.pairing import open_calls
+from glassloop.base.messages import open_calls
 from glassloop.base.upstream.tasks import ask_person
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools import approval_of, barred

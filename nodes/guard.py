@@ -11,9 +11,9 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
+from glassloop.base.messages import open_calls, repair
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.notices import stop_notice, why
-from glassloop.base.pairing import open_calls, repair
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
 from glassloop.models.request import Reply
 from glassloop.nodes.agent import AgentNode, State

@@ -12,8 +12,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
 
-from glassloop.base.messages import as_messages
-from glassloop.base.pairing import last_round
+from glassloop.base.messages import as_messages, last_round
 from glassloop.base.upstream.nesting import Task, routes_of, update_of
 from glassloop.nodes.run import Run
 from glassloop.nodes.turn import hold

@@ -6,16 +6,14 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
-from glassloop.base.messages import as_messages
+from glassloop.base.messages import as_messages, sendable, with_sound_calls
 from glassloop.base.metadata_keys import STOP_REASON
-from glassloop.base.pairing import sendable, with_sound_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
@@ -147,7 +145,10 @@ class ModelCall:
         message = await caller.reply(request, io)
         request.log.sent.clear()  # Middleware may ask again, for a reply with a log of its own.
         request.log.events = {}
-        message, failures = with_sound_calls(self._stamp(message, request, started))
+        own = {"name": self.name} if self.name else {}
+        if message.id in [earlier.id for earlier in request.state["messages"]]:
+            own["id"] = str(uuid.uuid4())  # or it would replace that message instead of following
+        message, failures = with_sound_calls(timed(message, started, **own))
         if output and STOP_REASON not in message.response_metadata:
             reply = output.read(message, native=native)
         else:
@@ -155,12 +156,6 @@ class ModelCall:
         answered = {getattr(result, "tool_call_id", None) for result in reply.messages[1:]}
         reply.messages += [failure for failure in failures if failure.tool_call_id not in answered]
         return reply
-
-    def _stamp(self, message: AIMessage, request: Request, started: float) -> AIMessage:
-        # A reply that reused an id would replace the earlier message instead of following it.
-        is_new = message.id and message.id not in [m.id for m in request.state["messages"]]
-        message_id = message.id if is_new else str(uuid.uuid4())
-        return timed(message, started, id=message_id, **({"name": self.name} if self.name else {}))
 
 
 async def _with_output(

@@ -42,7 +42,7 @@ class Layout:
     """Whether the reducer of `messages` understands `RemoveMessage`."""
     state_schema: Any = None
     """The user's schema, for handing the state to their functions."""
-    needs_approval: Callable[[ToolCall], bool] | None = None
+    needs_approval: Callable[[ToolCall], bool] = lambda _: False
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,6 @@ class AgentState(TypedDict):
     """The loop's own books: see `Turn`."""
 
 
-def value(state: Any, key: str, default: Any = None) -> Any:
-    """A key of a state, which may be a mapping, a pydantic model or a dataclass."""
-    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
-
-
 def has_attributes(schema: Any) -> bool:
     """Whether a state of this schema is an object rather than a dict."""
     is_model = isinstance(schema, type) and issubclass(schema, BaseModel)

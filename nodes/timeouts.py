@@ -8,13 +8,13 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from langgraph.errors import GraphDrained
 
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.workers import Lane, in_thread
+from glassloop.base.workers import in_thread, lane
 
 GLANCE = 0.1
 """Seconds between looks at what no timeout covers: Ctrl-C, and a budget that is cancelled."""
@@ -77,15 +77,18 @@ class Timer:
         """Run a sync body, in the lane of this name. The seconds start once it has a thread."""
 
         def work() -> Any:
-            with self._inside(), Survivable(asyncio.CancelledError):
-                return body()
+            with self._inside():
+                try:
+                    return body()
+                except BaseException as error:
+                    raise_survivable(error, asyncio.CancelledError)
 
         if not io.is_async and self._seconds == math.inf and not self._is_off:
             return work()
-        async with Lane(name, io.is_async) as lane:
+        async with lane(name, io.is_async) as calls:
             self._until = time.monotonic() + self._seconds
             self._left()  # a call that was called off while it waited does not start
-            call = lane.start(work)
+            calls.append(call := in_thread(work))
             await self._wait(asyncio.wrap_future(call) if io.is_async else call, io)
         return call.result()  # not asyncio's, which strips a TimeoutError of its traceback
 
@@ -96,8 +99,8 @@ class Timer:
             return thread.result()
 
         async def work() -> Any:
-            with self._inside(), Survivable():
-                return await body()
+            with self._inside():
+                return await survive(body())
 
         await self._wait(task := asyncio.ensure_future(work()), io)
         if task.cancelled():
@@ -140,16 +143,16 @@ class Timer:
         return left
 
 
-class Survivable:
-    """Makes an ordinary error of those that would end a task, an event loop or the process."""
+def raise_survivable(error: BaseException, *more: type[BaseException]) -> NoReturn:
+    """Make an ordinary error of one that would end a task, an event loop or the process."""
+    is_group = isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception)
+    if is_group or isinstance(error, (*_FATAL, *more)):
+        raise RuntimeError(f"the tool raised {error!r}") from error
+    raise error
 
-    def __init__(self, *more: type[BaseException]) -> None:
-        self._fatal = (*_FATAL, *more)
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_group = isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception)
-        if is_group or isinstance(error, self._fatal):
-            raise RuntimeError(f"the tool raised {error!r}") from error
+async def survive(body: Awaitable[Any]) -> Any:
+    try:
+        return await body
+    except BaseException as error:
+        raise_survivable(error)

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import time
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -17,9 +17,9 @@ from langgraph.types import Command
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import error_result, not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
+from glassloop.base.messages import last_round, open_calls
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
 from glassloop.base.notices import why
-from glassloop.base.pairing import last_round, open_calls
 from glassloop.base.repeats import fingerprint
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
@@ -33,9 +33,8 @@ from glassloop.base.upstream.tool_node import (
 from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import value
-from glassloop.nodes.timeouts import Deadline, Survivable, Timer
-from glassloop.nodes.turn import TURN, Turn
+from glassloop.nodes.timeouts import Deadline, Timer, survive
+from glassloop.nodes.turn import TURN, Replied, Turn, value
 from glassloop.tools.convert import IS_AGENT, Tools, as_tools
 from glassloop.tools.errors import (
     ErrorHandling,
@@ -170,7 +169,7 @@ class ToolsNode(ToolNodeBase):
         if tool is None:
             return self.execute(request)  # a result that lists the valid names
         approved_ids = [entry.rpartition(" ")[0] for entry in turn.approved]
-        if _needs_approval(call, run) and call["id"] not in approved_ids:
+        if run.layout.needs_approval(call) and call["id"] not in approved_ids:
             return not_run(call, _UNAPPROVED)  # a wrapper has made it a call that does
         if isinstance(tool.args_schema, dict) and (
             faults := json_schema_faults(tool.args_schema, call["args"])
@@ -183,7 +182,7 @@ class ToolsNode(ToolNodeBase):
             except NotImplementedError:  # how a BaseTool says that it is async only
                 if hasattr(tool, "func") or not has_async_body(tool):
                     raise
-        request = request.override(tool=with_body_inside(_survive, tool))
+        request = request.override(tool=with_body_inside(survive, tool))
         return await timer().run_async(partial(self.aexecute, request), io)
 
     def _invalid(self, error: InvalidArguments) -> str:
@@ -195,9 +194,8 @@ def barred(call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage |
     for result in turn.ready:
         if result.tool_call_id == call["id"]:
             return result
-    if turn.room is not None and call["id"] in [
-        c["id"] for c in last_round(messages)[0][turn.room :]
-    ]:
+    room = turn.last.room if isinstance(turn.last, Replied) else None
+    if room is not None and call["id"] in [c["id"] for c in last_round(messages)[0][room:]]:
         return not_run(call, why("max_tool_calls"))
     return None
 
@@ -206,7 +204,7 @@ def settled(call: ToolCall, turn: Turn, messages: Sequence[Any], run: Run) -> To
     """The result of a call that must not run. Every call comes through here, once."""
     if result := barred(call, turn, messages):
         return result
-    if _needs_approval(call, run) and approval_of(call) not in turn.approved:
+    if run.layout.needs_approval(call) and approval_of(call) not in turn.approved:
         return not_run(call, _UNAPPROVED)
     if run.budget and (refusal := run.budget.take_tool_call()):
         return not_run(call, refusal)
@@ -242,17 +240,8 @@ def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: f
         result.response_metadata[RETURN_DIRECT] = True
 
 
-def _needs_approval(call: ToolCall, run: Run) -> bool:
-    return bool(run.layout.needs_approval and run.layout.needs_approval(call))
-
-
 def _comes_from_tool(error: BaseException | None) -> bool:
     """A wrapper's own exception is not the tool's failure: it is meant to stop the run."""
     if error is None or isinstance(error, ToolTimeout):
         return error is not None
     return _FROM_TOOL in vars(error) or _comes_from_tool(error.__cause__)
-
-
-async def _survive(body: Awaitable[Any]) -> Any:
-    with Survivable():
-        return await body

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import ToolCall, ToolMessage
 
+from glassloop.base.messages import StandIn, last_round
 from glassloop.base.metadata_keys import DURATION
-from glassloop.base.pairing import StandIn, last_round
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.nodes.limits import Spent
 
@@ -73,8 +73,7 @@ class Turn:
 
     @classmethod
     def of(cls, state: Any) -> "Turn":
-        stored = state.get(TURN) if isinstance(state, Mapping) else getattr(state, TURN, None)
-        return cls.load(stored or {})
+        return cls.load(value(state, TURN) or {})
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> "Turn":
@@ -96,24 +95,18 @@ class Turn:
         stored = {"tokens": spent.pop("total_tokens"), **spent}
         stored |= {key: getattr(self, key) for key in _AS_THEY_ARE}
         match self.last:
-            case Replied(calls, outcome, _, blocked):
-                stored.update(
-                    replied="calls" if calls else "text", outcome=outcome, blocked=blocked
-                )
+            case Replied(calls, outcome, room, blocked):
+                stored.update(replied="calls" if calls else "text", outcome=outcome)
+                stored.update(room=room, blocked=blocked)
             case AtLimit(reason):
                 stored.update(limit=reason)
             case Ended(outcome, by_guard):
                 stored.update(outcome=outcome, stopped=by_guard)
-        room = {} if self.room is None else {"room": self.room}
-        return {key: item for key, item in stored.items() if item} | room
+        return {key: item for key, item in stored.items() if item or (key, item) == ("room", 0)}
 
     @property
     def outcome(self) -> str | None:
         return self.last.outcome if isinstance(self.last, Replied | Ended) else None
-
-    @property
-    def room(self) -> int | None:
-        return self.last.room if isinstance(self.last, Replied) else None
 
     @property
     def blocked(self) -> str | None:
@@ -166,6 +159,11 @@ class Turn:
 
 
 _AS_THEY_ARE = [name for name in Turn.__annotations__ if name not in ("spent", "last")]
+
+
+def value(state: Any, key: str, default: Any = None) -> Any:
+    """A key of a state, which may be a mapping, a pydantic model or a dataclass."""
+    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
 
 
 def hold(commands: Sequence[Any]) -> dict[str, Any]:

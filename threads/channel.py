@@ -43,7 +43,7 @@ class History(DeltaChannel[Any]):
     """None until there is something to store: a run with no checkpointer never asks."""
     _is_due = _has_asked = False
 
-    @property  # type: ignore[misc]
+    @property
     def snapshot_frequency(self) -> int:
         """LangGraph reads this as it makes a checkpoint, and obeys 0 at once."""
         if not self.is_available():

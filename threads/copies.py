@@ -36,7 +36,7 @@ def _copy_if_finite(item: Any) -> Any:
 
 
 def _copy(item: Any) -> Any:
-    kind = type(item)
+    kind: Any = type(item)
     if kind is dict:
         twin = item.copy()
         for key, part in item.items():

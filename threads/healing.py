@@ -14,8 +14,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io
-from glassloop.base.messages import as_messages
-from glassloop.base.pairing import last_round, open_calls
+from glassloop.base.messages import as_messages, last_round, open_calls
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.nodes.state import TURN

@@ -6,9 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from glassloop.base.messages import as_messages
+from glassloop.base.messages import as_messages, last_round
 from glassloop.base.metadata_keys import RECOVERED, RETURN_DIRECT, SHRUNK, STOP_REASON
-from glassloop.base.pairing import last_round
 from glassloop.base.text import one_line
 
 

@@ -106,7 +106,8 @@ class Relay(Saver):
 
     async def _put_writes(self, io: Io, *put: Any) -> None:
         twins = self.saver.put_writes, self.saver.aput_writes
-        put = put if _takes_task_path(type(self.saver), io.is_async) else put[:3]
+        kind: type = type(self.saver)
+        put = put if _takes_task_path(kind, io.is_async) else put[:3]
         await self.write(partial(io.either, *twins, *put), io)
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:

@@ -34,7 +34,7 @@ class Content:
 
     def message(self, message: BaseMessage | None) -> int:
         if id(message) not in self._by_identity:
-            shown = _message(message) if message else {"role": "missing", "text": ""}
+            shown: Json = _message(message) if message else {"role": "missing", "text": ""}
             if message and message.type == "human" and self._notes >= {*paragraphs(message.text)}:
                 shown["ours"] = True
             self._by_identity[id(message)] = self._add(self.messages, shown), message

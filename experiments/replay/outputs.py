@@ -59,12 +59,12 @@ class Outputs:
         held = _held_by(step)
         if held and held.graph:
             return copy.deepcopy(held)
-        goto = held.goto if held else self._tool_routes(step, place.turn)
-        if not (goto or step.made[1:] or step.update or step.removed or step.edits):
+        onward = held.goto if held else self._tool_routes(step, place.turn)
+        if not (onward or step.made[1:] or step.update or step.removed or step.edits):
             return result
         update = update_of(step)
         messages = [result if _answers(m, stored.tool_call_id) else m for m in update["messages"]]
-        return Command(update={**update, "messages": messages}, goto=goto)
+        return Command(update={**update, "messages": messages}, goto=onward)
 
     def of_node(self, step: Step, turn: StoredTurn | None) -> Command[Any]:
         keys = {*step.update, "messages"}

@@ -10,7 +10,7 @@ from langgraph.graph import END, START
 from langgraph.types import Command
 
 from glassloop.base.io import Io, Node
-from glassloop.base.pairing import open_calls
+from glassloop.base.messages import open_calls
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import read_state

@@ -7,7 +7,7 @@ from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddlewar
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError
-from glassloop.base.pairing import NO_ID
+from glassloop.base.messages import NO_ID
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up

@@ -91,7 +91,9 @@ class OllamaBackend(Backend):
         if "response_format" in request.bound or getattr(request.model, "format", None):
             # A reply that is held to a format can never be a call, so calls are asked for first.
             options["format"] = None
-            reply = await self.send(request, sent, io, partial(only_calls, self.toolbox(request)))
+            reply = await self.send(
+                request, sent, io, partial(only_calls, self.toolbox(request), len(messages))
+            )
             return reply if reply.tool_calls else await self._in_words(request, messages, io)
         try:
             return await self.ask(request, sent, io)

@@ -6,6 +6,7 @@ from langchain_core.messages import AIMessage
 
 from glassloop.models.ollama.rounds import Made
 from glassloop.models.replies import (
+    ENDINGS,
     BadOutput,
     broken_call,
     cleaned,
@@ -31,9 +32,9 @@ def way_out(tools: Toolbox) -> str:
     return name
 
 
-def only_calls(tools: Toolbox, raw: AIMessage) -> AIMessage:
+def only_calls(tools: Toolbox, place: int, raw: AIMessage) -> AIMessage:
     """A reply without its words, and with those of its calls that name a tool."""
-    reply = cleaned(raw, read(str(raw.text), tools), tools)
+    reply = cleaned(raw, read(str(raw.text), tools), tools, ENDINGS, place)
     calls = [call for call in reply.tool_calls if call["name"] in tools.names]
     return with_text(reply, "").model_copy(update={"tool_calls": calls})
 

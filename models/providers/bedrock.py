@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from glassloop.models.binding import Binding, bind
+from glassloop.models.binding import Binding
 from glassloop.models.providers.hosted import Hosted
 from glassloop.models.replies import ENDINGS
 from glassloop.models.request import Request
@@ -23,7 +23,7 @@ class Bedrock(Hosted):
         choices = getattr(self.model, "supports_tool_choice_values", None) or ()
         if request.wrap_up and request.tool_choice != "none" and "tool" not in choices:
             request = replace(request, tool_choice="any" if "any" in choices else None)
-        return bind(request, self.no_calls)
+        return super().bind(request)
 
     def client_tries(self, error: Exception) -> int:
         return 1 + int(aws_response(error).get("RetryAttempts", 0))

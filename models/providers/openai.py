@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.io import Io
 from glassloop.models.backend import Setup
-from glassloop.models.binding import Binding, bind
+from glassloop.models.binding import Binding
 from glassloop.models.blocks import Block
 from glassloop.models.providers import mistral
 from glassloop.models.providers.hosted import Hosted
@@ -39,7 +39,7 @@ class OpenAI(Hosted):
     def bind(self, request: Request) -> Binding:
         if "response_format" in request.settings and not self.model.use_responses_api:
             request = replace(request, settings={"strict": True, **request.settings})
-        return bind(request, self.no_calls)
+        return super().bind(request)
 
     def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
         sent = [_acceptable(message) for message in super().acceptable(messages, request)]
