@@ -1,6 +1,6 @@
 """Ollama's prompt-evaluation time on a thread that outgrows the context window.
 
-    python benchmarks/window.py --model qwen3:4b
+    python benchmarks/window.py --model qwen3:4b-instruct
 
 The thread is made up, and grows by one tool round at a time. The model reads it and writes one
 token. glassloop's rare, large cuts are compared with dropping the oldest round in each round.

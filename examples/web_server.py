@@ -32,7 +32,8 @@ def build(model, checkpointer=None):
 async def lifespan(app):
     """Each worker opens a checkpointer of its own. Runs on one thread take turns across them."""
     async with open_checkpointer(os.environ.get("GLASSLOOP_DB", "threads.db")) as checkpointer:
-        yield {"agent": build(os.environ.get("GLASSLOOP_MODEL", "qwen3:4b"), checkpointer)}
+        model = os.environ.get("GLASSLOOP_MODEL", "qwen3:4b-instruct")
+        yield {"agent": build(model, checkpointer)}
 
 
 app = FastAPI(lifespan=lifespan)

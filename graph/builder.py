@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 
 
 def wire(graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode | None) -> None:
-    """The whole loop."""
+    """The whole loop. Compiling gives each turn its start and its end: see compile.py."""
     graph.add_node(name, agent)
     graph.add_edge(START, name)
-    graph.add_conditional_edges(name, route_agent)  # to "tools", "guard" or END
+    graph.add_conditional_edges(name, route_agent)  # to "tools", "guard", itself or END
 
     if tools:
         graph.add_node("tools", tools)
@@ -102,7 +102,7 @@ def build_graph(
     wire(graph, node_name, agent, tool_node if tool_node.tools_by_name or wrappers else None)
     graph.nodes[node_name].trace_policy = GLOBAL_TRACE_POLICY
     if isinstance(tools, ToolNode) and type(tools) is not ToolNode and graph.roles.tools:
-        graph.replace_node("tools", tools)  # a subclass has behaviour of its own
+        graph.replace_node("tools", tools)  # a subclass runs as it is, inside our checks
     if post_model_hook:
         graph.insert_after(node_name, "post_model_hook", post_model_hook)
     if stack:

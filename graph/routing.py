@@ -1,4 +1,4 @@
-"""Where a run goes next: the routers choose, and `follow` takes them at their word."""
+"""Where a run goes next: the routers choose, and `follow` turns their answers into tasks."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -65,8 +65,11 @@ class Loop:
 
 
 def follow(route: Route, state: Mapping[str, Any], turn: Turn, loop: Loop) -> list[Route]:
-    """How an `AgentGraph` takes a route, be it a router's answer, an edge or a `goto`."""
-    node = route.node if isinstance(route, Send) else route
+    """How an `AgentGraph` takes a route, be it a router's answer, an edge or a `goto`.
+
+    The first two rules never touch an answer of our routers. They are for routes of the user's own.
+    """
+    node = getattr(route, "node", route)
     if turn.is_stopped and (node in loop.to_agent or node in loop.to_tools):
         return []  # the guard's ending is final
     if turn.blocked and node in loop.to_tools:
@@ -120,7 +123,8 @@ class Exit(Node):
         turn = Turn.of(state)
         routes = [step for route in routes for step in follow(route, state, turn, self.loop)]
 
-        if self.agent and not turn.is_stopped and any(r in self.own_loop for r in routes):
+        goes_round = any(getattr(route, "node", route) in self.own_loop for route in routes)
+        if self.agent and goes_round and not turn.is_stopped:
             if reason := self.agent.limit_elsewhere(config):
                 write_state(config, {TURN: replace(turn, last=AtLimit(reason)).dump()})
                 routes = [self.loop.guard]

@@ -137,7 +137,7 @@ class AgentNode(Node):
         return None
 
     async def _limit(self, state: State, turn: Turn, run: Run, io: Io) -> str | None:
-        """What forbids another model call. Every limit is asked here, and in this order."""
+        """What forbids another model call, in this order. If nothing does, the budget pays it."""
         if run.budget and (reason := run.budget.used_up()):
             return reason
         if run.deadline.passed:
@@ -188,6 +188,7 @@ class AgentNode(Node):
 
         waiting = open_calls(reply.messages)
         has_round = bool(reply.calls and (waiting or not (outcome or correction)))
+        has_calls = bool(reply.calls and (waiting or not outcome))
         room = blocked = None
         if self.limits and _fewer_left(state, run.layout.supersteps_for_tools):
             blocked = "recursion_limit"
@@ -197,7 +198,7 @@ class AgentNode(Node):
         return replace(
             turn,
             spent=turn.spent.plus(steps=1, total_tokens=tokens_in(reply.message)),
-            last=Replied(has_round or bool(reply.calls and not outcome), outcome, room, blocked),
+            last=Replied(has_calls, outcome, room, blocked),
             correction=correction,
             retries=turn.retries + bool(correction),
             # The tools node delivers settled results too, so that all keep the order of the calls.
@@ -244,13 +245,13 @@ def _on_plain_graph(state: State, turn: Turn, run: Run) -> tuple[State, Turn, Ru
     step = run.config.get("metadata", {}).get("langgraph_step", 0)
     newest = (state.get("messages") or [None])[-1]
     # The superstep at which LangGraph would end the run is the same for all of its tasks.
-    here = [step + state.get("remaining_steps", 0), step, getattr(newest, "id", None)]
-    before = turn.visit or [None] * 3
-    if here[0] == before[0] and step > before[1]:
+    last_step, newest_id = step + state.get("remaining_steps", 0), getattr(newest, "id", None)
+    here = [last_step, step, newest_id]
+    last_step_then, step_then, newest_then = turn.visit or [None] * 3
+    if last_step == last_step_then and step > step_then:  # the same run
         return state, replace(turn, visit=here), replace(run, started=0)
-    if state.get("stop_reason") or (
-        getattr(newest, "type", "") == "human" and here[2] != before[2]
-    ):
+    is_new_question = getattr(newest, "type", "") == "human" and newest_id != newest_then
+    if state.get("stop_reason") or is_new_question:
         turn, state = Turn(), {**state, "stop_reason": None}
     return state, replace(turn, visit=here), replace(run, started=time.time())
 

@@ -89,7 +89,7 @@ class GuardNode(Node):
 
         async def ask(config: RunnableConfig, io: Io) -> Reply:
             seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
-            return await self.model_call.wrap_up(state, config, io, prompt, seconds)
+            return await self.model_call.wrap_up(state, config, io, prompt, patience=seconds)
 
         try:
             reply = await (budget.call_model(ask, config, io) if budget else ask(config, io))

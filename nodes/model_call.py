@@ -72,19 +72,19 @@ class ModelCall:
             )
 
     async def reply(
-        self, state: State, config: RunnableConfig, io: Io, note: str | None, seconds: float
+        self, state: State, config: RunnableConfig, io: Io, note: str | None, patience: float
     ) -> Reply:
-        """`seconds` is what the turn has left, which bounds the wait for a busy server."""
-        return await self._patiently(await self._request(state, config, io, note), io, seconds)
+        """`patience` is the seconds that the turn has left to wait for a busy server."""
+        return await self._patiently(await self._request(state, config, io, note), io, patience)
 
     async def wrap_up(
-        self, state: State, config: RunnableConfig, io: Io, note: str, seconds: float
+        self, state: State, config: RunnableConfig, io: Io, note: str, patience: float
     ) -> Reply:
         """One last call, in which no tool may be called but that for the structured result."""
         last = replace(
             await self._request(state, config, io, note), tool_choice="none", wrap_up=True
         )
-        return await self._patiently(last, io, seconds)
+        return await self._patiently(last, io, patience)
 
     async def _patiently(self, request: Request, io: Io, seconds: float) -> Reply:
         """Middleware and fallbacks see each failure. We deal with those that they let through."""

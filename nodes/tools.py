@@ -53,7 +53,8 @@ class ToolsNode(ToolNodeBase):
     """A `ToolNode` that no tool can kill or hang.
 
     In an `AgentGraph` each call is a task of its own, stored when it ends. So after a crash or a
-    pause, only the calls that had not ended run again.
+    pause, only the calls that had not ended run again. If a new message comes first, none runs,
+    and the finished results are kept: see threads/healing.py.
 
     The arguments are those of `create_agent`. Middleware arrives as `around`: pairs of a sync
     and an async `wrapper(request, handler)`, the outermost first.
@@ -170,7 +171,8 @@ class ToolsNode(ToolNodeBase):
             return self.execute(request)  # a result that lists the valid names
         approved_ids = [entry.rpartition(" ")[0] for entry in turn.approved]
         if run.layout.needs_approval(call) and call["id"] not in approved_ids:
-            return not_run(call, _UNAPPROVED)  # a wrapper has made it a call that does
+            # A wrapper may adjust an approved call. This one was made from a call that nobody saw.
+            return not_run(call, _UNAPPROVED)
         if isinstance(tool.args_schema, dict) and (
             faults := json_schema_faults(tool.args_schema, call["args"])
         ):
@@ -201,7 +203,7 @@ def barred(call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage |
 
 
 def settled(call: ToolCall, turn: Turn, messages: Sequence[Any], run: Run) -> ToolMessage | None:
-    """The result of a call that must not run. Every call comes through here, once."""
+    """The result of a call that must not run. Any other is charged to the budget here, once."""
     if result := barred(call, turn, messages):
         return result
     if run.layout.needs_approval(call) and approval_of(call) not in turn.approved:

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.prebuilt import ToolRuntime, tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 from glassloop import (
@@ -166,6 +166,14 @@ def test_a_loop_that_bypasses_the_agent_ends_at_the_guard(run, limits, config, r
     graph.add_edge("polish", "judge").add_edge("judge", "polish")
     state = run(graph.replace_router(lambda _: "polish", ["polish"]).compile(), "Go.", config)
     assert (final_answer(state), state["stop_reason"]) == ("The best so far.", reason)
+
+
+def test_so_does_a_loop_of_sends(run):
+    graph = build_graph(ScriptedModel(["Draft.", "The best so far."]))
+    graph.add_node("polish", lambda _: None)
+    graph.add_conditional_edges("polish", lambda _: [Send("polish", {})], ["polish"])
+    agent = graph.replace_router(lambda _: "polish", ["polish"]).compile()
+    assert run(agent, "Go.", {"recursion_limit": 12})["stop_reason"] == "recursion_limit"
 
 
 def graph():

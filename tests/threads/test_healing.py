@@ -26,7 +26,7 @@ from storage_kit import (
     until,
 )
 
-from glassloop import ScriptedModel, Threads, UsageError, create_agent
+from glassloop import ScriptedModel, Threads, UsageError, build_graph, create_agent
 from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 
 NEW = says("never mind")
@@ -216,21 +216,44 @@ def test_after_kill_9_only_the_call_in_flight_runs_again(where, saver):
     assert ran == ["slow"]
 
 
-@pytest.mark.parametrize(
-    "update", [{"messages": [RemoveMessage("no such id")]}, {"notes": 7}, {"mood": "twice"}]
-)
-def test_a_bad_write_does_not_block_the_thread(saver, update):
+def spoiler(saver, update):
     def spoil(runtime: ToolRuntime) -> Command:
         """Write what the state cannot take."""
         result = ToolMessage("spoilt", tool_call_id=runtime.tool_call_id)
         return Command(update={**update, "messages": [result, *update.get("messages", ())]})
 
     model = calls_then_answer(call("spoil"), call("note", text="a"), call("spoil"))
-    agent = create_agent(model, [spoil, note], checkpointer=saver, state_schema=Notes)
-    with pytest.raises(Exception, match=r"no such id|concatenate|one value"):
+    return create_agent(model, [spoil, note], checkpointer=saver, state_schema=Notes)
+
+
+BAD_WRITES = [{"messages": [RemoveMessage("no such id")]}, {"notes": 7}]
+
+
+@pytest.mark.parametrize("update", BAD_WRITES)
+def test_a_tools_bad_write_is_its_error(saver, update):
+    agent = spoiler(saver, update)
+    assert agent.invoke("first", THREAD)["stop_reason"] == "done"
+    state = go_on(agent)
+    assert "its result cannot be kept" in outcomes(state)[0]
+    assert (outcomes(state)[1], state["notes"]) == ("noted a", ["a"])
+
+
+def test_writes_that_conflict_do_not_block_the_thread(saver):
+    agent = spoiler(saver, {"mood": "twice"})
+    with pytest.raises(Exception, match="one value"):
         agent.invoke("first", THREAD)
     state = go_on(agent)
     assert (outcomes(state)[1], state["notes"]) == ("noted a", ["a"])
+
+
+@pytest.mark.parametrize("update", BAD_WRITES)
+def test_a_nodes_bad_write_does_not_block_the_thread(saver, update):
+    graph = build_graph(calls_then_answer(call("note", text="a")), [note], state_schema=Notes)
+    agent = graph.insert_after("tools", "spoil", lambda _: update).compile(saver)
+    with pytest.raises(Exception, match=r"no such id|concatenate"):
+        agent.invoke("first", THREAD)
+    state = go_on(agent)
+    assert (outcomes(state), state["notes"]) == (["noted a"], ["a"])
 
 
 def test_bad_input_does_not_block_the_thread(saver):
