@@ -51,8 +51,8 @@ def create_agent(
     """A tool-calling agent: `build_graph(...).compile(...)`.
 
     Args:
-        model: A chat model, a name such as "qwen3:4b-instruct" or "openai:gpt-5", or a function of the
-            state and the runtime that returns one.
+        model: A chat model, a name such as "qwen3:4b-instruct" or "openai:gpt-5", or a function
+            of the state and the runtime that returns one.
         tools: Functions, `BaseTool`s and provider tool dicts, or a `ToolNode`.
         system_prompt: Goes before the thread: text, a message, a list of messages, or a
             function of the state.

@@ -25,7 +25,7 @@ from glassloop.models.ollama.json_mode import SURE, NewCalls, only_calls, way_ou
 from glassloop.models.ollama.rounds import Made
 from glassloop.models.ollama.schemas import calls_schema, tool_schema
 from glassloop.models.replies import BadOutput, marked
-from glassloop.models.request import Request, Sent
+from glassloop.models.request import Model, Request, Sent
 from glassloop.models.toolbox import tool_name
 from glassloop.models.window import fit_window
 
@@ -55,7 +55,9 @@ class OllamaBackend(Backend):
         if functions and self._json_mode(facts):
             made = self._made(request).after([] if _must_call(request) else messages)
             out = None if _must_call(request) or facts.is_tiny else way_out(self.toolbox(request))
-            ask = partial(self._in_json, NewCalls(self.toolbox(request), made, request.note), out)
+            briefing = prompts.Briefing(functions, out, bool(out) and facts.has_tools)
+            new = NewCalls(self.toolbox(request), made, request.note)
+            ask = partial(self._in_json, new, briefing)
             overhead += EXAMPLE_TOKENS if out else 0
 
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
@@ -103,21 +105,30 @@ class OllamaBackend(Backend):
             raise
 
     async def _in_json(
-        self, new: NewCalls, out: str | None, request: Request, messages: list[BaseMessage], io: Io
+        self,
+        new: NewCalls,
+        briefing: prompts.Briefing,
+        request: Request,
+        messages: list[BaseMessage],
+        io: Io,
     ) -> AIMessage:
-        functions = self._functions(request)
+        functions, out = briefing.functions, briefing.way_out
         names = [function["name"] for function in functions] + ([out] if out else [])
         schema = calls_schema(new.tools, names, must_call=_must_call(request))
         is_for_answer = "response_format" in request.bound and request.note != SURE
         note = None if is_for_answer else request.note
-        dialogue = prompts.with_note(prompts.for_calling(messages, functions, out), note)
-        sent = Sent(request.model, dialogue, {**_unformatted(request), "format": schema})
+        dialogue = prompts.with_note(briefing.for_calling(messages), note)
+        options = {**_unformatted(request), "format": schema}
+        sent = Sent(_for_copying(request.model), dialogue, options)
         reply = await self.send(request, sent, io, new.in_list)
         if reply.tool_calls or STOP_REASON in reply.response_metadata:
             return reply
         if request.note == SURE:
             request = replace(request, note=None)
-        return await self._in_words(request, messages, io, new.in_answer)
+        if briefing.is_shared and "response_format" not in request.bound:
+            notes = filter(None, [request.note, prompts.IN_WORDS])
+            request = replace(request, note="\n".join(notes))
+        return await self._in_words(request, briefing.for_answering(messages), io, new.in_answer)
 
     async def _in_words(
         self, request: Request, messages: list[BaseMessage], io: Io, vet: Clean | None = None
@@ -141,7 +152,7 @@ class OllamaBackend(Backend):
 
     def _json_mode(self, facts: Facts) -> bool:
         mode = self.setup.tool_calling
-        return mode == "json" or (mode == "auto" and not facts.has_tools)
+        return mode == "json" or (mode == "auto" and (facts.blurs_results or not facts.has_tools))
 
     async def _learn(self, model: ChatOllama, io: Io) -> Facts:
         key = (ollama_address(model), model.model)
@@ -170,6 +181,12 @@ def _for_thinking(model: ChatOllama, facts: Facts) -> ChatOllama:
     if "temperature" not in model.model_fields_set:
         update["temperature"] = None  # At 0, thinking goes round in circles.
     return model.model_copy(update=update)
+
+
+def _for_copying(model: Any) -> Model:
+    """Arguments are copied from the last few lines, which is what Ollama's default penalizes."""
+    copy: Model = model.model_copy(update={"repeat_penalty": model.repeat_penalty or 1.0})
+    return copy
 
 
 def _for_window(

@@ -17,6 +17,8 @@ _OBEYS_THINK = re.compile(r"\.Think\b")
 _ALWAYS_THINKING_PARSER = re.compile(r"^PARSER (harmony|\S+-think(ing)?)$", re.MULTILINE)
 _TOOLS_IF = re.compile(r"\band\b[^}]*\.Tools\b[^}]*")
 _POSITION = re.compile(r"\bslice\b|\blen\s+\$?\.Messages|\.Role\s+\"tool\"")
+_USER_OR_TOOL = re.compile(r"\bor(\s*\(eq \S+ \"(user|tool)\"\)){2}|\"user\" \"tool\"")
+_TELLS_ROLES = re.compile(r"\"tool\"|\.ToolResults|(?:{{-?|print\w*[^}]*)\s*\S*\.Role\b")
 _STRUCTS = re.compile(r"\.Tools\s*-?}}[^$]*?{{-?\s*(\.|\.Function)\s*-?}}")
 
 
@@ -30,6 +32,8 @@ class Facts:
     """Its prompt opens a thinking block, whether thinking is on or off."""
     hides_tools: bool
     """Its template shows the tools beside a question, and no longer once a result follows."""
+    blurs_results: bool
+    """Its template shows a result as if the user had said it, or not at all."""
     is_tiny: bool
     """So small that it copies any example in its prompt, whatever the question is."""
     is_remote: bool
@@ -56,6 +60,7 @@ class Facts:
             or info.get("general.architecture") in ("gptoss", "gpt-oss")
             or bool(_ALWAYS_THINKING_PARSER.search(shown.get("modelfile") or "")),
             hides_tools=_hides_tools(template),
+            blurs_results=_blurs_results(template),
             is_tiny=0 < (info.get("general.parameter_count") or 0) < TINY_PARAMETERS,
             is_remote="remote_host" in shown
             or address == CLOUD
@@ -86,3 +91,8 @@ def _hides_tools(template: str) -> bool:
         if any(map(_POSITION.search, [condition, *values])):
             return True
     return False
+
+
+def _blurs_results(template: str) -> bool:
+    """Whether it goes by roles, and neither prints them nor has a way of its own for "tool"."""
+    return ".Role" in template and not _TELLS_ROLES.search(_USER_OR_TOOL.sub("", template))

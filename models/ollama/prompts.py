@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import (
@@ -29,6 +30,12 @@ WAY_OUT = (
     "- {way_out}(): Answer without a tool: for chat, general knowledge, or when the results "
     "are enough."
 )
+EXAMPLES = """\
+Examples, with other tools:
+{turns}
+
+Never guess an argument: first call the tool that gives it."""
+IN_WORDS = "Reply in plain words now, not in JSON."
 RESULTS = "Tool results:\n{results}"
 NEXT = "Next calls for: {question}"
 LONGEST_REMINDER = 300
@@ -76,31 +83,55 @@ def _type(schema: Any) -> str:
     return "any"
 
 
-def for_calling(
-    messages: Sequence[BaseMessage], functions: Sequence[Mapping[str, Any]], way_out: str | None
-) -> list[BaseMessage]:
-    """The thread as a dialogue in which the model lists calls and is told their results.
+@dataclass(frozen=True)
+class Briefing:
+    """What a model in JSON mode is told before the thread."""
 
-    `way_out` names the made-up tool that means "no more calls", if one is on offer.
-    """
-    lines = list(map(_signature, functions))
-    system = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
-    thread = [message for message in messages if not isinstance(message, SystemMessage)]
-    if way_out:
-        lines.append(WAY_OUT.format(way_out=way_out))
-        has_results = bool(thread) and isinstance(thread[-1], ToolMessage)
-        thread = [*example_turns(_listed([(way_out, {})]), has_results=has_results), *thread]
-    system.append(CALLING.format(tools="\n".join(lines)))
-    dialogue: list[BaseMessage] = [SystemMessage("\n\n".join(system))]
-    question = ""
-    for message, results in with_results(thread):
-        if isinstance(message, AIMessage) and results:
-            calls = _listed((call["name"], call["args"]) for call in message.tool_calls)
-            dialogue += [calls, _report(results, _what_next(results, question) if way_out else "")]
-        else:
-            dialogue.append(message)
-            question = message.text if isinstance(message, HumanMessage) else question
-    return dialogue
+    functions: Sequence[Mapping[str, Any]]
+    way_out: str | None
+    """The name of the made-up tool that means "no more calls", if one is on offer."""
+    is_shared: bool
+    """The examples are in the system prompt, and the request for the answer has that too, so
+    that Ollama reads it only once. A model with no training in tools needs them as turns."""
+
+    def for_calling(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The thread as a dialogue in which the model lists calls and is told their results."""
+        system, *thread = self._briefed(messages)
+        if self.way_out and not self.is_shared:
+            has_results = bool(thread) and isinstance(thread[-1], ToolMessage)
+            thread = [*self._examples(has_results), *thread]
+        return [system, *self._dialogue(thread)]
+
+    def for_answering(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        return self._briefed(messages) if self.is_shared else messages
+
+    def _briefed(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        lines = list(map(_signature, self.functions))
+        lines += [WAY_OUT.format(way_out=self.way_out)] if self.way_out else []
+        parts = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
+        parts.append(CALLING.format(tools="\n".join(lines)))
+        if self.way_out and self.is_shared:
+            turns = self._dialogue(self._examples(True))
+            said = (f"{'User' if m.type == 'human' else 'You'}: {m.text}" for m in turns)
+            parts.append(EXAMPLES.format(turns="\n".join(said).replace("\n\n", "\n")))
+        thread = [message for message in messages if not isinstance(message, SystemMessage)]
+        return [SystemMessage("\n\n".join(parts)), *thread]
+
+    def _examples(self, has_results: bool) -> list[BaseMessage]:
+        return example_turns(_listed([(self.way_out or "", {})]), has_results=has_results)
+
+    def _dialogue(self, thread: Sequence[BaseMessage]) -> list[BaseMessage]:
+        dialogue: list[BaseMessage] = []
+        question = ""
+        for message, results in with_results(thread):
+            if isinstance(message, AIMessage) and results:
+                calls = _listed((call["name"], call["args"]) for call in message.tool_calls)
+                closing = _what_next(results, question) if self.way_out else ""
+                dialogue += [calls, _report(results, closing)]
+            else:
+                dialogue.append(message)
+                question = message.text if isinstance(message, HumanMessage) else question
+        return dialogue
 
 
 def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:

@@ -29,7 +29,9 @@ def wired(request):
     """Wires the loop under other names, with routers of other names."""
 
     def wrap(node):
-        return node.with_retry() if "wrapped" in request.param else node
+        return (
+            node.with_retry(wait_exponential_jitter=False) if "wrapped" in request.param else node
+        )
 
     def after_thinking(state):
         return route_agent(state)
@@ -107,7 +109,7 @@ def in_a_tool(agent):
 @pytest.mark.parametrize(
     "around",
     [
-        lambda agent: agent.with_retry(),
+        lambda agent: agent.with_retry(wait_exponential_jitter=False),
         lambda agent: RunnableLambda(lambda question: agent.invoke(question)),
         in_a_tool,
     ],

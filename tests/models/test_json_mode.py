@@ -8,6 +8,7 @@ import pytest
 from fake_ollama import calls, listed
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool
+from langchain_ollama import ChatOllama
 from model_kit import PLUS, TOOLS, calls_of, streamed, text_of
 from pydantic import BaseModel
 
@@ -141,6 +142,21 @@ def test_a_model_with_native_tools_can_be_put_in_json_mode(serve):
     assert "format" in server.chats[0]
 
 
+def test_for_a_model_that_knows_tools_every_request_of_a_turn_begins_alike(serve):
+    server = serve(listed(SUM), listed(RAIN), "[]", "Three, and rain.")
+    create_agent("m", TOOLS, system_prompt="Be brief.", tool_calling="json").invoke("Go.")
+    first, second, third, last = (chat["messages"] for chat in server.chats)
+    assert (second[: len(first)], third[: len(second)], last[0]) == (first, second, first[0])
+    assert last[-1]["content"].endswith("not in JSON.")
+
+
+@pytest.mark.parametrize(("own", "for_calls"), [(None, 1.0), (1.3, 1.3)])
+def test_copying_a_value_into_a_call_is_not_penalized(plain, own, for_calls):
+    server = plain("[]", "Hi.")
+    create_agent(ChatOllama(model="m", repeat_penalty=own), TOOLS).invoke("Go.")
+    assert [chat["options"].get("repeat_penalty") for chat in server.chats] == [for_calls, own]
+
+
 def test_with_no_tools_there_is_one_plain_call(plain):
     server = plain("Hi.")
     assert final_answer(create_agent("m").invoke("Go.")) == "Hi."
@@ -210,7 +226,7 @@ def test_a_tiny_model_is_not_offered_the_answer_tool(serve, parameters, offered)
     server = serve("[]", "Hi.", shown={"model_info": {"general.parameter_count": parameters}})
     create_agent("m", TOOLS, tool_calling="json").invoke("Go.")
     assert ('"answer"' in json.dumps(server.chats[0]["format"])) is offered
-    assert (len(server.chats[0]["messages"]) > 2) is offered
+    assert ("Mona Lisa" in json.dumps(server.chats[0]["messages"])) is offered
 
 
 def test_the_example_of_a_chain_waits_for_the_turns_first_results(plain):

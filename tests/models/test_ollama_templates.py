@@ -96,6 +96,23 @@ def test_the_tools_are_still_in_the_prompt_after_a_result(fixed, condition, hide
     assert (sent[1]["messages"][-1]["content"] != "3") is hides
 
 
+@pytest.mark.parametrize(
+    ("label", "in_json"),
+    [
+        ("{{ .Role }}", False),
+        ('{{ if eq .Role "tool" }}result{{ else if eq .Role "user" }}user{{ end }}', False),
+        ('{{ if or (eq .Role "user") (eq .Role "tool") }}user{{ else }}assistant{{ end }}', True),
+        ('{{ if eq .Role "assistant" }}assistant{{ else }}user{{ end }}', True),
+    ],
+)
+def test_a_template_that_takes_a_result_for_the_users_words_gets_json_mode(fixed, label, in_json):
+    template = TAGGED.replace("{{ .Role }}", label)
+    sent = fixed.play(*(fixed.model(words, template=template) for words in ("[]", "Hello.")))
+    create_agent("m", TOOLS).invoke("Go.")
+    assert ("format" in sent[0], "tools" in sent[0]) == (in_json, not in_json)
+    assert len(sent) == (2 if in_json else 1)
+
+
 def test_a_template_that_prints_go_structs_is_named_once(fixed, caplog):
     model = fixed.model("Hello.", template=TAGGED.replace("json . }}", ". }}"))
     sent = fixed.play(model)
