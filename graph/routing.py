@@ -69,7 +69,7 @@ def follow(route: Route, state: Mapping[str, Any], turn: Turn, loop: Loop) -> li
 
     The first two rules never touch an answer of our routers. They are for routes of the user's own.
     """
-    node = getattr(route, "node", route)
+    node = route.node if isinstance(route, Send) else route
     if turn.is_stopped and (node in loop.to_agent or node in loop.to_tools):
         return []  # the guard's ending is final
     if turn.blocked and node in loop.to_tools:
