@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import openai
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.io import Io
@@ -43,6 +43,8 @@ class OpenAI(Hosted):
 
     def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
         sent = [_acceptable(message) for message in super().acceptable(messages, request)]
+        if self._is_imitation and not self.model.use_responses_api:
+            sent = [_result_as_string(message) for message in sent]
         if mistral.FAMILY.search(self.model.model_name or ""):
             return mistral.in_order([mistral.with_short_ids(message) for message in sent])
         return sent
@@ -85,6 +87,16 @@ def _acceptable(message: BaseMessage) -> BaseMessage:
     if isinstance(message, AIMessage) and isinstance(message.content, list):
         return message.model_copy(update={"content": _with_calls_as_they_ran(message)})
     return message
+
+
+def _result_as_string(message: BaseMessage) -> BaseMessage:
+    """Some compatible servers refuse a list of blocks from a tool, which is what MCP tools give."""
+    if not isinstance(message, ToolMessage) or isinstance(message.content, str):
+        return message
+    blocks = [{"text": block} if isinstance(block, str) else block for block in message.content]
+    if any("text" not in block for block in blocks):
+        return message
+    return message.model_copy(update={"content": "\n".join(block["text"] for block in blocks)})
 
 
 def _with_calls_as_they_ran(reply: AIMessage) -> list[Any]:

@@ -304,3 +304,19 @@ def test_a_model_function_chooses_the_tools_of_its_step(host, provider):
         (False, True),
     ]
     assert server.asked[0].items == [Item("user", "Add.")]
+
+
+ONE, TWO = {"type": "text", "text": "one"}, {"type": "text", "text": "two"}
+PICTURE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
+PICTURE_SENT = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "sent"), [([ONE, TWO], "one\ntwo"), ([ONE, PICTURE], [ONE, PICTURE_SENT])]
+)
+def test_a_compatible_server_gets_a_result_of_text_blocks_as_a_string(host, blocks, sent):
+    look = StructuredTool.from_function(lambda: blocks, name="look", description="Look.")
+    server = host(OpenAI, calls(("look", {})), "Seen.")
+    state = create_agent(server.model(), [look]).invoke("Look.")
+    assert server.asked[-1].body["messages"][-1]["content"] == sent
+    assert results(state)[0].content == blocks
