@@ -119,7 +119,7 @@ class OllamaBackend(Backend):
         note = None if is_for_answer else request.note
         dialogue = prompts.with_note(briefing.for_calling(messages), note)
         options = {**_unformatted(request), "format": schema}
-        sent = Sent(_for_copying(request.model), dialogue, options)
+        sent = Sent(_for_copying(request.model) if out else request.model, dialogue, options)
         reply = await self.send(request, sent, io, new.in_list)
         if reply.tool_calls or STOP_REASON in reply.response_metadata:
             return reply
@@ -184,7 +184,10 @@ def _for_thinking(model: ChatOllama, facts: Facts) -> ChatOllama:
 
 
 def _for_copying(model: Any) -> Model:
-    """Arguments are copied from the last few lines, which is what Ollama's default penalizes."""
+    """Arguments are copied from the last few lines, which is what Ollama's default penalizes.
+
+    Only beside a way out: with none, and no penalty, a tiny model takes to sending `[]`.
+    """
     copy: Model = model.model_copy(update={"repeat_penalty": model.repeat_penalty or 1.0})
     return copy
 
