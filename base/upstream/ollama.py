@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,12 +39,23 @@ def ollama_address(model: ChatOllama) -> str:
 
 async def ollama_show(model: ChatOllama, io: Io) -> dict[str, Any]:
     """What the server knows about a model."""
-    client, async_client = _http(model)
-    request = _request(client, "/api/show", {"model": model.model})
-    response = await io.either(client.request, async_client.request, **request)
+    response = await _post(model, "/api/show", io)
     _check(response)
     shown: dict[str, Any] = response.json()
     return shown
+
+
+async def ollama_unload(model: ChatOllama, io: Io) -> None:
+    """Have the server load the model afresh. If it cannot, the next request says why."""
+    with suppress(httpx.HTTPError):
+        await _post(model, "/api/generate", io, keep_alive=0)
+
+
+async def _post(model: ChatOllama, path: str, io: Io, **body: Any) -> httpx.Response:
+    client, async_client = _http(model)
+    request = _request(client, path, {"model": model.model, **body})
+    response: httpx.Response = await io.either(client.request, async_client.request, **request)
+    return response
 
 
 def rewired(model: ChatOllama) -> ChatOllama:

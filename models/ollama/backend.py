@@ -12,19 +12,19 @@ from langchain_ollama import ChatOllama
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
-from glassloop.base.upstream.ollama import ollama_address, ollama_show, rewired
+from glassloop.base.upstream.ollama import ollama_address, ollama_show, ollama_unload, rewired
 from glassloop.models.backend import Backend, Clean
 from glassloop.models.binding import without_tools
 from glassloop.models.clipping import tokens
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.content import sendable
-from glassloop.models.ollama.errors import Overflow, explained
+from glassloop.models.ollama.errors import Overflow, Unparsed, explained
 from glassloop.models.ollama.examples import EXAMPLE_TOKENS
 from glassloop.models.ollama.facts import Facts
 from glassloop.models.ollama.json_mode import SURE, NewCalls, only_calls, way_out
 from glassloop.models.ollama.rounds import Made
 from glassloop.models.ollama.schemas import calls_schema, tool_schema
-from glassloop.models.replies import BadOutput, marked
+from glassloop.models.replies import BadOutput, broken_call, marked
 from glassloop.models.request import Model, Request, Sent
 from glassloop.models.toolbox import tool_name
 from glassloop.models.window import fit_window
@@ -71,6 +71,11 @@ class OllamaBackend(Backend):
                     reply = await ask(request, fitted.messages, io)
             except Overflow:
                 refused = fitted.messages
+            except Unparsed as error:
+                # Ollama may never free the failed request's slot, and the next would wait for good.
+                if not facts.is_remote:
+                    await ollama_unload(model, io)
+                raise broken_call() from error
             else:
                 return marked(reply, SHRUNK, fitted.note) if fitted.note else reply
         raise ModelError(

@@ -9,7 +9,7 @@ import httpx
 from ollama import ResponseError
 
 from glassloop.base.errors import ModelError
-from glassloop.models.replies import BadOutput, broken_call
+from glassloop.models.replies import BadOutput
 from glassloop.models.retries import describe, is_passing
 
 _OVERFLOW = re.compile(r"context (length|size|window)|input length|too long", re.IGNORECASE)
@@ -24,6 +24,10 @@ _UNPARSED_CALL = re.compile(
 
 class Overflow(Exception):
     """The server counted more tokens in the prompt than the window holds."""
+
+
+class Unparsed(Exception):
+    """The server's parser gave up on a call."""
 
 
 @contextmanager
@@ -64,7 +68,7 @@ def _meaning(error: ResponseError, address: str, name: str) -> Exception:
             "OLLAMA_API_KEY to a key from https://ollama.com/settings/keys."
         )
     if _UNPARSED_CALL.search(said) and not 400 <= error.status_code < 500:
-        return broken_call()
+        return Unparsed(said)
     if "token repeat limit" in said:
         return BadOutput("one token, over and over", "Your reply got stuck. Send a short one.")
     if _OVERFLOW.search(said):

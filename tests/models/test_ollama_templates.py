@@ -1,5 +1,6 @@
 """Ollama's own templates and parsers, with models that write fixed words."""
 
+import asyncio
 import json
 import logging
 
@@ -73,6 +74,15 @@ def test_a_call_that_ollama_cannot_parse_is_asked_for_again(fixed, parser, words
     )
     assert final_answer(create_agent("m", TOOLS).invoke("Go.")) == "Sorry."
     assert "call" in sent[1]["messages"][-1]["content"]
+
+
+def test_a_model_still_answers_after_a_call_that_ollama_could_not_parse(fixed, monkeypatch):
+    """Left loaded, it takes no further request once its parser has failed in mid-reply."""
+    monkeypatch.setenv("OLLAMA_HOST", fixed.host)
+    name = fixed.model('[TOOL_CALLS]nope[ARGS]{"a": 1}', " And", " so", " on.", parser="ministral")
+    agent = create_agent(ChatOllama(model=name, client_kwargs={"timeout": 20}), TOOLS)
+    assert agent.invoke("Go.")["stop_reason"] == "bad_output"
+    assert asyncio.run(agent.ainvoke("Go."))["stop_reason"] == "bad_output"
 
 
 @pytest.mark.parametrize(
