@@ -46,6 +46,15 @@ def test_only_a_model_that_cannot_stop_thinking_gets_its_own_sampling(fixed):
     assert asked("m") == (False, 0, "[user] Go.\n[assistant] ")
 
 
+def test_gpt_oss_is_left_to_think_before_a_structured_answer(fixed):
+    """With thinking off, Ollama applies the format before the header that its parser needs."""
+    words = '<|channel|>final<|message|>{"pages": 3}'
+    sent = fixed.play(fixed.model(words, parser="harmony", template="<|start|>assistant"))
+    count = {"title": "Count", "type": "object", "properties": {"pages": {"type": "integer"}}}
+    result = create_agent("m", response_format=count).invoke("Go.")
+    assert (result["structured_response"], sent[0]["think"]) == ({"pages": 3}, True)
+
+
 def test_thinking_that_hits_the_token_limit_is_not_the_answer(fixed):
     fixed.play(fixed.model("Wait, ", "once more. ", endless=True, template=ALWAYS_THINKS))
     result = create_agent(ChatOllama(model="m", reasoning=False, num_predict=20)).invoke("Go.")
