@@ -98,6 +98,7 @@ def with_body_inside(
     async def body(*args: Any, **kwargs: Any) -> Any:
         return await around(tool._arun(*args, **kwargs))
 
+    getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
     twin = copy.copy(tool)
     vars(twin)["_arun"] = body
     return twin
