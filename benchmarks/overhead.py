@@ -32,7 +32,7 @@ ROWS: dict[Work, tuple[list[str], int]] = {
     Work(1, "SQLite"): (STORED, 21),
     Work(10, "SQLite"): (STORED, 11),
     Work(50, "SQLite"): (STORED, 5),
-    Work(500, "SQLite"): ([*MAIN, "delta"], 1),
+    Work(500, "SQLite"): ([*MAIN, "delta"], 3),
     Work(1, "SQLite", is_async=True): (STORED, 21),
     Work(50, "SQLite", is_async=True): (STORED, 3),
     Work(store="SQLite", turn=5): (STORED, 9),
@@ -40,8 +40,8 @@ ROWS: dict[Work, tuple[list[str], int]] = {
     Work(store="SQLite", turn=200, is_first=True): (MAIN, 7),
     Work(store="SQLite", turn=2000): (MAIN, 5),
     Work(store="SQLite", turn=150, has_window=True): (MAIN, 21),
-    Work(store="SQLite", at_once=1000, is_async=True): (MAIN, 1),
-    Work(store="Postgres", at_once=1000, is_async=True): (MAIN, 1),
+    Work(store="SQLite", at_once=1000, is_async=True): (MAIN, 3),
+    Work(store="Postgres", at_once=1000, is_async=True): (MAIN, 3),
 }
 """Each work's subjects, and its runs."""
 
