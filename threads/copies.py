@@ -7,7 +7,7 @@ to themselves, such as an array or a client in a result's artifact.
 import copy
 from collections.abc import Sequence
 from dataclasses import is_dataclass
-from operator import attrgetter
+from operator import attrgetter, eq
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,7 +23,8 @@ def copies(items: Sequence[Any]) -> list[Any]:
 def are_same(messages: Sequence[Any], others: Sequence[Any]) -> bool:
     """As `==`, without a call into Python for each message. In doubt they differ."""
     try:
-        return list(map(_fields, messages)) == list(map(_fields, others))
+        pairs = map(_fields, messages), map(_fields, others)  # as lists, they set off the collector
+        return len(messages) == len(others) and all(map(eq, *pairs))
     except Exception:  # a raw value that an `Overwrite` left, or an artifact that does not compare
         return False
 
