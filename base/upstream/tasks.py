@@ -138,9 +138,10 @@ def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T
 
 def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool) -> dict[str, Any]:
     """Some keys of the state, whatever the task's input schema is. Empty outside a graph."""
-    read = config.get("configurable", {}).get(CONFIG_KEY_READ)
-    state: dict[str, Any] = read(list(keys), False) if read else {}
-    for key in keys if read and own_writes else ():  # LangGraph's way copies every channel
+    if not (read := config.get("configurable", {}).get(CONFIG_KEY_READ)):
+        return {}
+    state: dict[str, Any] = read(list(keys), False)
+    for key in keys if own_writes else ():  # LangGraph's way copies every channel
         if written := [item for name, item in read.args[3].writes if name == key]:
             channel = channels_of(config)[key].copy()
             channel.update(written)
