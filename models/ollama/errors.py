@@ -9,7 +9,7 @@ import httpx
 from ollama import ResponseError
 
 from glassloop.base.errors import ModelError
-from glassloop.models.replies import BadOutput
+from glassloop.models.replies import BadOutput, broken_call
 from glassloop.models.retries import describe, is_passing
 
 _OVERFLOW = re.compile(r"context (length|size|window)|input length|too long", re.IGNORECASE)
@@ -20,6 +20,8 @@ _UNPARSED_CALL = re.compile(
     re.IGNORECASE,
 )
 """Ollama's parsers pass on their own errors, and those of Go's JSON and XML readers, bare."""
+_AFTER_THE_REPLY = "error parsing tool call: raw="
+"""gpt-oss's parser reads a call only once the model has ended its reply."""
 
 
 class Overflow(Exception):
@@ -27,7 +29,7 @@ class Overflow(Exception):
 
 
 class Unparsed(Exception):
-    """The server's parser gave up on a call."""
+    """The server's parser gave up on a call while the model was still writing."""
 
 
 @contextmanager
@@ -68,7 +70,7 @@ def _meaning(error: ResponseError, address: str, name: str) -> Exception:
             "OLLAMA_API_KEY to a key from https://ollama.com/settings/keys."
         )
     if _UNPARSED_CALL.search(said) and not 400 <= error.status_code < 500:
-        return Unparsed(said)
+        return broken_call() if _AFTER_THE_REPLY in said else Unparsed(said)
     if "token repeat limit" in said:
         return BadOutput("one token, over and over", "Your reply got stuck. Send a short one.")
     if _OVERFLOW.search(said):
