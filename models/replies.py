@@ -98,9 +98,8 @@ def cleaned(
 def ending(reply: AIMessage, endings: Mapping[str, str] = ENDINGS) -> tuple[str, str] | None:
     """Why the provider ended the reply early, if it did: in our word, and in its own words."""
     metadata, refusal = reply.response_metadata, reply.additional_kwargs.get("refusal")
-    for block in reply.content if isinstance(reply.content, list) else ():
-        if isinstance(block, dict) and block.get("type") == "refusal":
-            refusal = refusal or block.get("refusal")
+    for block in _refusals(reply):
+        refusal = refusal or block.get("refusal")
     if refusal:
         return "refused", str(refusal)
     reasons = [metadata[key] for key in _FINISH_KEYS if key in metadata]
@@ -116,6 +115,11 @@ def ending(reply: AIMessage, endings: Mapping[str, str] = ENDINGS) -> tuple[str,
             explained = (metadata.get("stop_details") or {}).get("explanation")
             return kind, explained or f"The provider refused to answer ({reason})."
     return None
+
+
+def _refusals(reply: AIMessage) -> list[dict[str, Any]]:
+    blocks = reply.content if isinstance(reply.content, list) else ()
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") == "refusal"]
 
 
 def with_calls(
@@ -206,6 +210,8 @@ def ended(reply: AIMessage, reason: str, if_silent: str) -> AIMessage:
     text = str(reply.text) if reply.text.strip() else if_silent
     extras = {k: v for k, v in reply.additional_kwargs.items() if k in (REASONING, "refusal")}
     content = text if isinstance(reply.content, str) else [{"type": "text", "text": text}]
+    if refusals := _refusals(reply):  # which is how middleware knows one
+        content = [{"type": "text", "text": text}, *refusals]
     update = {"content": content, "additional_kwargs": extras}
     bare = reply.model_copy(update={**update, "tool_calls": [], "invalid_tool_calls": []})
     return marked(bare, STOP_REASON, reason)

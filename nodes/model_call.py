@@ -13,7 +13,6 @@ from langgraph.runtime import get_runtime
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages, sendable, with_sound_calls
-from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
@@ -149,10 +148,7 @@ class ModelCall:
         if message.id in [earlier.id for earlier in request.state["messages"]]:
             own["id"] = str(uuid.uuid4())  # or it would replace that message instead of following
         message, failures = with_sound_calls(timed(message, started, **own))
-        if output and STOP_REASON not in message.response_metadata:
-            reply = output.read(message, native=native)
-        else:
-            reply = Reply([message])
+        reply = output.read(message, native=native) if output else Reply([message])
         answered = {getattr(result, "tool_call_id", None) for result in reply.messages[1:]}
         reply.messages += [failure for failure in failures if failure.tool_call_id not in answered]
         return reply

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import error_result
+from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.models.request import Reply
 from glassloop.nodes.state import has_attributes
 from glassloop.tools.schemas import json_schema_faults, pydantic_faults
@@ -85,7 +86,7 @@ class Output:
         shapes = {} if native else {shape.name: shape for shape in self.shapes}
         if calls := [call for call in message.tool_calls if call["name"] in shapes]:
             return self._read_calls(message, calls, shapes[calls[0]["name"]])
-        if message.tool_calls:
+        if message.tool_calls or STOP_REASON in message.response_metadata:
             return Reply([message])
         try:
             return Reply([message], result=self._parse_text(message.text))

@@ -11,7 +11,9 @@ from langchain.agents.structured_output import (
 )
 from langchain_core.messages import AIMessage, ToolCall
 
+from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.upstream.middleware import correction_for
+from glassloop.models.request import Reply
 from glassloop.nodes.structured import Output, Shape
 
 
@@ -39,6 +41,12 @@ class _Explicit(Output):
 
     def native_settings(self) -> dict[str, Any]:
         return dict(self.strategy.to_model_kwargs())
+
+    def read(self, message: AIMessage, *, native: bool) -> Reply:
+        if native and message.response_metadata.get(STOP_REASON) == "refused":
+            fault = ValueError(message.text)
+            raise StructuredOutputValidationError(self.shapes[0].name, fault, message)
+        return super().read(message, native=native)
 
     def confirm(self, result: Any) -> str:
         return self.strategy.tool_message_content or super().confirm(result)

@@ -182,6 +182,24 @@ def test_a_refusal_reaches_the_middleware():
         )
 
 
+def test_a_refusal_in_a_block_leads_to_the_fallback():
+    refusal = AIMessage([{"type": "refusal", "refusal": "No."}])
+    stack = [lc.ModelFallbackMiddleware(ScriptedModel(["Yes."])), lc.ModelRefusalMiddleware()]
+    agent = create_agent(ScriptedModel([refusal]), middleware=stack)
+    assert final_answer(agent.invoke("go")) == "Yes."
+
+
+def test_a_refusal_raises_only_under_a_strategy_that_raises():
+    def refusing(response_format):
+        model = ScriptedModel([AIMessage("", additional_kwargs={"refusal": "No."})])
+        return create_agent(model, response_format=response_format)
+
+    schema = {"title": "Count", "type": "object"}
+    assert refusing(schema).invoke("go")["stop_reason"] == "refused"
+    with pytest.raises(StructuredOutputValidationError, match="No"):
+        refusing(ProviderStrategy(schema)).invoke("go")
+
+
 def test_the_wrap_up_is_redacted_too_in_the_thread_and_the_stream():
     @lc.after_model
     def shout(state, runtime):
