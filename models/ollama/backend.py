@@ -73,6 +73,7 @@ class OllamaBackend(Backend):
                 refused = fitted.messages
             except Unparsed as error:
                 # Ollama may never free the failed request's slot, and the next would wait for good.
+                # https://github.com/ollama/ollama/issues/17825
                 if not facts.is_remote:
                     await ollama_unload(model, io)
                 raise broken_call() from error
