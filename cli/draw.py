@@ -29,7 +29,7 @@ def command(
     ] = None,
     out: Annotated[
         Path | None,
-        Option("--out", "-o", metavar="FILE", help="A .mmd, .dot, .svg, .png or .txt file."),
+        Option("--out", "-o", metavar="FILE", help="A .mmd, .dot, .svg, .png, .txt or .html."),
     ] = None,
     format: Annotated[
         str | None,

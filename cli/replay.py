@@ -123,7 +123,7 @@ def _sum_up(threads: Sequence[str], replayed: Callable[[str], "Replay"]) -> int:
             same += 1
             notes.update(result.notes)
     for note, count in notes.most_common():
-        print(f"In {count:,} of the same: {one_line(note, 400)}")
+        print(f"Of the threads that are the same, in {count:,}: {one_line(note, 400)}")
     how = f" ({', '.join(f'{kind} {n:,}' for kind, n in kinds.most_common())})" if kinds else ""
     print(
         f"Threads: {same:,} the same, {kinds.total():,} different{how}, {refused:,} not replayed."
