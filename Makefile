@@ -44,7 +44,7 @@ $(VENV)/.pip:
 	@touch $@
 
 $(VENV)/.run: $(VENV)/.pip pyproject.toml constraints.txt
-	$(INSTALL) --editable . --group bootstrap
+	$(INSTALL) --editable ".[draw]" --group bootstrap
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.pip pyproject.toml constraints.txt
