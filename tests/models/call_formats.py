@@ -13,7 +13,10 @@ class Splitting(BaseChatModel):
     """Scripted: it streams the tokens that `play` gives it, and after that only "Done."."""
 
     tokens: tuple[str, ...] = ()
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **_):
         return self
