@@ -209,9 +209,8 @@ def ended(reply: AIMessage, reason: str, if_silent: str) -> AIMessage:
     """A reply that ends the turn, with the text so far and no calls: they may be incomplete."""
     text = str(reply.text) if reply.text.strip() else if_silent
     extras = {k: v for k, v in reply.additional_kwargs.items() if k in (REASONING, "refusal")}
-    content = text if isinstance(reply.content, str) else [{"type": "text", "text": text}]
-    if refusals := _refusals(reply):  # which is how middleware knows one
-        content = [{"type": "text", "text": text}, *refusals]
+    blocks = [{"type": "text", "text": text}, *_refusals(reply)]  # middleware looks for those
+    content = text if isinstance(reply.content, str) else blocks
     update = {"content": content, "additional_kwargs": extras}
     bare = reply.model_copy(update={**update, "tool_calls": [], "invalid_tool_calls": []})
     return marked(bare, STOP_REASON, reason)

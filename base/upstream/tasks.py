@@ -142,7 +142,7 @@ def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool)
         return {}
     state: dict[str, Any] = read(list(keys), False)
     for key in keys if own_writes else ():  # LangGraph's way copies every channel
-        if written := [item for name, item in read.args[3].writes if name == key]:
+        if written := [item for name, item in _writes_of(config) if name == key]:
             channel = channels_of(config)[key].copy()
             channel.update(written)
             state[key] = channel.get()
@@ -159,12 +159,17 @@ def channels_of(config: RunnableConfig) -> Mapping[str, Any]:
     return read.args[1] if read else {}
 
 
+def _writes_of(config: RunnableConfig) -> Any:
+    """The task's own queue of what it has written so far, as pairs of a channel and a value."""
+    return config["configurable"][CONFIG_KEY_READ].args[3].writes
+
+
 # Routes
 
 
 def take_routes(config: RunnableConfig) -> list[Route]:
     """Take back the nodes that this task's edges, routers and commands have chosen so far."""
-    writes = config["configurable"][CONFIG_KEY_READ].args[3].writes
+    writes = _writes_of(config)
     routes = []
     for _ in range(len(writes)):
         channel, item = writes.popleft()
