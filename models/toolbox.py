@@ -79,6 +79,10 @@ class Toolbox:
         candidates = self.schema(name).get("required") or list(self.parameters(name))
         return candidates[0] if len(candidates) == 1 else None
 
+    def is_nullable(self, name: str, parameter: str) -> bool:
+        takers = _taking(None, list(_choices(self.parameters(name).get(parameter))))
+        return any("type" in taker for taker in takers)
+
     def with_defaults(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the tool will get them, for comparing two calls."""
         schemas = self.parameters(name).items()
@@ -157,10 +161,22 @@ def _readings(value: Any) -> Iterator[Any]:
             yield int(text)
         else:
             yield from _decoded(text)
-    elif isinstance(value, float) and value.is_integer():
-        yield from (int(value), str(value))
-    elif value is not None:
+    elif isinstance(value, float):
+        yield from _whole(value)
+    elif not isinstance(value, bool | None) and not _has_float(value):
         yield json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _has_float(value: Any) -> bool:
+    """Parsing loses a float's spelling: 3.1 may have been 3.10."""
+    if isinstance(value, dict | list):
+        return any(map(_has_float, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float)
+
+
+def _whole(number: float) -> Iterator[int]:
+    if number.is_integer() and abs(number) < 2**53:  # A larger float has lost digits.
+        yield int(number)
 
 
 def _decoded(text: str) -> Iterator[Any]:
@@ -171,4 +187,4 @@ def _decoded(text: str) -> Iterator[Any]:
     if not isinstance(value, float):
         yield value
     elif math.isfinite(value):
-        yield from (value, int(value)) if value.is_integer() else (value,)
+        yield from (value, *_whole(value))

@@ -27,6 +27,8 @@ _OBJECT_NEXT = re.compile(r"\s*+(```\w*+\s*+)?(?=\{)")
 _PROSE = re.compile(r"(?! to=)[ ,.:;)]++[^\s<{\[][^<]{0,200}+(?!</)|[,.)]")
 _CUT_NAME = re.compile(rf"\s*+({NAME})(?:\[|\s*+\Z)")
 _MEANS_CALL = re.compile(r"(?i)tool|func|call|action|json|xml|re(?:quest|sponse)|output|answer")
+_TEXT = re.compile(r'string="true"|CDATA')
+"""How a tag says that its value is text. Other tags write null and "null" alike."""
 _IN_TAG = re.compile(r"""[\s<{"']*+(?:(\w++)["']?\s*+[>=:]|/?>|/)""")
 
 
@@ -102,7 +104,8 @@ def _after_head(head: re.Match[str], dialect: Dialect, tools: Toolbox) -> Found 
     while key := re.compile(rf"\s*+{dialect.key}").match(text, at):
         stop, at = _value_end(text, key.end(), dialect, tools.parameters(name))
         value = text[key.end() : stop]
-        arguments[key[1]] = exact_value(value) if 'string="false"' in key[0] else value
+        is_null = value == "null" and tools.is_nullable(name, key[1]) and not _TEXT.search(key[0])
+        arguments[key[1]] = exact_value(value) if is_null or 'string="false"' in key[0] else value
     closed = re.compile(rf"\s*+(?:({dialect.call_end})|\Z)").match(text, at)
     if not closed or not (arguments or closed[1]):
         raise Unreadable

@@ -5,7 +5,7 @@ from langchain_ollama import ChatOllama
 from model_kit import calls_of, first_reply, save
 from pydantic import BaseModel
 
-from glassloop import create_agent
+from glassloop import ScriptedModel, create_agent
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 
@@ -24,6 +24,12 @@ TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
         ({"type": "boolean"}, "1", "1"),
         (TEXT, 1984, "1984"),
         (TEXT, "007", "007"),
+        (TEXT, 2.0, 2.0),
+        (TEXT, True, True),
+        (TEXT, {"v": [3.1]}, {"v": [3.1]}),
+        ({"type": "array", "items": TEXT}, "[3.10]", [3.1]),
+        (WHOLE, 1e23, 1e23),
+        (WHOLE, "9007199254740993.0", "9007199254740993.0"),
         (TEXT, None, None),
         (TEXT, '{"a":  1}', '{"a":  1}'),
         (TEXT, {"é": 1}, '{"é": 1}'),
@@ -43,6 +49,37 @@ def test_a_value_is_fitted_only_where_that_is_unambiguous(schema, given, fitted)
     tool = StructuredTool(name="take", description="Take.", args_schema=args_schema, func=dict)
     reply = first_reply({"name": "take", "args": {"value": given}}, tools=[tool])
     assert repr(calls_of(reply)) == repr([("take", {"value": fitted})])
+
+
+def pin(version: str, channel: str | None = "stable") -> str:
+    """Pin a version."""
+    return f"pinned {version!r} {channel!r}"
+
+
+def test_a_decimal_for_a_string_is_sent_back_and_not_respelled():
+    call = '<tool_call>{"name": "pin", "arguments": {"version": %s}}</tool_call>'
+    model = ScriptedModel([call % "1.20", call % '"1.20"', "Done."])
+    first, second = create_agent(model, [pin]).invoke("Go.")["messages"][2::2]
+    assert (first.status, second.text) == ("error", "pinned '1.20' 'stable'")
+
+
+@pytest.mark.parametrize(
+    ("call", "argument", "channel"),
+    [
+        ("<function=pin>%s</function>", "<parameter=%s>\nnull\n</parameter>", None),
+        ("<tool_call>pin%s</tool_call>", "<arg_key>%s</arg_key><arg_value>null</arg_value>", None),
+        ('<invoke name="pin">%s</invoke>', '<parameter name="%s">null</parameter>', None),
+        (
+            '<tool name="pin">%s</tool>',
+            '<parameter name="%s" string="true">null</parameter>',
+            "null",
+        ),
+        ('<function name="pin">%s</function>', '<param name="%s"><![CDATA[null]]></param>', "null"),
+    ],
+)
+def test_null_between_tags_is_none_where_the_parameter_takes_none(call, argument, channel):
+    reply = first_reply(call % (argument % "version" + argument % "channel"), tools=[pin])
+    assert calls_of(reply) == [("pin", {"version": "null", "channel": channel})]
 
 
 class Book(BaseModel):
