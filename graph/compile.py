@@ -114,13 +114,17 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
     bypass = {
         n: graph.reach(graph.exits(n), {roles.agent}) for n in graph.nodes if n != roles.agent
     }
+    own = graph.nodes.keys() - {*loop.to_agent, *loop.to_tools, loop.guard, graph.entry(END)}
     for name in [START, *graph.nodes]:
         is_ours = name in (roles.agent, roles.tools, roles.guard)
+        own_loop = {n for n in bypass.get(name, ()) if name in bypass.get(n, ())}
+        if name != START and not is_ours:  # an undeclared `goto` may close one too
+            own_loop |= (own | {name}) - graph.exits(name)
         feeds_join = any(name in starts for starts, _ in graph.waiting_edges)
         exit = Exit(
             loop,
             gotos=gotos_of(graph, name) if is_ours or name in graph.fitted else None,
-            own_loop=[n for n in bypass.get(name, ()) if name in bypass.get(n, ())],
+            own_loop=own_loop,
             agent=graph.node(roles.agent) if roles.guard else None,
             yields_to=None if feeds_join else () if is_ours else in_loop - {name},
         )
@@ -158,9 +162,7 @@ def _resolved(graph: LoopGraph, branch: Branch, *, is_main: bool) -> Branch:
     if function in (route_agent, route_guard):
         path = OurRouter(function)
     elif is_main:
-        ours = {END, *ends.roles, *ends.roles.values()}
-        own_nodes = {r for r, end in ends.items() if r not in ours and end not in ours}
-        path = OwnRouter(path, own_nodes, "guard" in ends or ends.roles["guard"] in ends.values())
+        path = OwnRouter(path, ends)
     if is_main:
         again: dict[Hashable, str] = {"agent": ends["agent"]} if _has_output(graph) else {}
         ends.update(again | _without_reply(graph) | ends)

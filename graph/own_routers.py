@@ -2,21 +2,20 @@
 
 import logging
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.graph import END
 from langgraph.types import Send
 
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
-from glassloop.base.upstream.tasks import (
-    Route,
-    is_control_flow,
-    read_state,
-)
+from glassloop.base.upstream.tasks import Route, is_control_flow, read_state
+from glassloop.graph.roles import Ends
 from glassloop.graph.routing import route_agent
 from glassloop.nodes.agent import AgentNode
+from glassloop.nodes.run import Run
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 
 
@@ -28,9 +27,12 @@ class OwnRouter(Node):
     destinations and chooses a node of its own.
     """
 
-    def __init__(self, inner: Runnable[Any, Any], own_nodes: Collection[Any], knows: bool) -> None:
+    def __init__(self, inner: Runnable[Any, Any], ends: Ends) -> None:
         self.inner, self.name = inner, inner.name
-        self._own_nodes, self._knows_of_limits = own_nodes, knows
+        ours = {END, *ends.roles, *ends.roles.values()}
+        self._own_nodes = [name for way in ends.items() if ours.isdisjoint(way) for name in way]
+        guard = {"guard", ends.roles["guard"]}
+        self._to_guard = [name for way in ends.items() if guard & {*way} for name in way]
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         state: Any = read_state(config, ["messages", TURN], own_writes=True)
@@ -44,21 +46,23 @@ class OwnRouter(Node):
             if is_control_flow(error):
                 raise
             logging.getLogger("glassloop").info("The router needs a reply.", exc_info=True)
-            answer = None
-        if answer in list(self._own_nodes):
-            came_back = isinstance(
-                Turn.of(read_state(config, [TURN], own_writes=False)).last, AtLimit
-            )
-            if self._knows_of_limits and not came_back:
-                return answer
-            if not self._knows_of_limits and isinstance(turn.last, AtLimit):
-                warnings.warn(_OVERRULED.format(answer), stacklevel=1)
+            answer = error
+        routes = answer if isinstance(answer, list | tuple) else [answer]
+        routes = [route.node if isinstance(route, Send) else route for route in routes]
+        is_own = any(route in self._own_nodes for route in routes)
+        if is_own and self._to_guard:
+            before = Turn.of(read_state(config, [TURN], own_writes=False))
+            return route_agent(state) if isinstance(before.last, AtLimit) else answer
+        agrees = any(route in self._to_guard for route in routes)
+        if isinstance(turn.last, AtLimit) and (is_own or self._to_guard) and not agrees:
+            warnings.warn(_OVERRULED.format(answer), stacklevel=1)
         return route_agent(state)
 
 
 _OVERRULED = (
-    "At a limit the router chose {!r}, but the run goes to the guard. To decide at limits too, "
-    'name "guard" among its destinations. To agree, return route_agent(state) when that is "guard".'
+    "At a limit the router gave {!r}, but the run goes to the guard. To decide at limits too, "
+    'name "guard" among its destinations, and choose a node of your own. To agree, return '
+    'route_agent(state) when that is "guard".'
 )
 
 
@@ -100,4 +104,9 @@ class UnlessEnded(Node):
         turn = Turn.of(state)
         if turn.held or self._agent.ended(turn, turn.round_in(state.get("messages", []))[1]):
             return None
-        return await io.invoke(self._hook, input, config)
+
+        async def hook(config: RunnableConfig, io: Io) -> Any:
+            return await io.invoke(self._hook, input, config)
+
+        budget = Run.of(config).budget
+        return await (budget.call_hook(hook, config, io) if budget else hook(config, io))

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall
@@ -102,7 +104,8 @@ class OwnTools(Node):
         output: Any = {}
         try:
             if to_run:
-                output = await self._attempt(input, to_run, run, config, io) or {}
+                with run.budget.unless_paused(len(to_run)) if run.budget else nullcontext():
+                    output = await self._attempt(input, to_run, run, config, io) or {}
         except Exception as error:
             failures = [self.original.errors.result(call, error) for call in to_run]
             if len(to_run) > 1:  # any of them may have run, and succeeded
@@ -113,6 +116,8 @@ class OwnTools(Node):
                 stamp(result, self.tools_by_name.get(call["name"]), call, started)
         if not isinstance(output, dict):
             outputs = output if isinstance(output, list) else [output]
+            if any(isinstance(item, Command) and item.graph for item in outputs):
+                output = outputs = _with_handoffs_held(to_run, outputs, input["messages"], run)
             return [*outputs, Command(update={"messages": ready})] if ready else output
         position = {call["id"]: index for index, call in enumerate(calls)}
         messages = [*as_messages(output.get("messages", [])), *ready]
@@ -137,6 +142,21 @@ class OwnTools(Node):
             )
         is_update = isinstance(output, dict) and "messages" in output
         return {**output, "messages": as_messages(output["messages"])} if is_update else output
+
+
+def _with_handoffs_held(
+    calls: list[ToolCall], outputs: list[Any], thread: list[Any], run: Run
+) -> list[Any]:
+    """An output is from the call whose result it has, or else from the next call that has none."""
+    from glassloop.nodes.handoffs import held_back
+
+    silent = (call for call in calls if not any(results_in(outputs, call)))
+    owners = [
+        next(chain((c for c in calls if any(results_in(item, c))), silent), calls[-1])
+        for item in outputs
+    ]
+    kept = held_back(owners, outputs, thread, run)
+    return [{"messages": [item]} if isinstance(item, BaseMessage) else item for item in kept]
 
 
 def _shown(state: State, schema: Any) -> Any:

@@ -23,12 +23,13 @@ from glassloop.base.upstream.tasks import (
 )
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import AgentState
+from glassloop.nodes.state import AgentState, with_our_keys
 from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn, value
 
 
 def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end__"]:
     """After each visit to the agent."""
+    state = with_our_keys(state)
     turn, messages = Turn.of(state), value(state, "messages", ())
     calls_wait = open_calls(messages)
     # A hook or a person may have answered the calls, which the model has yet to see.
@@ -48,7 +49,7 @@ def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end_
 
 def route_guard(state: AgentState) -> Literal["agent", "__end__"]:
     """After the guard: back to the agent if a person granted more, else to the end."""
-    return "__end__" if value(state, "stop_reason") else "agent"
+    return "__end__" if value(with_our_keys(state), "stop_reason") else "agent"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """How many of LangGraph's supersteps a graph needs, so that the guard is reached in time."""
 
+from langgraph.graph import START
+
 from glassloop.graph.roles import LoopGraph
 
 
@@ -16,13 +18,17 @@ def supersteps(graph: LoopGraph) -> tuple[int, int, int]:
     ours = {agent, tools, guard}
     without_tools = graph.reach(graph.exits(agent), stop_at=ours)
     with_tools = graph.reach(graph.exits(agent), stop_at={agent, guard})
+    # Only a tool's `goto` can lead to these. Beside other calls it waits for a visit to the agent.
+    detours = graph.nodes.keys() - graph.reach(graph.exits(START)) - ours
+    held = len(graph.reach(graph.exits(tools), ours) - {guard}) if tools and detours else 0
+    with_tools |= graph.reach(detours, stop_at=ours) if held else set()
     # The way back after a grant does not count: a resumed run has its supersteps anew.
     way_back = {(b.ends or {}).get("agent") for b in graph.branches.get(guard, {}).values()}
     ending = graph.reach(graph.exits(guard) - way_back, stop_at=ours) - ours
     twice = {node for node in ending & with_tools if agent in graph.reach([node])}
 
     for_model = 2 + len((without_tools | ending) - ours) + (agent in without_tools) + len(twice)
-    for_tools = 4 + len((with_tools | ending) - ours) + len(twice)
+    for_tools = 4 + len((with_tools | ending) - ours) + len(twice) + held
     limits = graph.node(agent).limits
     steps = (limits and limits.max_steps) or 0
     return for_model, for_tools, (steps + 1) * len(graph.nodes) + for_tools

@@ -84,6 +84,8 @@ class Reply:
     update: dict[str, Any] = field(default_factory=dict)
     """Other keys of the state to write."""
     commands: list[Command[Any]] = field(default_factory=list)
+    tokens_in_all: int = 0
+    """Where middleware asks: of all the replies that it got, whichever it kept."""
 
     @property
     def message(self) -> AIMessage | None:
@@ -92,6 +94,11 @@ class Reply:
     @property
     def calls(self) -> list[ToolCall]:
         return message.tool_calls if (message := self.message) else []
+
+    @property
+    def tokens(self) -> int:
+        usage = message.usage_metadata if (message := self.message) else None
+        return max(usage["total_tokens"] if usage else 0, self.tokens_in_all)
 
     def take_results(self) -> list[ToolMessage]:
         """Remove the results at the end of the messages, and give them."""

@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,13 +21,13 @@ from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
 from glassloop.base.notices import stop_notice
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.tasks import read_state
+from glassloop.base.upstream.tasks import channels_of, read_state
 from glassloop.models.prompt import Prompt, PromptLike
 from glassloop.models.request import Reply, ToolCalling
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, tokens_in, used_up
+from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, used_up
 from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
 from glassloop.nodes.run import Run
-from glassloop.nodes.state import StopReason, view
+from glassloop.nodes.state import StopReason, view, with_our_keys
 from glassloop.nodes.structured import Output
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Replied, Turn
 from glassloop.tools.convert import Tools, as_tools
@@ -86,7 +87,7 @@ class AgentNode(Node):
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
         if not run.is_compiled:
-            input, turn, run = _on_plain_graph(input, turn, run)
+            input, turn, run = _on_plain_graph(with_our_keys(input, config), run)
 
         # A call that a crash or a hook has left without a result gets one here.
         stand_in, can_rewrite = turn.stand_in(outcome_unknown), run.layout.can_rewrite
@@ -197,7 +198,7 @@ class AgentNode(Node):
             blocked = "max_tool_calls" if waiting and not room else None
         return replace(
             turn,
-            spent=turn.spent.plus(steps=1, total_tokens=tokens_in(reply.message)),
+            spent=turn.spent.plus(steps=1, total_tokens=reply.tokens),
             last=Replied(has_calls, outcome, room, blocked),
             correction=correction,
             retries=turn.retries + bool(correction),
@@ -211,10 +212,10 @@ class AgentNode(Node):
 
     def _outdated(self, state: State, turn: Turn, run: Run) -> dict[str, Any]:
         """Clears what an earlier step has left. A `stop_reason` of the user's own stays."""
-        has_replied = isinstance(turn.last, Replied)
+        is_new = isinstance(turn.last, Replied) or not turn.spent.steps
         stale = {
             "stop_reason": not turn.is_stopped and state.get("stop_reason") in _OUR_REASONS,
-            "structured_response": has_replied and self.model_call.output,
+            "structured_response": is_new and self.model_call.output,
             MODEL_INPUT: not (isinstance(turn.last, AtLimit) or turn.blocked),  # the guard's then
         }
         update = {key: None for key in stale if stale[key] and state.get(key) is not None}
@@ -240,9 +241,15 @@ def _fewer_left(state: State, supersteps: int) -> bool:
 # An `AgentGraph` starts and ends each turn. On a plain `StateGraph`, this node has to.
 
 
-def _on_plain_graph(state: State, turn: Turn, run: Run) -> tuple[State, Turn, Run]:
+def _on_plain_graph(state: State, run: Run) -> tuple[State, Turn, Run]:
     """A new run starts a new turn, unless it resumes one that is unfinished."""
-    step = run.config.get("metadata", {}).get("langgraph_step", 0)
+    if TURN not in state and channels_of(run.config):
+        warnings.warn(
+            "This graph's state has no place for the agent's counts, so its limits do not hold. "
+            "Base the state on glassloop.AgentState.",
+            stacklevel=1,
+        )
+    turn, step = Turn.of(state), run.config.get("metadata", {}).get("langgraph_step", 0)
     newest = (state.get("messages") or [None])[-1]
     # The superstep at which LangGraph would end the run is the same for all of its tasks.
     last_step, newest_id = step + state.get("remaining_steps", 0), getattr(newest, "id", None)

@@ -2,20 +2,25 @@
 
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langgraph.errors import GraphInterrupt
 
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io
 from glassloop.base.notices import why
 from glassloop.models.request import Reply
-from glassloop.nodes.limits import Spent, check_amounts, left, tokens_in, used_up
+from glassloop.nodes.limits import Spent, check_amounts, left, used_up
 from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline, Timer
+
+T = TypeVar("T")
+Logic = Callable[[RunnableConfig, Io], Awaitable[T]]
 
 
 class Budget:
@@ -101,6 +106,15 @@ class Share:
                 self.spend(tool_calls=1)
             return off
 
+    @contextmanager
+    def unless_paused(self, tool_calls: int) -> Iterator[None]:
+        """Calls that pause are counted when they run again, so they are taken back here."""
+        try:
+            yield
+        except GraphInterrupt:
+            self.spend(tool_calls=-tool_calls)
+            raise
+
     def take_wrap_up(self, steps: int) -> bool:
         """Past the budget, one agent on each level may wrap up, if it has begun its turn."""
         with self.budget._lock:
@@ -111,26 +125,22 @@ class Share:
             self.budget._levels_wrapped_up.add(self.level)
             return True
 
-    async def call_model(
-        self, ask: Callable[[RunnableConfig, Io], Awaitable[Reply]], config: RunnableConfig, io: Io
-    ) -> Reply | None:
+    async def call_model(self, ask: Logic[Reply], config: RunnableConfig, io: Io) -> Reply | None:
         """Count a model call. None if the deadline, or `cancel`, cuts it short."""
-        config = merge_configs(config, {"callbacks": [_Brake(self)]})
-
-        async def braked(io: Io) -> Reply:
-            var_child_runnable_config.set(config)  # in a context of its own
-            return await ask(config, io)
-
-        timer = Timer(None, Deadline(outer=CALLERS_DEADLINE.get()), self.is_off)
-        started, tokens = time.monotonic(), 0
+        started, reply = time.monotonic(), None
         try:
-            reply: Reply = await timer.run(braked, io)
-            tokens = tokens_in(reply.message)
+            reply = await _Brake(self, is_asking=True).run(ask, config, io)
             return reply
-        except ToolTimeout:
-            return None
         finally:
+            tokens = reply.tokens if reply else 0
             self.spend(total_tokens=tokens, seconds=time.monotonic() - started)
+
+    async def call_hook(self, hook: Logic[Any], config: RunnableConfig, io: Io) -> Any:
+        """A hook that asks a model is cut short as we are. Any other may redact, and so runs."""
+        self.spend()  # which starts the clock
+        brake = _Brake(self, is_asking=False)
+        update = await brake.run(hook, config, io)
+        return None if brake.is_off() else update  # it may have caught the error
 
     def _spent(self) -> Spent:
         """As of now, and with the calls that were refused."""
@@ -139,13 +149,30 @@ class Share:
 
 
 class _Brake(BaseCallbackHandler):
-    """A blocking call that was given up runs on in its thread. This keeps it from asking again."""
+    """Gives up code that waits for a model. Should that run on, it cannot ask again."""
 
     raise_error = run_inline = True
 
-    def __init__(self, share: Share) -> None:
-        self._share = share
+    def __init__(self, share: Share, *, is_asking: bool) -> None:
+        self._share, self._is_asking = share, is_asking
+
+    def is_off(self) -> str | None:
+        return self._share.is_off() if self._is_asking else None
+
+    async def run(self, logic: Logic[T], config: RunnableConfig, io: Io) -> T | None:
+        config = merge_configs(config, {"callbacks": [self]})
+
+        async def braked(io: Io) -> T:
+            var_child_runnable_config.set(config)  # in a context of its own
+            return await logic(config, io)
+
+        timer = Timer(None, Deadline(outer=CALLERS_DEADLINE.get()), self.is_off)
+        try:
+            return cast(T, await timer.run(braked, io))
+        except ToolTimeout:
+            return None
 
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
-        if reason := self._share.is_off():
+        self._is_asking = True
+        if reason := self.is_off():
             raise ToolTimeout(reason)

@@ -19,6 +19,7 @@ from glassloop.models.request import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.limits import LimitReached, left
 from glassloop.nodes.run import Run
+from glassloop.nodes.state import with_our_keys
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
 
 logger = logging.getLogger("glassloop")
@@ -49,6 +50,7 @@ class GuardNode(Node):
         return GuardNode(agent)
 
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
+        input = with_our_keys(input, config)
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
         reason = _reason(input, turn)
         stand_in = turn.stand_in(lambda call: not_run(call, why(reason)))

@@ -5,14 +5,16 @@ command for the parent would drop their results and any second command. So the t
 such a command back, and the agent node releases the round's commands as one.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
 
-from glassloop.base.messages import as_messages, last_round
+from glassloop.base.messages import last_round
 from glassloop.base.upstream.nesting import Task, routes_of, update_of
 from glassloop.nodes.run import Run
 from glassloop.nodes.turn import hold
@@ -56,14 +58,15 @@ def released(held: Sequence[Any], thread: Sequence[BaseMessage], run: Run) -> Co
     writes: list[tuple[str, Any]] = []
     said: list[BaseMessage] = []
     for _, command in outward:
-        update = update_of(command)
-        said += [m for m in as_messages(update.pop("messages", [])) if m not in said]
+        messages, others = update_of(command)
+        said += [message for message in messages if message not in said]
         # A key with no reducer takes one value in a step, so the earliest call's is kept.
         taken = {key for key, _ in writes if parent.replaces(key) or not parent.in_graph}
-        writes += [(key, item) for key, item in update.items() if key not in taken]
+        writes += [(key, item) for key, item in others if key not in taken]
     if said:
         writes.append(("messages", _with_results(said, results)))
     merged = dict(writes) if len(dict(writes)) == len(writes) else writes
+    sends = [_with_their_results(send, results) for send in sends]
     return Command(graph=outward[0][1].graph, update=merged, goto=[*chosen, *sends])
 
 
@@ -72,7 +75,8 @@ def _nodes(command: Command[Any]) -> list[str]:
 
 
 def _result_of(call: ToolCall, command: Command[Any]) -> ToolMessage:
-    for message in as_messages(update_of(command).get("messages", [])):
+    carried = [_carried(route) for route in routes_of(command) if isinstance(route, Send)]
+    for message in chain(update_of(command)[0], *carried):
         if isinstance(message, ToolMessage) and message.tool_call_id == call["id"]:
             return message.model_copy()
     text = f"Handed off to {', '.join(nodes)}." if (nodes := _nodes(command)) else "Handed back."
@@ -82,6 +86,22 @@ def _result_of(call: ToolCall, command: Command[Any]) -> ToolMessage:
 def _not_followed(result: ToolMessage, chosen: list[str]) -> ToolMessage:
     text = f"Not followed: an earlier call of this reply handed off to {', '.join(chosen)}."
     return result.model_copy(update={"content": text, "status": "error"})
+
+
+def _carried(send: Send) -> list[Any]:
+    messages = send.arg.get("messages") if isinstance(send.arg, dict) else None
+    return messages if isinstance(messages, list) else []
+
+
+def _with_their_results(send: Send, results: list[ToolMessage]) -> Send:
+    """A `Send` that carries the reply also gets the results of the calls that are left in that."""
+    said = _carried(send)
+    ids = [call["id"] for call in last_round(said, skip_text=True)[0]]
+    if not (theirs := [result for result in results if result.tool_call_id in ids]):
+        return send
+    twin = copy.copy(send)
+    twin.arg = {**send.arg, "messages": _with_results(said, theirs)}
+    return twin
 
 
 def _with_results(said: list[BaseMessage], results: list[ToolMessage]) -> list[BaseMessage]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from langchain_core.messages import AIMessage
 from langgraph.errors import GraphRecursionError
 
 from glassloop.base.errors import GlassloopError, UsageError, check_choice, unknown
@@ -49,10 +48,6 @@ def used_up(allowed: Any, spent: Spent, granted: Mapping[str, float]) -> str | N
         if left(allowed, limit, spent, granted) <= 0:
             return limit
     return None
-
-
-def tokens_in(message: AIMessage | None) -> int:
-    return message.usage_metadata["total_tokens"] if message and message.usage_metadata else 0
 
 
 def check_amounts(allowed: Any) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
 
 from glassloop.base.errors import UsageError
+from glassloop.base.failures import not_run
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages, sendable, with_sound_calls
 from glassloop.base.stand_in import STAND_IN
@@ -20,6 +22,7 @@ from glassloop.models.prompt import Prompt
 from glassloop.models.request import Model, Reply, Request, Tool, ToolCalling, timed
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import next_try
+from glassloop.models.toolbox import tool_name
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.structured import Output
@@ -149,9 +152,17 @@ class ModelCall:
             own["id"] = str(uuid.uuid4())  # or it would replace that message instead of following
         message, failures = with_sound_calls(timed(message, started, **own))
         reply = output.read(message, native=native) if output else Reply([message])
+        if not isinstance(self.model, Runnable):
+            failures += self._refusals(message, request.tools)
         answered = {getattr(result, "tool_call_id", None) for result in reply.messages[1:]}
         reply.messages += [failure for failure in failures if failure.tool_call_id not in answered]
         return reply
+
+    def _refusals(self, reply: AIMessage, offered: Sequence[Tool]) -> list[ToolMessage]:
+        """For the calls of tools that a model function has left out of this step."""
+        withheld = set(map(tool_name, self.tools)) - set(map(tool_name, offered))
+        calls = [call for call in reply.tool_calls if call["name"] in withheld]
+        return [not_run(call, "that tool is not offered in this step") for call in calls]
 
 
 async def _with_output(

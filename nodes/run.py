@@ -79,19 +79,20 @@ def depth_of(config: RunnableConfig) -> int:
 
 
 def share_of(config: RunnableConfig, *names: str | None) -> "Share | None":
-    """An agent's share in the `Budget` of its config, or of the run around it.
+    """An agent's share in the `Budget` of its config, of the run around it, or of a tool's caller.
 
     LangGraph passes nothing down to a graph that is given a thread of its own.
     """
     around = var_child_runnable_config.get() or {}
     settings = {**around.get("configurable", {}), **config.get("configurable", {})}
-    if settings.get("budget") is None:
+    caller = CALLERS_DEADLINE.get()
+    outer: Any = settings[RUN].budget if RUN in settings else caller and caller.share
+    if (budget := settings.get("budget", outer and outer.budget)) is None:
         return None
     from glassloop.nodes.budget import Budget, Share
 
-    if not isinstance(budget := settings["budget"], Budget):  # the user's own key
+    if not isinstance(budget, Budget):  # the user's own key
         return None
-    outer: Share | None = settings[RUN].budget if RUN in settings else None
     # What `as_tool` calls an agent is in the metadata, but so is the name of any agent above.
     given = config.get("metadata", {}).get("lc_agent_name")
     names = (*names[:1], None if outer and given == outer.name else given, *names[1:], "agent")

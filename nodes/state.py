@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.graph import add_messages
 from langgraph.managed import RemainingSteps
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from glassloop.base.upstream.tasks import channels_of, read_state
 from glassloop.nodes.turn import TURN as TURN
-from glassloop.nodes.turn import booked, latest
+from glassloop.nodes.turn import booked, latest, value
 
 StopReason = Literal[
     "done",
@@ -44,6 +46,14 @@ class AgentState(TypedDict):
     """The supersteps left under LangGraph's `recursion_limit`."""
     _turn: NotRequired[Annotated[dict[str, Any], booked]]
     """The loop's own books: see `Turn`."""
+
+
+def with_our_keys(state: Any, config: RunnableConfig | None = None) -> Any:
+    """LangGraph gives a node or a router only the keys of its own schema, which may lack ours."""
+    if value(state, TURN) is not None or TURN not in channels_of(task := ensure_config(config)):
+        return state
+    ours = read_state(task, [*AgentState.__annotations__], own_writes=True)
+    return {**ours, **(state if isinstance(state, Mapping) else vars(state))}
 
 
 def has_attributes(schema: Any) -> bool:

@@ -28,6 +28,8 @@ class Deadline:
 
     at: float = math.inf
     outer: "Deadline | None" = None
+    share: Any = None
+    """The caller's in a `Budget`, which binds an agent inside the tool too."""
 
     def give_up(self) -> None:
         self.at = -math.inf

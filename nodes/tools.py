@@ -4,10 +4,11 @@ import asyncio
 import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
@@ -35,7 +36,7 @@ from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
 from glassloop.nodes.run import Run
 from glassloop.nodes.timeouts import Deadline, Timer, survive
 from glassloop.nodes.turn import TURN, Replied, Turn, value
-from glassloop.tools.convert import IS_AGENT, Tools, as_tools
+from glassloop.tools.convert import IS_AGENT, KEEPS_BUDGET, Tools, as_tools
 from glassloop.tools.errors import (
     ErrorHandling,
     ToolErrors,
@@ -87,8 +88,10 @@ class ToolsNode(ToolNodeBase):
         calls = input if isinstance(input, list) else open_calls(value(input, "messages", ()))
         if not calls:
             return None
-        turn, run = Turn.of(read_state(config, [TURN], own_writes=False)), Run.of(config)
         requests = self.requests(input, calls, config)
+        thread = value(requests[0].state, "messages", ())
+        turn = Turn.of(read_state(config, [TURN], own_writes=False))
+        run = Run.of(config, next((m.name for m in thread[-1:] if isinstance(m, AIMessage)), None))
         answers = [self._answer(request, turn, run, io) for request in requests]
         if len(answers) == 1:
             outputs = [await answers[0]]
@@ -99,7 +102,7 @@ class ToolsNode(ToolNodeBase):
         if turn.last and not all(isinstance(output, ToolMessage) for output in outputs):
             from glassloop.nodes.handoffs import held_back
 
-            outputs = held_back(calls, outputs, value(requests[0].state, "messages", ()), run)
+            outputs = held_back(calls, outputs, thread, run)
         return self.combine(outputs)
 
     def timer(
@@ -108,18 +111,17 @@ class ToolsNode(ToolNodeBase):
         """For these calls, one after the other."""
         names = [call["name"] for call in calls]
         tools = [known.get(name) for name in names]
-        # An agent keeps to its own limits and to the budget, and ends its turn by itself.
-        agents = [bool(tool and tool.metadata and tool.metadata.get(IS_AGENT)) for tool in tools]
-        seconds, deadline = None, Deadline(outer=run.deadline)
+        marks = [(tool and tool.metadata) or {} for tool in tools]
+        all_ours = all(KEEPS_BUDGET in mark for mark in marks)
+        seconds, deadline = None, Deadline(outer=run.deadline, share=run.budget)
         if limits := self.limits:
-            each = [limits.timeout_for(n, is_agent=a) for n, a in zip(names, agents, strict=True)]
+            pairs = zip(names, marks, strict=True)
+            each = [limits.timeout_for(name, is_agent=IS_AGENT in mark) for name, mark in pairs]
             seconds = None if None in each else sum(filter(None, each))
             if limits.max_seconds:
                 spent = turn.timed(run.started).spent
                 deadline.at = time.monotonic() + left(limits, "max_seconds", spent, turn.granted)
-        return Timer(
-            seconds, deadline, run.budget.is_off if run.budget and not all(agents) else None
-        )
+        return Timer(seconds, deadline, run.budget.is_off if run.budget and not all_ours else None)
 
     async def _answer(self, request: ToolCallRequest, turn: Turn, run: Run, io: Io) -> Any:
         call, started = request.tool_call, time.perf_counter()
@@ -129,7 +131,8 @@ class ToolsNode(ToolNodeBase):
         if output is None:
             try:
                 attempt = self._run_wrapped if self._around else self._run_tool
-                output = await attempt(turn, run, request, io)
+                with run.budget.unless_paused(1) if run.budget else nullcontext():
+                    output = await attempt(turn, run, request, io)
             except Exception as error:
                 if not _comes_from_tool(error):
                     raise

@@ -20,6 +20,9 @@ Tools = Sequence[ToolLike] | ToolNode | None
 IS_AGENT = "glassloop_agent"
 """Set in the `metadata` of a tool that is an agent, with limits of its own."""
 
+KEEPS_BUDGET = "glassloop_keeps_budget"
+"""Set there too if the agent is one of ours, and so ends its turn when a `Budget` says so."""
+
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments):[ \t]*\n((?:[ \t]+.*\n?|\n(?=[ \t]))+)", re.M)
 _ARG = re.compile(r"^(\w+)(?: *\(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.M)
 

@@ -55,8 +55,8 @@ class ToolErrors:
         if callable(self._handling):
             return error_result(call, str(self._handling(error)))
         if isinstance(error, ToolException):  # written for the model
-            return error_result(call, f"Error: {_clip(str(error))}")
-        return raised(call, error, _clip(str(error)))
+            return error_result(call, f"Error: {_words(error)}")
+        return raised(call, error, _words(error))
 
 
 def invalid_arguments(name: str, faults: str) -> str:
@@ -89,6 +89,13 @@ def check_output(output: Any, config: RunnableConfig) -> None:
     except Exception as error:
         text = f" Its text was: {output.text}" if isinstance(output, ToolMessage) else ""
         raise ValueError(f"it ran, but its result cannot be kept ({error}).{text}") from error
+
+
+def _words(error: Exception) -> str:
+    try:
+        return _clip(str(error))
+    except Exception:  # its `__str__` is the tool's code too
+        return "(its message cannot be read)"
 
 
 def _clip(text: str) -> str:

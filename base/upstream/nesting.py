@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.checkpoint.serde.types import TASKS
@@ -15,6 +16,7 @@ from langgraph.types import Command, Send
 
 from glassloop.base.errors import check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.messages import as_messages
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state, saver_of
@@ -53,9 +55,11 @@ def node_around(
     return node
 
 
-def update_of(command: Command[Any]) -> dict[str, Any]:
-    """A command's update as a dict, whichever form it was given in."""
-    return dict(command._update_as_tuples())
+def update_of(command: Command[Any]) -> tuple[list[BaseMessage], list[tuple[str, Any]]]:
+    """A command's messages, and its other writes, of which several may be to one key."""
+    writes = command._update_as_tuples()
+    said = [m for key, item in writes if key == "messages" for m in as_messages(item)]
+    return said, [(key, item) for key, item in writes if key != "messages"]
 
 
 def routes_of(command: Command[Any]) -> list[str | Send]:
@@ -112,7 +116,7 @@ class Task:
         for route in routes_of(command) if self.in_graph else ():
             node = route.node if isinstance(route, Send) else route
             check_choice("node", node, [*nodes, END, "agent"])
-        for key, item in update_of(command).items():
+        for key, item in command._update_as_tuples():
             if (channel := self._channels.get(key)) and channel.is_available():
                 trial = channel.copy()
                 trial.value = copy.copy(channel.get())  # a reducer may change it in place

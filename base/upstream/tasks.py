@@ -137,13 +137,15 @@ def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T
 
 
 def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool) -> dict[str, Any]:
-    """Some keys of the state, whatever the task's input schema is. Empty outside a graph."""
+    """Those of the keys that the state has, whatever the task's input schema is."""
     if not (read := config.get("configurable", {}).get(CONFIG_KEY_READ)):
         return {}
-    state: dict[str, Any] = read(list(keys), False)
+    _, channels, managed, _ = read.args
+    keys = [key for key in keys if key in channels or key in managed]
+    state: dict[str, Any] = read(keys, False)
     for key in keys if own_writes else ():  # LangGraph's way copies every channel
         if written := [item for name, item in _writes_of(config) if name == key]:
-            channel = channels_of(config)[key].copy()
+            channel = channels[key].copy()
             channel.update(written)
             state[key] = channel.get()
     return state

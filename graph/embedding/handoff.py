@@ -9,11 +9,10 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from glassloop.base.errors import UsageError
-from glassloop.base.messages import as_messages
 from glassloop.base.upstream.nesting import Task, routes_of, update_of
 
 
-def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Command[Any]:
+def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Any:
     """The command for the calling agent's graph, or for a graph around it that has the node."""
     nodes = [route.node if isinstance(route, Send) else route for route in routes_of(command)]
     if unknown := [node for node in nodes if node != END and not task.has_node(node)]:
@@ -21,10 +20,9 @@ def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) 
             return replace(command, graph=Command.PARENT)
         raise UsageError(f"Cannot hand off to {unknown[0]!r}: no graph around it has that node.")
 
-    update = update_of(command)
     # The child's messages answer the child's calls. In the caller's thread they would be strays.
-    said = as_messages(update.get("messages", []))
+    said, writes = update_of(command)
     note = f"Handed off to {', '.join(nodes)}." if nodes else "Handed back."
     result = ToolMessage(said[-1].content if said else note, tool_call_id=runtime.tool_call_id)
-    update["messages"] = [result]
-    return Command(update=update, goto=command.goto)
+    last: Command[Any] = Command(update={"messages": [result]}, goto=command.goto)
+    return [*(Command(update={key: item}) for key, item in writes), last] if writes else last

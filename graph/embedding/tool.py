@@ -18,8 +18,9 @@ from glassloop.base.notices import why
 from glassloop.base.upstream.nesting import Compiled, Task
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
+from glassloop.graph.runner import CompiledAgent
 from glassloop.threads.results import final_answer
-from glassloop.tools.convert import IS_AGENT
+from glassloop.tools.convert import IS_AGENT, KEEPS_BUDGET
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
@@ -72,13 +73,14 @@ def as_tool(
     async def arun(task: str, runtime: _Runtime = None) -> Any:
         return await answer(task, runtime, ASYNC)
 
+    is_ours = isinstance(agent, CompiledAgent)
     return StructuredTool(
         name=name,
         description=description or f"Give the agent {name} a task, and get its answer.",
         args_schema=Arguments,
         func=run,
         coroutine=arun,
-        metadata={IS_AGENT: True},
+        metadata={IS_AGENT: True} | ({KEEPS_BUDGET: True} if is_ours else {}),
     )
 
 

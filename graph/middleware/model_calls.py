@@ -45,6 +45,7 @@ class ModelCalls:
         response = await step(first, io)
 
         reply = Reply(list(response.result), response.structured_response, commands=commands)
+        reply.tokens_in_all = sum(each.tokens for each in replies)
         if replies and reply.result is None and reply.calls == replies[-1].calls:
             reply.correction = replies[-1].correction
         reply = reply.made_sound(started)

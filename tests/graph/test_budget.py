@@ -9,12 +9,14 @@ from typing import Annotated, TypedDict
 
 import pytest
 from kit import add, assert_valid, call, results
+from langchain.agents import create_agent as prebuilt
+from langchain.agents.middleware import PIIMiddleware, SummarizationMiddleware, wrap_model_call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
-from nesting_kit import ask, parent_of
+from nesting_kit import ask, parent_of, texts
 
 from glassloop import (
     Budget,
@@ -241,3 +243,66 @@ def test_a_budget_key_of_the_users_own_is_left_alone(run):
 def test_a_bad_amount_is_refused():
     with pytest.raises(UsageError, match="max_steps is 0"):
         Budget(max_steps=0)
+
+
+def test_a_workflow_with_a_thread_of_its_own_is_bound_too(run):
+    flow = parent_of(create_agent(spender(), [add], name="worker"), checkpointer=InMemorySaver())
+
+    def research() -> str:
+        """Run the workflow."""
+        return final_answer(flow.invoke(ask("Add."), {"configurable": {"thread_id": "own"}}))
+
+    budget = Budget(max_steps=5)
+    boss = create_agent(ScriptedModel([call("research"), "Done."]), [research], name="boss")
+    assert run(boss, "Go.", under(budget))["stop_reason"] == "budget"
+    assert {name: s.steps for name, s in budget.by_agent.items()} == {"boss": 1, "worker": 4}
+
+
+def test_a_call_that_pauses_is_counted_once(run):
+    child = create_agent(ScriptedModel([call("add", a=1, b=2), "3."]), [add], approve=["add"])
+    model = ScriptedModel([call("maths", task="Add."), "It is 3."])
+    boss = create_agent(model, [as_tool(child, name="maths")], checkpointer=InMemorySaver())
+    config = under(budget := Budget(max_tool_calls=2), thread_id="t")
+    run(boss, "Go.", config)
+    state = run(boss, Command(resume={"decisions": [{"type": "approve"}]}), config)
+    assert (state["stop_reason"], budget.spent.tool_calls) == ("done", 2)
+
+
+def summarizing(model, *more):
+    summary = SummarizationMiddleware(model, trigger=("messages", 3), keep=("messages", 1))
+    return create_agent(spender(), [add], middleware=[*more, summary])
+
+
+def test_after_cancel_a_hook_asks_no_model_and_one_that_redacts_still_runs(run):
+    (budget := Budget()).cancel()
+    summarizer = ScriptedModel(["In short."])
+    thread = ["Hello.", ("ai", "Hi."), "I am me@shop.example"]
+    state = run(summarizing(summarizer, PIIMiddleware("email")), thread, under(budget))
+    assert (state["stop_reason"], summarizer.inputs) == ("cancelled", [])
+    assert texts(state)[:3] == ["Hello.", "Hi.", "I am [REDACTED_EMAIL]"]
+
+
+def test_the_deadline_holds_against_a_hooks_model(run, hang):
+    agent = summarizing(Hangs([lambda _: hang() and "Too late."]))
+    state = run(agent, ["Hello.", ("ai", "Hi."), "Go."], under(Budget(max_seconds=0.3)))
+    assert (state["stop_reason"], texts(state)[:3]) == ("budget", ["Hello.", "Hi.", "Go."])
+
+
+def test_the_deadline_holds_against_a_tool_that_is_another_kind_of_agent(run, hang):
+    other = as_tool(prebuilt(Hangs([lambda _: hang() and "Too late."])), name="other")
+    boss = create_agent(ScriptedModel([call("other", task="Think.")]), [other])
+    state = run(boss, "Go.", under(Budget(max_seconds=0.5)))
+    assert state["stop_reason"] == "budget"
+    assert "outcome is unknown" in results(state)[0].text
+
+
+def test_replies_that_middleware_drops_are_counted():
+    @wrap_model_call
+    def third_try(request, handler):
+        return [handler(request) for _ in range(3)][-1]
+
+    budget, limits = Budget(), Limits(max_total_tokens=250, on_limit="stop")
+    agent = create_agent(spender(), [add], limits=limits, middleware=[third_try])
+    state = agent.invoke("Go.", under(budget))
+    assert (state["stop_reason"], state["step_count"]) == ("max_total_tokens", 1)
+    assert budget.spent.total_tokens == 300

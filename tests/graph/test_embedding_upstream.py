@@ -64,5 +64,6 @@ def test_a_subgraph_is_found_in_a_nodes_closure():
 
 
 def test_a_commands_update_can_be_read_in_any_form():
-    assert update_of(Command(update=[("a", 1)])) == update_of(Command(update={"a": 1})) == {"a": 1}
-    assert update_of(Command(goto="x")) == {}
+    for update in ([("a", 1)], {"a": 1}):
+        assert update_of(Command(update=update)) == ([], [("a", 1)])
+    assert update_of(Command(goto="x")) == ([], [])

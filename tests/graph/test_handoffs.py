@@ -7,11 +7,11 @@ import pytest
 from kit import THREAD, add, assert_valid, call, results
 from langchain_core.messages import ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolRuntime
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, Send, interrupt
 from nesting_kit import ask
 
-from glassloop import ScriptedModel, as_node, create_agent, open_checkpointer
+from glassloop import ScriptedModel, as_node, as_tool, create_agent, open_checkpointer
 
 
 class Office(MessagesState):
@@ -93,3 +93,38 @@ def test_of_two_handoffs_the_earlier_call_is_followed_and_the_other_is_told(run,
 def test_every_send_is_followed(run, office):
     graph = office(call("delegate", to="repairs"), call("delegate", to="sales"))
     assert run(graph, ask("Go."), THREAD)["visited"] == ["repairs", "sales"]
+
+
+def send_on(to: str, runtime: ToolRuntime) -> Command:
+    """Pass the conversation on, inside a `Send`."""
+    done = ToolMessage(f"Sent to {to}.", tool_call_id=runtime.tool_call_id)
+    carried = {"messages": [*runtime.state["messages"], done]}
+    return Command(graph=Command.PARENT, goto=[Send(to, carried)])
+
+
+class OwnNode(ToolNode):
+    pass
+
+
+@pytest.mark.parametrize("given_as", [list, OwnNode])
+@pytest.mark.parametrize(
+    ("handoff", "words"), [("transfer", "Passed to sales."), ("send_on", "Sent to sales.")]
+)
+def test_the_next_agent_sees_the_whole_round(run, given_as, handoff, words):
+    calls = [call("add", a=1, b=2), call(handoff, to="sales")]
+    front = create_agent(ScriptedModel([calls]), given_as([add, transfer, send_on]))
+    sales = ScriptedModel(["Sold."])
+    graph = StateGraph(Office).add_node("front", front).add_node("sales", create_agent(sales))
+    state = run(graph.add_edge(START, "front").compile(), ask("Go."))
+    assert [message.text for message in sales.inputs[0][2:]] == ["3", words]
+    assert_valid(state["messages"])
+
+
+@pytest.mark.parametrize("given_as", [list, OwnNode])
+def test_every_update_of_a_child_that_is_a_tool_arrives(run, given_as):
+    notes = [call("note", text="a"), call("note", text="b")]
+    child = create_agent(ScriptedModel([notes]), given_as([note]), name="clerk")
+    model = ScriptedModel([call("clerk", task="Take notes."), "Noted."])
+    state = run(create_agent(model, [as_tool(child)], state_schema=Office), "Go.")
+    assert (state["notes"], state["messages"][-1].text) == (["a", "b"], "Noted.")
+    assert_valid(state["messages"])

@@ -5,7 +5,8 @@ from kit import THREAD, add, assert_valid, call, results, runaway
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
 from nesting_kit import ask, echo, parent_of, texts
 
@@ -13,10 +14,12 @@ from glassloop import (
     AgentGraph,
     AgentNode,
     AgentState,
+    Budget,
     GuardNode,
     Limits,
     ScriptedModel,
     ToolsNode,
+    as_tool,
     create_agent,
     final_answer,
     route_agent,
@@ -126,3 +129,45 @@ def test_a_child_that_remembers_gets_its_question_after_its_parent_has_paused(ru
         run(parent, ask(question), THREAD)
         state = run(parent, None, THREAD)
     assert texts(state) == ["One", "Re: One", "Two", "Re: Two"]
+
+
+def on_state(schema, model, router=route_agent, tools=(add,), **options):
+    agent = AgentNode(model, tools, **options)
+    graph = StateGraph(schema).add_node("agent", agent).add_node("tools", ToolsNode(tools))
+    graph.add_node("guard", GuardNode(agent)).add_edge(START, "agent").add_edge("tools", "agent")
+    return graph.add_conditional_edges("agent", router).compile(InMemorySaver())
+
+
+def test_the_limits_hold_on_a_state_of_messages_alone(run):
+    graph = on_state(MessagesState, runaway(), limits=Limits(2))
+    for turn in (1, 2):
+        state = run(graph, ask("Go."), THREAD)
+        assert (len(results(state)), final_answer(state)) == (2 * turn, "The best so far.")
+
+
+def test_a_state_with_no_place_for_the_counts_is_warned_of(run):
+    graph = on_state(MessagesState, ScriptedModel([call("add", a=1, b=2), "3."]), tools_condition)
+    with pytest.warns(UserWarning, match="Base the state on glassloop.AgentState"):
+        assert final_answer(run(graph, ask("Go."), THREAD)) == "3."
+
+
+def test_a_budget_knows_whose_calls_they_are_and_who_is_inside_whom(run):
+    worker = as_tool(create_agent(runaway(), [add], name="worker"))
+    model = ScriptedModel([call("worker", task="Add."), "What I have."])
+    budget = Budget(max_steps=3)
+    config = {"configurable": {"thread_id": "t", "budget": budget}}
+    state = run(on_state(AgentState, model, tools=[worker], name="boss"), ask("Go."), config)
+    assert final_answer(state) == "What I have."
+    assert {name: s.tool_calls for name, s in budget.by_agent.items()} == {"boss": 1, "worker": 2}
+
+
+def test_a_turn_with_no_reply_has_no_structured_result(run):
+    class WithResult(AgentState):
+        structured_response: dict
+
+    schema = {"title": "Sum", "type": "object", "properties": {"total": {"type": "integer"}}}
+    graph = on_state(WithResult, ScriptedModel([call("Sum", total=3)]), response_format=schema)
+    assert run(graph, ask("Go."), THREAD)["structured_response"] == {"total": 3}
+    (budget := Budget()).cancel()
+    state = run(graph, ask("Again."), {"configurable": {"thread_id": "t", "budget": budget}})
+    assert (state["stop_reason"], state["structured_response"]) == ("cancelled", None)

@@ -6,7 +6,7 @@ import pytest
 from kit import THREAD, add, assert_valid, call, results, runaway
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END
+from langgraph.graph import END, MessagesState
 from langgraph.prebuilt import ToolRuntime, tools_condition
 from langgraph.types import Command, Send
 from pydantic import BaseModel
@@ -85,7 +85,7 @@ def test_a_router_that_is_overruled_at_a_limit_is_told_so():
     graph = build_graph(ScriptedModel(["No."], loop=True), limits=Limits(2))
     graph.add_node("critic", lambda _: {"messages": [("user", "Again.")]})
     graph.add_edge("critic", "agent").replace_router(lambda _: "critic", ["critic", END])
-    with pytest.warns(UserWarning, match="chose 'critic', but the run goes to the guard"):
+    with pytest.warns(UserWarning, match="gave 'critic', but the run goes to the guard"):
         assert graph.compile().invoke("Go.")["stop_reason"] == "max_steps"
 
 
@@ -202,3 +202,64 @@ def test_an_unknown_tool_in_the_limits_is_warned_of(option):
     with pytest.warns(UserWarning, match="Did you mean 'add'") as caught:
         create_agent(runaway(), [add], limits=Limits(**option))
     assert caught[0].filename == __file__
+
+
+class Chat(BaseModel):
+    messages: list
+
+
+@pytest.mark.parametrize("schema", [MessagesState, Chat])
+def test_a_router_that_is_annotated_with_a_smaller_state_sees_the_limit(run, schema):
+    seen = []
+
+    def spy(state: schema):
+        seen.append(route_agent(state))
+        return seen[-1]
+
+    run(build_graph(runaway(), [add], limits=Limits(2)).replace_router(spy).compile(), "Go.")
+    assert seen == ["tools", "tools", "guard"]
+
+
+def with_a_desk(at_limit):
+    def route(state):
+        return at_limit(state) if (way := route_agent(state)) == "guard" else way
+
+    graph = build_graph(runaway(), [add], limits=Limits(1))
+    graph.add_node("desk", lambda _: {"messages": [("ai", "The desk here.")]})
+    return graph.replace_router(route, ["tools", "guard", "desk", END]).compile()
+
+
+@pytest.mark.parametrize("at_limit", [lambda _: ["desk"], lambda state: Send("desk", state)])
+def test_at_a_limit_a_list_or_a_send_is_followed(run, at_limit):
+    state = run(with_a_desk(at_limit), "Go.")
+    assert (final_answer(state), state["stop_reason"]) == ("The desk here.", "max_steps")
+
+
+@pytest.mark.parametrize(
+    ("at_limit", "named"),
+    [(lambda _: END, END), (lambda _: "dsek", "dsek"), (lambda state: state["nope"], "KeyError")],
+)
+def test_a_router_that_names_the_guard_is_never_overruled_in_silence(run, at_limit, named):
+    with pytest.warns(UserWarning, match=f"the router gave '?{named}"):
+        assert final_answer(run(with_a_desk(at_limit), "Go.")) == "The best so far."
+
+
+@pytest.mark.parametrize("beside", [[], [ADD]])
+def test_a_tools_detour_ends_cleanly_under_any_recursion_limit(beside):
+    def detour(runtime: ToolRuntime) -> Command:
+        """Go by the desk."""
+        result = ToolMessage("On my way.", tool_call_id=runtime.tool_call_id)
+        return Command(goto="desk", update={"messages": [result]})
+
+    model = ScriptedModel([[*beside, call("detour")]], loop=True)
+    graph = build_graph(model, [add, detour], limits=Limits(on_limit="stop", max_repeats=None))
+    agent = graph.add_node("desk", lambda _: None).add_edge("desk", "agent").compile()
+    for limit in range(3, 16):
+        assert agent.invoke("Go.", {"recursion_limit": limit})["stop_reason"] == "recursion_limit"
+
+
+def test_an_undeclared_loop_ends_at_the_guard(run):
+    graph = build_graph(runaway(), [add], limits=Limits(on_limit="stop"))
+    graph.insert_after("tools", "poll", lambda _: Command(goto="poll"))
+    state = run(graph.compile(), "Go.", {"recursion_limit": 12})
+    assert (state["stop_reason"], state["step_count"]) == ("recursion_limit", 1)

@@ -309,3 +309,32 @@ print(agent.invoke("go")["stop_reason"], asyncio.run(agent.ainvoke("go"))["stop_
 def test_a_hung_tool_does_not_keep_the_process_alive():
     done = subprocess.run([sys.executable, "-c", HUNG], capture_output=True, text=True, timeout=120)
     assert (done.stdout, done.stderr) == ("done done\n", "")
+
+
+def test_an_error_that_cannot_be_printed_is_a_result(run):
+    class Unprintable(Exception):
+        def __str__(self):
+            return self.missing
+
+    def fail() -> str:
+        """Fail."""
+        raise Unprintable
+
+    state = run(create_agent(ScriptedModel([call("fail"), "Sorry."]), [fail]), "Go.")
+    assert "Unprintable: (its message cannot be read)" in results(state)[0].text
+
+
+def test_a_tool_that_a_model_function_left_out_does_not_run(run):
+    refunds = []
+
+    def refund() -> str:
+        """Pay the customer back."""
+        refunds.append("paid")
+
+    model = ScriptedModel([[call("add", a=1, b=2), call("refund")], "Sorry."])
+    state = run(create_agent(lambda *_: model.bind_tools([add]), [add, refund]), "Go.")
+    assert [result.text for result in results(state)] == [
+        "3",
+        "This call was not run: that tool is not offered in this step.",
+    ]
+    assert refunds == []
