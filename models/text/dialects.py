@@ -85,6 +85,10 @@ DIALECTS = (
 MARKERS = {marker: dialect.name for dialect in DIALECTS for marker in dialect.markers}
 
 
+def _any(signs: Iterable[str]) -> str:
+    return "|".join(map(re.escape, signs))
+
+
 def _channels(*headers: str) -> list[str]:
     return [f"{role}<|channel|>{h}<|message|>" for h in headers for role in (_HARMONY, "")]
 
@@ -93,14 +97,20 @@ THINKING = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
     "<seed:think>": "</seed:think>",
+    "<thought>": "</thought>",
+    "◁think▷": "◁/think▷",
     "[THINK]": "[/THINK]",
     "<|channel>thought": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<|inner_prefix|>": "<|inner_suffix|>",
     **dict.fromkeys([*_channels("analysis"), "<|think|>"], "<|end|>"),
 }
-LONE_CLOSERS = ("</think>", "</seed:think>", "<channel|>", "<|END_THINKING|>")
+LONE_CLOSERS = (
+    *("</think>", "</seed:think>", "</thought>", "◁/think▷"),
+    *("<channel|>", "<|END_THINKING|>"),
+)
 """These end thinking that the model's template opened, so that the reply has no opening tag."""
+LONE_CLOSER = re.compile(_any(LONE_CLOSERS))
 PREFACES = (
     *_channels("final", "final <|constrain|>json", "commentary"),
     *("<|START_RESPONSE|>", "<|START_TEXT|>", "<|begin|>assistant<|content|>", "<|content|>"),
@@ -118,6 +128,7 @@ RESULTS = (
 CALL_CLOSERS = ("</tool_call>", "</tool_calls>", "</function_call>", "</function>", "<tool_call|>")
 
 CLOSING_TAG = (
+    rf"(?!{LONE_CLOSER.pattern})"
     r"(?:</[\w:｜-]++>|<\w++\|>|<\|call\|>|\[(?:/|END_)\w++\]"
     r"|<[\w:▁|｜]{0,30}?(?i:(?<![a-z])(?:end|eom|suffix)(?![a-z]))[\w▁|｜]*+>)"
 )
@@ -134,14 +145,10 @@ STRANGE = re.compile(
 """How a call may begin in a dialect that is not listed here."""
 
 
-def _any(signs: Iterable[str]) -> str:
-    return "|".join(map(re.escape, signs))
-
-
 MARKER = f"{_any(MARKERS)}|{_CALL_TAG}"
 _KINDS = {
     "thinking": _any(THINKING),
-    "lone_closer": _any(LONE_CLOSERS),
+    "lone_closer": LONE_CLOSER.pattern,
     "preface": _any(PREFACES),
     "ending": _any(ENDINGS),
     "result": _any(RESULTS),
@@ -150,7 +157,6 @@ _KINDS = {
     "tag": r"<[\w.-]{1,64}+[> /]",
     "strange": f"(?={STRANGE.pattern})(?s:.)",
 }
-SIGN = re.compile(
-    r"(?=[<\[\n])(?:{})".format("|".join(f"(?P<{kind}>{sign})" for kind, sign in _KINDS.items()))
-)
+_ANY_KIND = "|".join(f"(?P<{kind}>{sign})" for kind, sign in _KINDS.items())
+SIGN = re.compile(rf"(?=[<\[◁\n])(?:{_ANY_KIND})")
 """All of the above; a `wrapper` is any other tag before JSON. `lastgroup` tells the kind."""

@@ -117,6 +117,6 @@ class Gate:
 def _settled(text: str, signs: tuple[str, ...]) -> int:
     """The length of the text, less an ending that may grow into one of the signs."""
     for at in range(max(0, len(text) - _LONGEST_SIGN), len(text)):
-        if text[at] in "<[\n" and any(sign.startswith(text[at:]) for sign in signs):
+        if text[at] in "<[◁\n" and any(sign.startswith(text[at:]) for sign in signs):
             return at
     return len(text)

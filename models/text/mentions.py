@@ -2,12 +2,12 @@
 
 import re
 
-from glassloop.models.text.dialects import CLOSING_TAG
+from glassloop.models.text.dialects import CLOSING_TAG, THINKING
 
 _LOOK_BACK = 80
 _CLOSING_TAGS = rf"(?:\s*+{CLOSING_TAG})*+"
 
-_IN_QUOTES = re.compile(r"""(?<=["'`“‘«])(?<![^\s(:].)[<\[]""")
+_IN_QUOTES = re.compile(r"""(?<=["'`“‘«])(?<![^\s(:].)[<\[◁]""")
 _PAYLOAD = re.compile(
     r"""\s*+(?:[{\[]|```|<(?!/))|["']?[\w.:-]++["']?(?:[(\[{]|<(?!/)|>\s*+[{<])"""
 )
@@ -27,6 +27,8 @@ _SENTENCE_GOES_ON = re.compile(rf"{_CLOSING_TAGS}(?:[,.]| ++\w)")
 _CLAUSE_ENDS = re.compile(rf"{_CLOSING_TAGS}\**+[.)]")
 _NEXT_WORD = re.compile(rf"{_CLOSING_TAGS}\**+,? ++(?!(?:(?:and|then) )++[<\[])(\w)(?![\w.]*+\()")
 _BETWEEN_CALLS = re.compile(rf"{_CLOSING_TAGS}[\s,]*+(?:(?:and|or) )?")
+_CODE_MARK = re.compile(r"`++|~++")
+_QUOTE_ENDS = re.compile(r"[^\n]*+(?!\n>)")
 _EXPLAINED = re.compile(r"[,:;)]| ++[(=|—–-] ?\w")
 
 
@@ -75,6 +77,19 @@ def is_named_tag(text: str, start: int, end: int) -> bool:
     if "/" in text[start:end] and not _follows(_OPENING_TAG, text, start):
         return text.startswith((",", ":", ")"), end)  # An answer may begin in lower case.
     return bool(_EXPLAINED.match(text, end) or _lower_case_follows(text, end))
+
+
+def is_left_open(shown: re.Match[str], closer: re.Match[str]) -> bool:
+    """Whether the code or quote around a closer is the thinking's, which broke off inside it.
+
+    The answer after a real closer stands alone: its backticks pair up, and it goes on no quote.
+    """
+    text, (start, end) = closer.string, closer.span()
+    if any(tag in text[:start] for tag, closing in THINKING.items() if closing == closer[0]):
+        return False
+    if mark := _CODE_MARK.match(shown[0]):
+        return _CODE_MARK.findall(text, end).count(mark[0]) % 2 == 0
+    return shown[0].startswith("\n>") and bool(_QUOTE_ENDS.match(text, end))
 
 
 def starts_line(text: str, start: int) -> bool:

@@ -11,7 +11,14 @@ from langchain_core.messages import BaseMessage
 
 from glassloop.models.text import mentions
 from glassloop.models.text.copies import is_copy
-from glassloop.models.text.dialects import CALL_CLOSERS, CLOSING_TAG, MARKERS, SIGN, THINKING
+from glassloop.models.text.dialects import (
+    CALL_CLOSERS,
+    CLOSING_TAG,
+    LONE_CLOSER,
+    MARKERS,
+    SIGN,
+    THINKING,
+)
 from glassloop.models.text.literals import PARSE_ERRORS, Unreadable
 from glassloop.models.text.marked import marked
 from glassloop.models.text.react import thought_and_answer
@@ -19,7 +26,7 @@ from glassloop.models.text.shapes import FINAL_ANSWER, Call, Found
 from glassloop.models.text.unmarked import unmarked
 from glassloop.models.toolbox import Toolbox
 
-_MAY_BE_MARKUP = re.compile(r"[<{\[`]|Action|Thought|to=|\A\s*+[\w.-]++\(")
+_MAY_BE_MARKUP = re.compile(r"[<{\[`◁]|Action|Thought|to=|\A\s*+[\w.-]++\(")
 _SHOWN = r"""(?P<shown>
       (?<![`~])(?!(?:(?<=\S[ ])|(?<=\())```++(?:[ ]++\w|[,.)]))        # unless it is a word,
       (?P<fence>```++|~~~++(?=\w*+\n)) .*? (?:(?P=fence)|\Z)           # fenced code
@@ -131,6 +138,12 @@ class _Reader:
         match token.lastgroup:
             case kind if kind in _CALL_SIGNS and self.tools.names and not self.done_calling:
                 return self._take_call(token)
+            case "shown" | "lone_closer" if closer := self._end_of_thinking(token):
+                opened = self.reading.opened_by_template or not self.reading.thinking
+                thinking = [self.text[: closer.start()].strip()]
+                self.reading = Reading(thinking=thinking, opened_by_template=opened)
+                self.said, self.kept, self.done_calling = [], closer.end(), False
+                return closer.end()
             case _ if mentions.is_in_quotes(self.text, start):
                 pass
             case "thinking":
@@ -141,14 +154,24 @@ class _Reader:
                 self._cut(start, end)
             case _ if mentions.is_named_tag(self.text, start, end):
                 pass
-            case "lone_closer" if not self.reading.thinking:
-                self.reading = Reading(
-                    thinking=[self.text[:start].strip()], opened_by_template=True
-                )
-                self.said, self.kept, self.done_calling = [], end, False
             case "lone_closer" | "preface" | "ending":
                 self._cut(start, end)
         return end
+
+    def _end_of_thinking(self, token: re.Match[str]) -> re.Match[str] | None:
+        """The closer in a token that makes all before it thinking, though nothing opened that."""
+        text, reading = self.text, self.reading
+        for closer in LONE_CLOSER.finditer(text, *token.span()):
+            if mentions.is_in_quotes(text, closer.start()):
+                continue
+            if reading.calls and not reading.broken:  # They may be drafts, so no doubt counts.
+                return closer
+            if reading.thinking or mentions.is_named_tag(text, *closer.span()):
+                continue
+            is_last = not LONE_CLOSER.search(text, closer.end())
+            if not token["shown"] or (is_last and mentions.is_left_open(token, closer)):
+                return closer
+        return None
 
     def _follows_text(self, start: int) -> bool:
         return bool(self.text[max(self.kept, start - _LOOK_BACK) : start].strip())
@@ -156,9 +179,9 @@ class _Reader:
     def _take_thinking(self, token: re.Match[str]) -> int:
         """After some of the answer, a tag opens thinking only where a new thought can begin."""
         text, (start, end), closer = self.text, token.span(), THINKING[token[0]]
-        in_answer = self._follows_text(start) and not self.reading.dialect
-        if in_answer and mentions.is_named_tag(text, start, end):
+        if self._follows_text(start) and mentions.is_named_tag(text, start, end):
             return end
+        in_answer = self._follows_text(start) and not self.reading.dialect
         is_closed = self.last_closers[token[0]] >= end
         stop = text.index(closer, end) if is_closed else len(text)
         if in_answer and not mentions.starts_line(text, start):

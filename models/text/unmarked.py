@@ -2,6 +2,7 @@
 
 import re
 
+from glassloop.models.text.dialects import LONE_CLOSER
 from glassloop.models.text.literals import Unreadable, bracketed
 from glassloop.models.text.shapes import (
     FINAL_ANSWER,
@@ -19,7 +20,7 @@ CALL_FENCES = ("tool_code", "tool_call")
 """The labels of code fences that may hold a call. In any other, a call is shown as code."""
 
 _OPENING = re.compile(r"\s*+(?:```(\w*+)|functools(?=\[))?\s*+")
-_CLOSING = re.compile(r"\s*+(?:```|</[\w-]++>|<\|\w++\|>)?\s*+\Z")
+_CLOSING = re.compile(rf"\s*+(?!{LONE_CLOSER.pattern})(?:```|</[\w-]++>|<\|\w++\|>)?\s*+\Z")
 _JSON_HEAD = re.compile(
     rf"""["'](?:name|action|tool)["']\s*+:\s*+["']({NAME})["']\s*+,\s*+["'](?:arg|param|action_)"""
 )

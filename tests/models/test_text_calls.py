@@ -164,6 +164,13 @@ ANSWERS = [
     "analysis shows that it rains.",
     ">>> plus(1, 2)\n3",
     "f <|x is a pipe, and plus takes a list [a]",
+    f"It sends:\n```\nhm\n</think>\n{TAGGED}\n```\nStrip it so:\n```sh\nsed 1,2d\n```",
+    f"It sends:\n> hm</think>\n> {TAGGED}",
+    f"It sends:\n> <think>hm</think>{TAGGED}",
+    "It sends:\n```\n<think>\nhm\n</think>\nThree.",
+    "Run `sed 's,.*</think>,,'` on `out.txt`.",
+    "Run this:\n\n    sed 's,.*</think>,,'",
+    'Kimi writes "◁think▷" and EXAONE ends with </thought> instead.',
 ]
 STRANGE = [
     '<action name="plus" a="1" b="2"/>',
@@ -252,6 +259,25 @@ THOUGHT_OUT = [
     "<|inner_prefix|>hm<|inner_suffix|>Three.",
     "<|think|>hm<|end|><|begin|>assistant<|content|>Three.<|end|>",
     "<think>hm</think>Three.<eos>",
+    f"<thought>\nhm\n{TAGGED}\nNo.\n</thought>\nThree.",
+    f"hm\n{TAGGED}\nNo.\n</thought>\nThree.",
+    f"◁think▷hm\n{TAGGED}\nNo.◁/think▷Three.",
+    "◁think▷hm◁/think▷Three.",
+]
+UNTIDY_ENDS = [
+    "Plain text, no ```yaml block.\n</think>\n\n",
+    "A start:\n```python\nx = 1\nEnough.\n</think>\n\n",
+    "A start:\n~~~\nx = 1</think>",
+    "One ` is enough.</think>",
+    "I will say:\n> Here it is.</think>",
+    "The `</think>` tag is next, after ```sh\n</think>\n",
+]
+DOUBTFUL_ENDS = [
+    "Better to answer </think> ",
+    "Steps:\n- </think>\n",
+    "Like so:\n\n    x = 1</think>",
+    "No <think> tag is needed.\n</think>\n",
+    f"No.</think>Or rather\n{TAGGED}\nNo.</think>",
 ]
 SLOPPY_VALUES = [
     ('"l1\nl2\n"', "l1\nl2\n"),
@@ -308,6 +334,26 @@ def test_thinking_is_kept_as_reasoning(text):
     reply = first_reply(text)
     assert (reply.content, reply.tool_calls) == ("Three.", [])
     assert reply.additional_kwargs["reasoning_content"].startswith("hm")
+
+
+@pytest.mark.parametrize("end", UNTIDY_ENDS + DOUBTFUL_ENDS)
+@pytest.mark.parametrize("answer", ["three", "Run `ls`:\n```\nls\n```"])
+def test_a_draft_never_runs_however_the_thinking_ends(end, answer):
+    reply = first_reply(f"Perhaps\n{TAGGED}\nNo. {end}{answer}")
+    assert (reply.content, reply.tool_calls) == (answer, [])
+
+
+@pytest.mark.parametrize("end", UNTIDY_ENDS)
+def test_what_follows_untidy_thinking_is_the_reply(end):
+    for call in (TAGGED, PLUS):
+        reply = first_reply(f"hm. {end}{call}")
+        assert (reply.content, calls_of(reply)) == ("", SUM)
+    answer = "Run `ls`:\n```\nls\n```"
+    assert first_reply(f"hm. {end}{answer}").content == answer
+
+
+def test_a_draft_that_ends_the_thinking_does_not_join_the_call_after_it():
+    assert calls_of(first_reply(f"{TAGGED.replace('2', '5')}\n</think>\n\n{TAGGED}")) == SUM
 
 
 def with_value(source):
@@ -389,6 +435,7 @@ def test_a_call_written_both_ways_runs_once():
         f"<think>I need the sum.\n{TAGGED}",
         f"<think>I need the sum.\n{TAGGED}</think>",
         f"I need the sum.\n{TAGGED}\n</think>",
+        f"{PLUS}\n</think>",
         "<|channel>thought\n<|tool_call>call:plus{a:1,b:2}<tool_call|><channel|>",
         AIMessage("", additional_kwargs={"reasoning_content": f"I need the sum.\n{TAGGED}"}),
     ],
