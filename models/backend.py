@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -12,13 +12,17 @@ from langchain_core.runnables.config import var_child_runnable_config
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SHRUNK
 from glassloop.models.binding import Binding, bind, bind_wrap_up
-from glassloop.models.blocks import for_profile
+from glassloop.models.blocks import for_profile, without_made_up_id
 from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.replies import ENDINGS, REASONING, as_reply, check_usable, cleaned, marked
 from glassloop.models.request import Request, Sent, ToolCalling
+from glassloop.models.retries import is_passing
 from glassloop.models.text.gate import Gate
-from glassloop.models.text.reader import read
+from glassloop.models.text.reader import Reading, read
 from glassloop.models.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from glassloop.models import stream_filter
 
 NO_TOOLS = Toolbox(())
 
@@ -108,28 +112,34 @@ class Backend:
             return Toolbox.called_in(request.messages)
         return self._toolboxes.get(offered, lambda: Toolbox(offered))
 
+    @property
+    def recovers(self) -> bool:
+        chosen = self.setup.recover_calls
+        return self.recovers_calls if chosen is None else chosen
+
+    def gate(self, request: Request) -> "stream_filter.Gate":
+        """What decides which tokens of one reply are shown as they come."""
+        structured = "response_format" in request.settings
+        tools = self.toolbox(request) if self.recovers else NO_TOOLS
+        return Gate(tools, structured=structured, thinking=self.thinks_unopened and not structured)
+
+    def reading(self, raw: AIMessage, request: Request) -> Reading:
+        return read(
+            str(raw.text),
+            self.toolbox(request) if self.recovers else NO_TOOLS,
+            structured="response_format" in request.settings,
+            thought=raw.additional_kwargs.get(REASONING) or "",
+            thread=request.messages,
+        )
+
     async def ask(
         self, request: Request, sent: Sent, io: Io, vet: Clean | None = None
     ) -> AIMessage:
         """One call, whose reply is read for thinking, an answer and calls."""
-        structured = "response_format" in request.settings
         tools = self.toolbox(request)
-        chosen = self.setup.recover_calls
-        recoverable = tools if (self.recovers_calls if chosen is None else chosen) else NO_TOOLS
-
-        def new_gate() -> Gate:
-            thinking = self.thinks_unopened and not structured
-            return Gate(recoverable, structured=structured, thinking=thinking)
 
         def clean(raw: AIMessage) -> AIMessage:
-            thought = raw.additional_kwargs.get(REASONING) or ""
-            reading = read(
-                str(raw.text),
-                recoverable,
-                structured=structured,
-                thought=thought,
-                thread=request.messages,
-            )
+            reading = self.reading(raw, request)
             if raw.content:
                 self.thinks_unopened = reading.opened_by_template
             reply = cleaned(raw, reading, tools, self.endings, len(request.messages))
@@ -137,7 +147,7 @@ class Backend:
                 check_usable(reply, reading)
             return vet(reply) if vet else reply
 
-        return await self.send(request, sent, io, clean, new_gate)
+        return await self.send(request, sent, io, clean, lambda: self.gate(request))
 
     async def send(
         self,
@@ -145,7 +155,7 @@ class Backend:
         sent: Sent,
         io: Io,
         clean: Clean,
-        new_gate: Callable[[], Gate] | None = None,
+        new_gate: "stream_filter.NewGate" = None,
     ) -> AIMessage:
         """The one place where a model is called. A stream shows what the gate lets through."""
         request.log.sent.append(sent)
@@ -163,7 +173,7 @@ class Backend:
             reply = clean(sent.reply)
             return reply
         except Exception as error:
-            sent.tries = self.client_tries(error)
+            sent.tries = self.client_tries(error) if is_passing(error) else 0
             raise
         finally:
             if context:
@@ -192,5 +202,9 @@ def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMe
 def _timeless(message: BaseMessage) -> BaseMessage:
     """LangChain's cache keys on whole messages, so they go without what differs between runs."""
     metadata = {k: v for k, v in message.response_metadata.items() if k not in (DURATION, RETRIES)}
-    usage = {"usage_metadata": None} if isinstance(message, AIMessage) else {}
-    return message.model_copy(update={"response_metadata": metadata, **usage})
+    update: dict[str, Any] = {"response_metadata": metadata}
+    if isinstance(message, AIMessage):
+        update["usage_metadata"] = None
+    elif isinstance(message.content, list):
+        update["content"] = list(map(without_made_up_id, message.content))
+    return message.model_copy(update=update)

@@ -53,6 +53,13 @@ def placeholder(block: Block) -> Block:
     return {"type": "text", "text": f"[{kind} that this model cannot read{where}]"}
 
 
+def without_made_up_id(block: str | Block) -> str | Block:
+    """LangChain gives a random id to each block that it makes, such as those of an MCP result."""
+    if isinstance(block, str) or not str(block.get("id")).startswith("lc_"):
+        return block
+    return {key: value for key, value in block.items() if key != "id"}
+
+
 def source(block: Block) -> str:
     """A block's URL, path or data, in any of LangChain's formats."""
     given = block.get("image_url") or block.get("url") or block.get("base64") or block.get("data")

@@ -34,14 +34,16 @@ SHRINK = 0.6
 """The share of a request that overflowed which is tried next."""
 
 _BUSY = (429, 502, 503, 529)
-_PASSING = (ConnectionError, IncompleteStreamError, ModelConnectionError, ModelRateLimitError)
+_PASSING = (ConnectionError, IncompleteStreamError, ModelConnectionError)
 _DROPPED = {"APIConnectionError", "NetworkError", "RemoteProtocolError", "ConnectionClosedError"}
 """Base classes in httpx and in providers' clients, by name, since they may not be installed."""
 _BUSY_IN_STREAM = re.compile(r"overloaded_error|\((throttling|serviceUnavailable)Exception\)")
+_INPUT = r"\b(context(?! deadline)|prompt|input|messages|payload|number of tokens|token limit)"
+_EXCESS = r"exceed|overflow|too (long|large|many)|(longer|larger|greater) than the|must be <="
 _OVERFLOW = re.compile(
-    r"maximum context length|exceeds the (maximum number of tokens|(available )?context)"
+    rf"{_INPUT}.{{0,60}}({_EXCESS})|({_EXCESS}|maximum|reduce).{{0,60}}{_INPUT}", re.IGNORECASE
 )
-"""From servers whose client does not raise `ContextOverflowError`."""
+"""Servers share no status and no wording for it, but each names the input next to an excess."""
 _AGAIN = "resume the thread or ask again."
 
 
@@ -49,9 +51,7 @@ async def next_try(
     request: Request, error: Exception, io: Io, seconds_left: float
 ) -> Request | None:
     """The request to send again, once it is time. None if the error is for the user as it is."""
-    if isinstance(error, ContextOverflowError) or (
-        status_of(error) in (400, 413) and _OVERFLOW.search(str(error))
-    ):
+    if _is_overflow(error, request.log):
         return _smaller(request, error)
     if not is_passing(error):
         return None
@@ -60,6 +60,16 @@ async def next_try(
     request.log.add(RETRIES, error=describe(error), wait_s=round(wait, 2))
     await io.sleep(wait)
     return request
+
+
+def _is_overflow(error: Exception, log: Log) -> bool:
+    if isinstance(error, ContextOverflowError) or status_of(error) == 413:
+        return True
+    if isinstance(error, GlassloopError) or not log.sent or log.sent[-1].reply:
+        return False  # These are not a server's words, but ours or those of middleware.
+    if _is_busy(error):  # A rate limit speaks of excess too. Waiting cures all but this one.
+        return "Request too large" in str(error)
+    return bool(_OVERFLOW.search(f"{getattr(error, 'code', '')} {error}"))
 
 
 def _smaller(request: Request, error: Exception) -> Request | None:
@@ -106,8 +116,12 @@ def is_passing(error: Exception) -> bool:
     if isinstance(error, GlassloopError):
         return False
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    is_busy = status_of(error) in _BUSY or _BUSY_IN_STREAM.search(str(error))
-    return bool(is_busy or isinstance(error, _PASSING) or kinds & _DROPPED)
+    return bool(_is_busy(error) or isinstance(error, _PASSING) or kinds & _DROPPED)
+
+
+def _is_busy(error: Exception) -> bool:
+    is_said = isinstance(error, ModelRateLimitError) or _BUSY_IN_STREAM.search(str(error))
+    return bool(is_said or status_of(error) in _BUSY)
 
 
 def status_of(error: Exception) -> int | None:
@@ -117,6 +131,7 @@ def status_of(error: Exception) -> int | None:
         getattr(getattr(error, "response", None), "status_code", None),
         aws_response(error).get("HTTPStatusCode"),
         getattr(error, "code", None),
+        getattr(error.__cause__, "code", None),
     )
     return next((status for status in places if isinstance(status, int)), None)
 

@@ -8,7 +8,7 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Protocol, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -21,7 +21,12 @@ from langchain_core.runnables import RunnableConfig
 from glassloop.base.io import Io
 from glassloop.base.upstream.streams import WantsEvents, is_stream, wants_events
 from glassloop.models.replies import REASONING, with_text
-from glassloop.models.text.gate import Gate
+
+
+class Gate(Protocol):
+    def feed(self, token: str) -> tuple[str, str]:
+        """The answer text and the thinking that can be shown now."""
+
 
 NewGate = Callable[[], Gate] | None
 """Makes the gate for one reply. None hides the reply's text altogether."""

@@ -36,6 +36,8 @@ class Failure:
     message: str = "Try later."
     code: str | None = None
     retry_after: str | None = None
+    is_in_stream: bool = False
+    """It comes as an event, after a status of 200."""
 
 
 def calls(*pairs):
@@ -147,6 +149,8 @@ class OpenAI(Provider):
 
     indexes = True
     """Whether a streamed call says which one it is."""
+    token_length = None
+    """The characters in each piece of a streamed text. By default it comes whole."""
 
     def model(self, **options):
         from langchain_openai import ChatOpenAI
@@ -197,7 +201,11 @@ class OpenAI(Provider):
         [choice] = whole["choices"]
         made = choice["message"].pop("tool_calls", ())
         made = [{**call, "index": at} if self.indexes else call for at, call in enumerate(made)]
-        for delta in [choice["message"], *({"tool_calls": [call]} for call in made)]:
+        text, deltas = choice["message"]["content"], [choice["message"]]
+        if step := self.token_length:
+            tokens = [text[at : at + step] for at in range(0, len(text), step)]
+            deltas = [{"role": "assistant", "content": token} for token in tokens]
+        for delta in [*deltas, *({"tool_calls": [call]} for call in made)]:
             yield {**whole, "usage": None, "choices": [{"index": 0, "delta": delta}]}
         last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
         yield {**whole, "choices": [last]}
@@ -248,7 +256,8 @@ class Mistral(OpenAI):
     def model(self, **options):
         from langchain_mistralai import ChatMistralAI
 
-        return ChatMistralAI(model="mistral-small", api_key="none", base_url=self.url, **options)
+        given = {"model": "mistral-small", "api_key": "none", "base_url": self.url, **options}
+        return ChatMistralAI(**given)
 
     def faults(self, asked):
         yield from Provider.faults(self, asked)
@@ -259,6 +268,10 @@ class Mistral(OpenAI):
                 yield "an empty reply"
             if item.kind == "call" and not re.fullmatch(r"[a-zA-Z0-9]{9}", item.id):
                 yield f"a call with the id {item.id!r}"
+        for message in asked.body["messages"]:
+            for block in message["content"] if isinstance(message.get("content"), list) else ():
+                if block["type"] not in ("text", "image_url") or "id" in block:
+                    yield f"a block that it does not know: {block}"
 
 
 class Anthropic(Provider):
@@ -389,7 +402,8 @@ class Bedrock(Provider):
             for service in ("bedrock-runtime", "bedrock")
         )
         given = {"client": runtime, "bedrock_client": control, "disable_streaming": True}
-        return ChatBedrockConverse(model="anthropic.claude-sonnet-4-6", **place, **given, **options)
+        given |= {"model": "anthropic.claude-sonnet-4-6", **options}
+        return ChatBedrockConverse(**place, **given)
 
     def read(self, body):
         items = []
@@ -443,7 +457,9 @@ class _Handler(BaseHTTPRequestHandler):
         asked.body = body
         provider.asked.append(asked)
         reply = provider.next_reply(asked)
-        if isinstance(reply, Failure):
+        if isinstance(reply, Failure) and reply.is_in_stream:
+            self._send(200, "text/event-stream", _event(provider.error(reply)), {})
+        elif isinstance(reply, Failure):
             wait = {"Retry-After": reply.retry_after} if reply.retry_after else {}
             self._send(reply.status, "application/json", json.dumps(provider.error(reply)), wait)
         elif body.get("stream") or "alt=sse" in self.path:

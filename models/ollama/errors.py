@@ -13,7 +13,7 @@ from glassloop.models.replies import BadOutput, broken_call
 from glassloop.models.retries import describe, is_passing
 
 _OVERFLOW = re.compile(r"context (length|size|window)|input length|too long", re.IGNORECASE)
-_UNPARSED_CALL = re.compile(
+UNPARSED_CALL = re.compile(
     r"tool call|function (call|name)|^tool '.*' not found|arg_key|^invalid (format|argument)"
     r"|invalid character|unexpected end of JSON|JSON: |^(unexpected )?EOF$"
     r"|XML|expected element type",
@@ -69,7 +69,7 @@ def _meaning(error: ResponseError, address: str, name: str) -> Exception:
             f"Ollama at {address} wants you to sign in for {name}. Run `ollama signin`, or set "
             "OLLAMA_API_KEY to a key from https://ollama.com/settings/keys."
         )
-    if _UNPARSED_CALL.search(said) and not 400 <= error.status_code < 500:
+    if UNPARSED_CALL.search(said) and not 400 <= error.status_code < 500:
         return broken_call() if _AFTER_THE_REPLY in said else Unparsed(said)
     if "token repeat limit" in said:
         return BadOutput("one token, over and over", "Your reply got stuck. Send a short one.")

@@ -25,5 +25,9 @@ class Bedrock(Hosted):
             request = replace(request, tool_choice="any" if "any" in choices else None)
         return super().bind(request)
 
+    def thinking_tag(self) -> str:
+        """The client takes Nova's out of some replies, but not out of a stream."""
+        return "thinking" if "amazon.nova" in self.name else super().thinking_tag()
+
     def client_tries(self, error: Exception) -> int:
         return 1 + int(aws_response(error).get("RetryAttempts", 0))

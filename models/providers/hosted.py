@@ -5,9 +5,10 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
 from glassloop.base.io import Io
@@ -16,10 +17,15 @@ from glassloop.models.backend import Backend, Setup
 from glassloop.models.binding import without_tools
 from glassloop.models.blocks import Block, mime_type, with_placeholders
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.replies import excerpt, is_empty
-from glassloop.models.request import Request, Tool
+from glassloop.models.providers.verbatim import Verbatim
+from glassloop.models.replies import broken_call, excerpt, is_empty
+from glassloop.models.request import Request, Sent, Tool
 from glassloop.models.retries import status_of
+from glassloop.models.text.reader import Reading
 from glassloop.models.toolbox import tool_name
+
+if TYPE_CHECKING:
+    from glassloop.models.stream_filter import Gate
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -29,6 +35,8 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TAKES_SCHEMAS = re.compile(r"\b(gpt-(4o|4\.1|[5-9])|claude-[a-z]+-(4-[5-9]|[5-9])|grok-[4-9])\b")
 """For a model that its client has no profile of, such as one with a date in its name."""
+_CLOSED = re.compile(r"(^|[/.])(claude|gemini|gpt-\d|grok|o[134]\b)")
+"""Models that only their makers run, and whose thinking never comes in the text."""
 
 
 class Hosted(Backend):
@@ -56,6 +64,37 @@ class Hosted(Backend):
         messages, bound = list(map(self._unsigned, request.messages)), without_tools(request.bound)
         bare = replace(request, messages=messages, tools=(), bound=bound)
         return self._unsigned(await super().answer(bare, io))
+
+    def gate(self, request: Request) -> "Gate":
+        return self._verbatim() or super().gate(request)
+
+    def reading(self, raw: AIMessage, request: Request) -> Reading:
+        verbatim = self._verbatim()
+        return verbatim.read(str(raw.text)) if verbatim else super().reading(raw, request)
+
+    def _verbatim(self) -> Verbatim | None:
+        """None where a model's markup may be anywhere in the text, as from a compatible server."""
+        if self.recovers:
+            return None
+        if _CLOSED.search(self.name.lower()):
+            return Verbatim(None)
+        return None if self.recovers_calls else Verbatim(self.thinking_tag())
+
+    def thinking_tag(self) -> str:
+        """The tag in which an open model's reply may begin."""
+        return "think"
+
+    async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
+        try:
+            return await super().invoke(sent, config, io)
+        except Exception as error:
+            if self.is_bad_call(error):
+                raise broken_call() from error
+            raise
+
+    def is_bad_call(self, error: Exception) -> bool:
+        """Whether the server could not read the model's call. Groq says so through any client."""
+        return "tool_use_failed" in f"{error} {getattr(error, 'body', '')}"
 
     async def _with_aliases(self, request: Request, io: Io) -> AIMessage:
         """A tool whose name the provider would refuse, such as `files.read`, goes by an alias."""

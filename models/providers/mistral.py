@@ -4,8 +4,15 @@ import hashlib
 import re
 
 import httpx
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_openai_image_block,
+)
 
+from glassloop.models.blocks import Block, link, mime_type, source
 from glassloop.models.providers.hosted import Hosted
 from glassloop.models.replies import ENDINGS
 from glassloop.models.request import Request
@@ -21,11 +28,29 @@ class Mistral(Hosted):
     endings = ENDINGS | {"model_length": "truncated"}
 
     def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        return in_order(super().acceptable(messages, request))
+        return in_order(list(map(_with_image_urls, super().acceptable(messages, request))))
+
+    def takes_in_result(self, block: Block) -> bool:
+        if block.get("type") == "image" and not (
+            source(block) and (link(block) or mime_type(block))
+        ):
+            return False
+        return block.get("type") != "file" and super().takes_in_result(block)
 
     def client_tries(self, error: Exception) -> int:
         """This client repeats only a request that got no response."""
         return self.model.max_retries if isinstance(error, httpx.RequestError) else 1
+
+
+def _with_image_urls(message: BaseMessage) -> BaseMessage:
+    """The client puts a user's images in the API's form, but not a tool's."""
+    if not isinstance(message, ToolMessage) or isinstance(message.content, str):
+        return message
+    content = [
+        convert_to_openai_image_block(b) if isinstance(b, dict) and b.get("type") == "image" else b
+        for b in message.content
+    ]
+    return message.model_copy(update={"content": content})
 
 
 def in_order(messages: list[BaseMessage]) -> list[BaseMessage]:

@@ -21,6 +21,9 @@ from glassloop.models.retries import status_of
 OWN_HOSTS = (".openai.com", ".azure.com", ".azure.us", ".azure.cn")
 
 _NOT_IN_NAME = re.compile(r"[\s<|\\/>]")
+_UNPARSED_CALL = re.compile(r"pars\w+ (the )?(tool.call|input at pos)", re.IGNORECASE)
+_FLAGGED = re.compile(r"Invalid prompt: .*?(policy|safety)[^.]*\.?")
+"""Its code, `invalid_prompt`, is also given to requests that are only malformed."""
 
 
 class OpenAI(Hosted):
@@ -56,7 +59,7 @@ class OpenAI(Hosted):
         return block.get("type") not in ("image", "image_url", "file", "audio", "video")
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
-        """The client raises for a reply that cannot fit its schema, and Azure for a filter."""
+        """The client raises for a reply that cannot fit its schema, and for a filtered prompt."""
         try:
             return await super().invoke(sent, config, io)
         except openai.LengthFinishReasonError as error:
@@ -71,14 +74,33 @@ class OpenAI(Hosted):
             return cut
         except openai.ContentFilterFinishReasonError:
             return AIMessage("", response_metadata={"finish_reason": "content_filter"})
-        except openai.BadRequestError as error:
-            if error.code != "content_filter" or not isinstance(error.body, dict):
+        except (openai.APIError, ValueError) as error:  # A failed Response is a ValueError.
+            body, flag = _body(error), _FLAGGED.search(str(error))
+            if not (flag or body.get("code") == "content_filter"):
                 raise
-            return AIMessage("", additional_kwargs={"refusal": error.body.get("message", "")})
+            words = body.get("message") or (flag[0] if flag else str(error))
+            return AIMessage("", additional_kwargs={"refusal": words})
+
+    def is_bad_call(self, error: Exception) -> bool:
+        """A compatible server reports its parser's failure as a fault of its own."""
+        if self._is_imitation and status_of(error) in (None, 500):
+            from glassloop.models.ollama.errors import UNPARSED_CALL
+
+            body = _body(error)
+            said = str(body.get("message") or error)
+            is_ollamas = body.get("type") == "api_error" and UNPARSED_CALL.search(said)
+            if is_ollamas or _UNPARSED_CALL.search(said):
+                return True
+        return super().is_bad_call(error)
 
     def client_tries(self, error: Exception) -> int:
         is_early = status_of(error) or isinstance(error, openai.APIConnectionError)
         return 1 + (self._client.max_retries if is_early and self._client else 0)
+
+
+def _body(error: Exception) -> dict[str, Any]:
+    body = getattr(error, "body", None)
+    return body if isinstance(body, dict) else {}
 
 
 def _acceptable(message: BaseMessage) -> BaseMessage:
@@ -104,15 +126,20 @@ def _with_calls_as_they_ran(reply: AIMessage) -> list[Any]:
     calls = {call["id"]: call for call in reply.tool_calls}
     unparsed = {call["id"] for call in reply.invalid_tool_calls}
     blocks: list[Any] = []
+    block: Any
     for block in reply.content:
-        is_call = isinstance(block, dict) and block.get("type") == "function_call"
-        if not (is_call and isinstance(block, dict)) or block.get("call_id") in unparsed:
-            blocks.append(block)
-        elif call := calls.get(block.get("call_id")):
-            arguments = block.get("arguments", "")
-            if not _says(arguments, call["args"]):
-                arguments = json.dumps(call["args"], ensure_ascii=False)
-            blocks.append({**block, "name": call["name"], "arguments": arguments})
+        match block:
+            case {"type": "function_call", "call_id": id} if id not in unparsed:
+                if call := calls.get(id):
+                    arguments = block.get("arguments", "")
+                    if not _says(arguments, call["args"]):
+                        arguments = json.dumps(call["args"], ensure_ascii=False)
+                    blocks.append({**block, "name": call["name"], "arguments": arguments})
+            case {"type": "tool_call" | "invalid_tool_call", "id": id} if id not in unparsed:
+                if call := calls.get(id):
+                    blocks.append({**block, **call, "type": "tool_call"})
+            case _:
+                blocks.append(block)
     return blocks
 
 

@@ -1,6 +1,7 @@
 """Endings and errors, through each provider's real client. The servers are imitations."""
 
 import email.utils
+import json
 import threading
 import time
 
@@ -18,6 +19,7 @@ from fake_providers import (
     calls,
 )
 from kit import THREAD, add, glassloop, results
+from langchain.agents.middleware import wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -29,6 +31,8 @@ each_provider = pytest.mark.parametrize("provider", PROVIDERS)
 SUM = ("add", {"a": 1, "b": 2})
 BLOCKED = {"candidates": [], "promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
 EXPLAINED = {"stop_details": {"type": "refusal", "explanation": "Not that."}}
+FLAGGED = "Invalid prompt: your prompt was flagged as potentially violating our usage policy."
+LIMITED = "Invalid prompt: we've limited access to this content for safety reasons."
 
 
 class Sum(BaseModel):
@@ -58,6 +62,8 @@ def with_no_retries(server):
         (OpenAI, Reply(finish="content_filter"), "content_filter"),
         (OpenAI, Reply("First, the", [SUM], "content_filter"), "First, the"),
         (OpenAI, Failure(400, "The prompt was filtered.", "content_filter"), "was filtered"),
+        (OpenAI, Failure(400, FLAGGED, "invalid_prompt"), FLAGGED),
+        (Responses, Failure(400, LIMITED, "invalid_prompt"), LIMITED),
         (Responses, Reply(extra={"type": "refusal", "refusal": "Not that."}), "Not that."),
         (Responses, Reply(finish="content_filter"), "content_filter"),
         (Anthropic, Reply(finish="refusal"), "refusal"),
@@ -78,6 +84,14 @@ def test_a_refusal_ends_the_turn_with_the_providers_words(host, provider, reply,
     is_dropped = mode == "messages" and provider is OpenAI and words == "Not that."  # by the client
     assert ("refusal" if is_dropped else words) in final_answer(result)
     assert final_answer(agent.invoke("Hi.", THREAD)) == "Hello."
+
+
+def test_a_response_that_failed_for_a_flag_is_a_refusal(host):
+    server = host(Responses, "")
+    write, error = server.write, {"code": "invalid_prompt", "message": LIMITED}
+    server.write = lambda *given: write(*given) | {"status": "failed", "error": error}
+    result = create_agent(server.model()).invoke("Do it.")
+    assert (result["stop_reason"], final_answer(result)) == ("refused", LIMITED)
 
 
 def test_the_command_exits_with_3_after_a_refusal(host, monkeypatch, tmp_path):
@@ -127,6 +141,44 @@ def test_a_malformed_call_is_asked_for_again(host, provider, reply):
     assert (results(result)[-1].text, final_answer(result)) == ("3", "3")
 
 
+UNPARSED = [
+    Failure(500, "error parsing tool call: raw='{', err=unexpected end of JSON input", "api_error"),
+    Failure(500, "XML syntax error on line 3: unexpected EOF", "api_error"),
+    Failure(500, "Failed to parse tool call arguments as JSON: parse error", "server_error"),
+    Failure(500, "Failed to parse input at pos 184: <tool_call>", "server_error", None, True),
+    Failure(400, "Failed to call a function. Please adjust your prompt.", "tool_use_failed"),
+    Failure(400, "tool call validation failed", "tool_use_failed", is_in_stream=True),
+]
+
+
+@pytest.mark.parametrize("failure", UNPARSED)
+def test_a_call_that_a_compatible_server_could_not_parse_is_asked_for_again(host, failure, waits):
+    server = host(OpenAI, failure, Failure(503), failure, calls(SUM), "3")
+    result = create_agent(server.model(max_retries=0, streaming=True), [add]).invoke("Add.")
+    assert "call again" in server.asked[3].items[-1].text
+    assert failure.message in result["messages"][1].response_metadata["corrections"][0]["reply"]
+    assert (results(result)[-1].text, final_answer(result)) == ("3", "3")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Failure(400, "Invalid Responses API request", "invalid_prompt"),
+        Failure(500, "Tool call IDs should be alphanumeric strings with length 9!", "server_error"),
+        Failure(400, "Failed to parse tool call in messages[1]", "invalid_request_error"),
+        Failure(500, "Post to the runner: context deadline exceeded", "api_error"),
+        Failure(400, "max_tokens is too large: 99999. This model supports at most 16384."),
+        Failure(400, "Invalid 'tools[0].function.description': string too long."),
+        Failure(422, "Input should be greater than or equal to 0"),
+    ],
+)
+def test_any_other_error_is_the_clients_own_at_once(host, failure):
+    server = host(OpenAI, failure, "Hello.")
+    with pytest.raises(Exception, match=f"Error code: {failure.status}"):
+        create_agent(with_no_retries(server), [add]).invoke("Hi.")
+    assert len(server.asked) == 1
+
+
 @pytest.mark.parametrize("provider", [OpenAI, Mistral, Gemini])
 def test_streamed_calls_with_no_index_stay_apart(host, provider):
     server = host(provider, calls(SUM, ("add", {"a": 3, "b": 4})), "Done.")
@@ -145,12 +197,13 @@ def test_a_paused_reply_goes_on(host, run):
     assert final_answer(run(agent, "Thanks.", THREAD)) == "Bye."
 
 
+def dump() -> str:
+    """Dump the log."""
+    return "word " * 20_000
+
+
 @each_provider
 def test_a_request_that_overflows_is_shrunk_and_the_thread_goes_on(host, provider):
-    def dump() -> str:
-        """Dump the log."""
-        return "word " * 20_000
-
     server = host(provider, calls(("dump", {})), "Long.", "Bye.", window=30_000)
     agent = create_agent(server.model(), [dump], checkpointer=InMemorySaver())
     result = agent.invoke("Dump.", THREAD)
@@ -162,6 +215,58 @@ def test_a_request_that_overflows_is_shrunk_and_the_thread_goes_on(host, provide
     before = len(server.asked)
     assert final_answer(agent.invoke("Thanks.", THREAD)) == "Bye."
     assert len(server.asked) == before + 1
+
+
+TOO_LONG = [
+    (Anthropic, Failure(400, "input length and `max_tokens` exceed context limit: 9 + 2 > 10")),
+    (Bedrock, Failure(400, "input length and `max_tokens` exceed context limit: 9 + 2 > 10")),
+    (Anthropic, Failure(413, "Request exceeds the maximum allowed number of bytes.")),
+    (Gemini, Failure(413, "No.")),
+    (Mistral, Failure(413, "No.")),
+    (OpenAI, Failure(400, "No.", "context_length_exceeded")),
+    (OpenAI, Failure(400, "Please reduce the length of the messages or completion.")),
+    (OpenAI, Failure(400, "Trying to keep the first 9000 tokens when context the overflows.")),
+    (OpenAI, Failure(400, "The input (9000 tokens) is longer than the model's context length.")),
+    (OpenAI, Failure(400, "The decoder prompt (length 9) is longer than the maximum model length")),
+    (OpenAI, Failure(400, "This model's maximum prompt length is 8 but the request contains 9.")),
+    (OpenAI, Failure(400, "Invalid 'messages[2].content': string too long.")),
+    (OpenAI, Failure(422, "`inputs` tokens + `max_new_tokens` must be <= 4096.")),
+    (OpenAI, Failure(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000")),
+    (OpenAI, Failure(500, "Context size has been exceeded.", "server_error")),
+    (OpenAI, Failure(500, "Context size has been exceeded.", "server_error", is_in_stream=True)),
+]
+
+
+@pytest.mark.parametrize(("provider", "failure"), TOO_LONG)
+def test_each_servers_words_for_an_overflow_shrink_the_request(host, provider, failure, waits):
+    def if_short(asked):
+        return failure if len(json.dumps(asked.body)) > 50_000 else "Long."
+
+    server = host(provider, calls(("dump", {})), *[if_short] * 7)
+    agent = create_agent(with_no_retries(server), [dump], checkpointer=InMemorySaver())
+    list(agent.stream("Dump.", THREAD, stream_mode="messages"))
+    reply = agent.get_state(THREAD).values["messages"][-1]
+    assert (reply.text, "shrunk" in reply.response_metadata, waits) == ("Long.", True, [])
+
+
+@pytest.mark.parametrize("provider", [Anthropic, Gemini, Bedrock])
+def test_a_rate_limit_on_tokens_is_waited_for_and_shrinks_nothing(host, provider, waits):
+    limit = Failure(429, "Too many input tokens per minute. Reduce the prompt length, or wait.")
+    server = host(provider, calls(("dump", {})), limit, "Long.")
+    create_agent(with_no_retries(server), [dump]).invoke("Dump.")
+    assert (server.asked[2].body, len(waits)) == (server.asked[1].body, 1)
+
+
+def test_an_error_of_middleware_is_never_an_overflow(host):
+    @wrap_model_call
+    def guard(request, handler):
+        handler(request)
+        raise ValueError("The input is too long for our audit log.")
+
+    server = host(OpenAI, "Hello.", "Hello.")
+    with pytest.raises(ValueError, match="audit log"):
+        create_agent(server.model(), middleware=[guard]).invoke("Hi.")
+    assert len(server.asked) == 1
 
 
 def test_a_question_that_can_never_fit_fails_soon_and_the_thread_goes_on(host):

@@ -228,6 +228,24 @@ def test_an_edited_call_is_sent_as_it_ran(host, provider):
     assert [i.text for i in server.asked[1].items if i.kind == "call"] == ['{"amount": 9}']
 
 
+@each_provider
+def test_standard_blocks_are_sent_as_their_calls_ran(host, provider):
+    made = calls(("functions.add", {"a": "1", "b": 2}), ("made.up", {}))
+    server = host(provider, made, "3")
+    result = create_agent(server.model(output_version="v1"), [add]).invoke("Add.")
+    repaired, unknown = (item for item in server.asked[1].items if item.kind == "call")
+    assert (repaired.name, repaired.text) == ("add", '{"a": 1, "b": 2}')
+    assert unknown.name.startswith("made_up")
+    assert final_answer(result) == "3"
+
+
+@pytest.mark.parametrize("version", ["responses/v1", "v1"])
+def test_a_response_with_an_unparseable_call_is_sent_back_with_that_call_once(host, version):
+    server = host(Responses, calls(("made.up", '{"a": 1, "b')), "Sorry.")
+    create_agent(server.model(output_version=version), [add]).invoke("Add.")
+    assert [item.kind for item in server.asked[1].items] == ["user", "call", "result"]
+
+
 def test_a_mistral_model_behind_a_compatible_server_gets_mistrals_order_and_ids(host):
     server = host(Mistral, MARKUP, "", "3")
     model = OpenAI.model(server, model="Ministral-8B")
@@ -249,6 +267,70 @@ def test_text_is_a_call_on_a_compatible_server_unless_that_is_turned_off(host):
     assert recovered.tool_calls[0]["args"] == {"a": 1, "b": 2}
     assert recovered.response_metadata["raw_text"] == MARKUP
     assert final_answer(create_agent(model, [add], recover_calls=False).invoke("Add.")) == MARKUP
+
+
+SHOWN = [
+    "The trace ends so:\nstep 4\n</think>\nDone.\nNothing follows.",
+    "Use this template:\n<|im_start|>assistant\n<think>\nand then the reply.<|im_end|>",
+    "<thinking>Costs rose.</thinking>\n<answer>Wait.</answer>",
+    "<thinking>Costs rose.</thinking>",
+    " <thin",
+]
+
+
+def streamed(agent, text):
+    """The tokens of one turn, and its last message."""
+    tokens = [token for token, _ in agent.stream(text, THREAD, stream_mode="messages")]
+    return tokens, agent.get_state(THREAD).values["messages"][-1]
+
+
+@each_provider
+@pytest.mark.parametrize("text", SHOWN)
+def test_a_providers_own_api_loses_no_text(host, provider, text, monkeypatch):
+    monkeypatch.setattr(openai, "OWN_HOSTS", ("127.0.0.1",))
+    server = host(provider, text, "Bye.")
+    server.token_length = 3
+    agent = create_agent(server.model(), [add], checkpointer=InMemorySaver())
+    tokens, reply = streamed(agent, "Show me.")
+    assert "".join(token.text for token in tokens) == reply.text == text
+    agent.invoke("Thanks.", THREAD)
+    assert server.asked[1].said[1].text.strip() == text.strip()
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-4-6", "gpt-5", "o3"])
+def test_a_closed_model_behind_a_gateway_streams_all_of_its_text_at_once(host, name):
+    text = f"<think>An example.</think> {SHOWN[0]}"
+    server = host(OpenAI, text)
+    server.token_length = 1
+    model = server.model(model=name)
+    tokens, reply = streamed(
+        create_agent(model, recover_calls=False, checkpointer=InMemorySaver()), "Show me."
+    )
+    assert ([token.text for token in tokens if token.text], reply.text) == (list(text), text)
+
+
+@pytest.mark.parametrize("token_length", [1, 3, 1000])
+def test_a_hosted_open_model_loses_only_the_thinking_that_it_begins_with(host, token_length):
+    server = host(Mistral, f"\n<think>Is 1 < 2? It is, I am sure.</think>\n\n{SHOWN[0]}")
+    server.token_length = token_length
+    model = server.model(model="magistral-small")
+    tokens, reply = streamed(create_agent(model, checkpointer=InMemorySaver()), "Show me.")
+    assert "".join(token.text for token in tokens) == reply.text == SHOWN[0]
+    thought = "".join(token.additional_kwargs.get("reasoning_content", "") for token in tokens)
+    assert thought == reply.additional_kwargs["reasoning_content"] == "Is 1 < 2? It is, I am sure."
+
+
+@pytest.mark.parametrize(
+    ("name", "tag"), [("amazon.nova-2-lite-v1:0", "thinking"), ("qwen.qwen3-32b-v1:0", "think")]
+)
+def test_thinking_leaves_the_answer_of_bedrocks_other_models(host, name, tag):
+    model = host(Bedrock, f"<{tag}>Greet.</{tag}>\nHello.").model(model=name)
+    assert final_answer(create_agent(model).invoke("Hi.")) == "Hello."
+
+
+def test_a_compatible_servers_thinking_leaves_the_answer_with_recovery_off(host):
+    model = host(OpenAI, "Greet.\n</think>\nHello.").model(model="qwen3")
+    assert final_answer(create_agent(model, recover_calls=False).invoke("Hi.")) == "Hello."
 
 
 def test_markup_that_is_quoted_from_a_result_never_runs(host):
@@ -320,3 +402,48 @@ def test_a_compatible_server_gets_a_result_of_text_blocks_as_a_string(host, bloc
     state = create_agent(server.model(), [look]).invoke("Look.")
     assert server.asked[-1].body["messages"][-1]["content"] == sent
     assert results(state)[0].content == blocks
+
+
+def test_mistral_gets_a_tools_image_in_its_own_form(host):
+    pdf = {"type": "file", "base64": "JVBERg==", "mime_type": "application/pdf"}
+    blocks = [ONE, {**PICTURE, "id": "lc_1"}, pdf]
+    look = StructuredTool.from_function(lambda: blocks, name="look", description="Look.")
+    server = host(Mistral, calls(("look", {})), "Seen.")
+    create_agent(server.model(model="pixtral-large-latest"), [look]).invoke("Look.")
+    unread = {"type": "text", "text": "[file that this model cannot read]"}
+    assert server.asked[-1].body["messages"][-1]["content"] == [ONE, PICTURE_SENT, unread]
+
+
+def taking(schema):
+    whole = {"type": "object", "properties": {"x": schema}}
+    return StructuredTool(name="take", description="Take.", args_schema=whole, func=lambda x: [x])
+
+
+LEVEL = {"type": "integer", "enum": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    "schema", [LEVEL, {"anyOf": [LEVEL, {"type": "null"}]}], ids=["plain", "optional"]
+)
+def test_gemini_is_told_in_words_of_an_enum_that_is_not_of_strings(host, schema):
+    server = host(Gemini, calls(("take", {"x": 2}), ("take", {"x": 3})), "Done.")
+    tool = taking({**schema, "description": "How urgent."})
+    state = create_agent(server.model(), [tool]).invoke("Go.")
+    sent = server.asked[0].tools[0]["functionDeclarations"][0]["parameters"]["properties"]["x"]
+    assert (sent["type"], sent["description"]) == ("INTEGER", "How urgent. One of [1, 2].")
+    assert [result.status for result in results(state)] == ["success", "error"]
+
+
+def test_no_schema_keeps_a_request_from_gemini(host):
+    odd = [
+        {"enum": [1.5, True, "a", None]},
+        {"type": ["integer", "null"]},
+        {"type": "array", "items": True},
+        {"type": "array", "items": [{"type": "string"}]},
+        {"anyOf": [{"anyOf": [{"type": "array", "items": LEVEL}]}, {"type": "null"}]},
+        True,
+    ]
+    places = [*odd, *({"anyOf": [each, {"type": "string"}]} for each in odd)]
+    places += [{"type": "array", "items": {"type": "array", "items": each}} for each in odd]
+    tool = taking({"type": "object", "properties": {f"p{n}": s for n, s in enumerate(places)}})
+    assert final_answer(create_agent(host(Gemini, "Hi.").model(), [tool]).invoke("Hi.")) == "Hi."

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from fake_providers import OpenAI, calls
 from kit import call, results
+from langchain_core.caches import InMemoryCache
 from langchain_mcp_adapters.client import MultiServerMCPClient
 
 from glassloop import ScriptedModel, create_agent
@@ -121,6 +123,16 @@ def test_an_image_and_the_structured_content_stay_whole(tools):
     message = result_of(tools, "give", result={"content": [image], "structuredContent": {"n": 1}})
     assert (message.content[0]["base64"], message.text) == ("aGk=", '{"n": 1}')
     assert message.artifact == {"structured_content": {"n": 1}}
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+def test_a_repeated_run_is_served_from_the_model_cache(tools, is_error):
+    image = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+    result = {"content": [THREE, image], "isError": is_error}
+    with OpenAI([calls(("give", {"result": result})), "Three."]) as provider:
+        agent = create_agent(provider.model(model="llava", cache=InMemoryCache()), tools[:1])
+        assert [agent.invoke("Go.")["messages"][-1].text for _ in range(2)] == ["Three."] * 2
+    assert len(provider.asked) == 2
 
 
 def test_a_pdf_stays_a_file(tools):
