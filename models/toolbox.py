@@ -27,7 +27,7 @@ _KINDS = {
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,100}")
 _STUCK_MARKUP = re.compile(
     r"""<\|(?:channel|constrain)\|>\w*+ | <[^<>\s=]++> | \[(?:TOOL_CALLS|ARGS)\]
-      | \A(?:functions\.|call:) | (?:\.call|:\d++|\(\))\Z""",
+      | \A(?:functions\.|default_api\.|call:) | (?:\.call|:\d++|\(\))\Z""",
     re.VERBOSE,
 )
 

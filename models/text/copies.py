@@ -13,14 +13,16 @@ from glassloop.models.text.literals import Unreadable
 from glassloop.models.text.marked import marked
 from glassloop.models.text.shapes import JSON_CALL, NAME, Call
 from glassloop.models.text.strings import unescaped
-from glassloop.models.text.unmarked import bound_calls
+from glassloop.models.text.unmarked import bare_calls
 from glassloop.models.toolbox import Toolbox
 
 _LAYOUT = re.compile(r"""(?:\s|\\[nrt]?|["'])++""")
 _MARGIN = re.compile(r"^[ \t]*+(?:\d++[\t:|→]|[>#+]|//) ?", re.MULTILINE)
 _START = re.compile(
-    rf"{SIGN.pattern}|{JSON_CALL}|\[(?={NAME}\()|\n *+(?=(?:>>>)?{NAME}(?:\(|\[ARGS|\s*+\{{))"
+    rf"{SIGN.pattern}|{JSON_CALL}|(?<![\w\])(=])(?<!= )\[(?={NAME}\()"
+    rf"|\n *+(?=```|(?:>>>)?{NAME}(?:\[ARGS|\s*+\{{))"
 )
+"""Where markup may begin. `f(1)` and `x = [f(1)]` are source code, which anyone may act on."""
 _SLACK = 1000
 
 
@@ -59,8 +61,7 @@ def _sources(thread: Sequence[BaseMessage]) -> Iterator[tuple[str, Call | None]]
         elif isinstance(message, ToolMessage):
             yield f"\n{message.text}", made.get(message.tool_call_id)
         elif isinstance(message, HumanMessage):
-            # A message that opens with `f(1)` asks for that call. On a later line it was pasted.
-            yield "\n" * (not re.match(rf"{NAME}\(", message.text)) + message.text, None
+            yield f"\n{message.text}", None
 
 
 def _calls_in(text: str, names: set[str], longest: int, tools: Toolbox) -> Iterator[Call]:
@@ -70,7 +71,7 @@ def _calls_in(text: str, names: set[str], longest: int, tools: Toolbox) -> Itera
         if any(name in part for name in names):
             with suppress(Unreadable):
                 sign = SIGN.match(part)
-                found = marked(sign, tools) if sign else bound_calls(part, 0, tools, python=True)
+                found = marked(sign, tools) if sign else bare_calls(part, 0, tools)
                 yield from found.calls if found else ()
 
 

@@ -114,6 +114,7 @@ LONE_CLOSER = re.compile(_any(LONE_CLOSERS))
 PREFACES = (
     *_channels("final", "final <|constrain|>json", "commentary"),
     *("<|START_RESPONSE|>", "<|START_TEXT|>", "<|begin|>assistant<|content|>", "<|content|>"),
+    ">>>all\n",
 )
 ENDINGS = (
     *("<|end|>", "<|return|>", "<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>"),
@@ -125,6 +126,8 @@ RESULTS = (
     *("[TOOL_RESULTS]", "<|observation|>", "<｜tool▁outputs▁begin｜>"),
 )
 """A model that writes one of these after its call is making up the result."""
+CALL_FENCES = ("tool_code", "tool_call")
+"""The labels of code fences that are meant for calls."""
 CALL_CLOSERS = ("</tool_call>", "</tool_calls>", "</function_call>", "</function>", "<tool_call|>")
 
 CLOSING_TAG = (
@@ -146,6 +149,7 @@ STRANGE = re.compile(
 
 
 MARKER = f"{_any(MARKERS)}|{_CALL_TAG}"
+_AFTER_SENTENCE = r"(?<=[^\W\d][.!?。])"
 _KINDS = {
     "thinking": _any(THINKING),
     "lone_closer": LONE_CLOSER.pattern,
@@ -153,10 +157,15 @@ _KINDS = {
     "ending": _any(ENDINGS),
     "result": _any(RESULTS),
     "marker": MARKER,
+    "bare": rf"\n(?=```(?:{_any(CALL_FENCES)})\s|>>>{NAME}\r?\n\{{)"
+    rf'|{_AFTER_SENTENCE}(?=\s{{0,2}}{NAME}(?:\[ARGS\])?\{{\s*+["}}])(?s:.)',
     "wrapper": r"<[\w:|-]{1,60}+>(?=[\s\[]{0,9}+(?:```\w{0,9}+[\s\[]{0,9}+)?\{)",
     "tag": r"<[\w.-]{1,64}+[> /]",
     "strange": f"(?={STRANGE.pattern})(?s:.)",
 }
 _ANY_KIND = "|".join(f"(?P<{kind}>{sign})" for kind, sign in _KINDS.items())
-SIGN = re.compile(rf"(?=[<\[◁\n])(?:{_ANY_KIND})")
-"""All of the above; a `wrapper` is any other tag before JSON. `lastgroup` tells the kind."""
+SIGN = re.compile(rf"(?:(?=[<>\[◁\n])|{_AFTER_SENTENCE})(?:{_ANY_KIND})")
+"""All of the above. `lastgroup` tells the kind.
+
+A `wrapper` is any other tag before JSON. `bare` is where a call with no marker may follow text.
+"""

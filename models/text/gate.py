@@ -4,6 +4,7 @@ import re
 
 from glassloop.models.text.dialects import (
     CALL_CLOSERS,
+    CALL_FENCES,
     ENDINGS,
     LONE_CLOSERS,
     MARKERS,
@@ -18,6 +19,8 @@ from glassloop.models.toolbox import Toolbox
 
 _MAX_OPENING = 400
 _LONGEST_SIGN = 100
+_BARE_HEADS = ("{}{{", "{}[ARGS]", "\n>>>{}\n", "\n>>>{}\r")
+_SIGN_START = re.compile(r"[<>\[◁\n]|\b\w")
 _OPEN_TAG = re.compile(
     r"<{1,2}+[^\s<>]*+(?: (?:n(?:a(?:me?)?)?)?|>[\s\[]*+(?:`++\w*+[\s\[]*+)?)?\Z"
     r"|\[{1,2}+(?:(?i:[tfca])[\w ]{0,17}+\]?)?\Z"
@@ -33,7 +36,11 @@ class Gate:
         self._tools = tools
         self._may_be_bare = bool(tools.names) and not structured
         self._signs: tuple[str, ...] = (*THINKING, *LONE_CLOSERS, *PREFACES, *ENDINGS)
-        self._signs += (*MARKERS, *CALL_CLOSERS, "\ncall:") if tools.names else ()
+        self._stops = [form.format(name) for name in tools.names for form in _BARE_HEADS]
+        """What a call may begin or end with, where `SIGN` would see it too late or not at all."""
+        if tools.names:
+            self._stops += (*CALL_CLOSERS, *(f"\n```{label}" for label in CALL_FENCES))
+            self._signs += (*MARKERS, *self._stops, "\ncall:")
         self._held = self._answer = self._thought = self._closer = ""
         self._after_markup = False
         self._state = self._unopened if thinking else self._opening
@@ -99,7 +106,7 @@ class Gate:
         if self._tools.names and (tag := _OPEN_TAG.search(text, max(0, len(text) - _LONGEST_SIGN))):
             length = min(length, tag.start())
         starts = [sign.start() for sign in SIGN.finditer(text) if self._matters(sign)]
-        starts += [text.index(tag) for tag in CALL_CLOSERS if self._tools.names and tag in text]
+        starts += [text.index(stop) for stop in self._stops if stop in text]
         first = min([length, *starts])
         return first, first < length
 
@@ -116,7 +123,8 @@ class Gate:
 
 def _settled(text: str, signs: tuple[str, ...]) -> int:
     """The length of the text, less an ending that may grow into one of the signs."""
-    for at in range(max(0, len(text) - _LONGEST_SIGN), len(text)):
-        if text[at] in "<[◁\n" and any(sign.startswith(text[at:]) for sign in signs):
-            return at
+    for start in _SIGN_START.finditer(text, max(0, len(text) - _LONGEST_SIGN)):
+        ending = text[start.start() :]
+        if any(sign.startswith(ending) for sign in signs):
+            return start.start()
     return len(text)

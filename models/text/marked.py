@@ -16,7 +16,7 @@ from glassloop.models.text.shapes import (
     python_calls,
     skip,
 )
-from glassloop.models.text.unmarked import bound_calls
+from glassloop.models.text.unmarked import bare_calls, bound_calls
 from glassloop.models.toolbox import Toolbox
 
 _HEADS = [(dialect, re.compile(dialect.head)) for dialect in DIALECTS if dialect.head]
@@ -35,6 +35,8 @@ _IN_TAG = re.compile(r"""[\s<{"']*+(?:(\w++)["']?\s*+[>=:]|/?>|/)""")
 def marked(sign: re.Match[str], tools: Toolbox) -> Found | None:
     """The calls that begin with a `SIGN`. Raises `Unreadable` if one is cut off or garbled."""
     text, at, name = sign.string, sign.start(), MARKERS.get(sign[0], "hermes")
+    if sign["bare"]:
+        return bare_calls(text, at, tools)
     if not sign["marker"]:
         return _in_other_tag(sign, tools)
     if name == "react":

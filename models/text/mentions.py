@@ -2,7 +2,7 @@
 
 import re
 
-from glassloop.models.text.dialects import CLOSING_TAG, THINKING
+from glassloop.models.text.dialects import CLOSING_TAG, ENDINGS, THINKING
 
 _LOOK_BACK = 80
 _CLOSING_TAGS = rf"(?:\s*+{CLOSING_TAG})*+"
@@ -29,6 +29,8 @@ _NEXT_WORD = re.compile(rf"{_CLOSING_TAGS}\**+,? ++(?!(?:(?:and|then) )++[<\[])(
 _BETWEEN_CALLS = re.compile(rf"{_CLOSING_TAGS}[\s,]*+(?:(?:and|or) )?")
 _CODE_MARK = re.compile(r"`++|~++")
 _QUOTE_ENDS = re.compile(r"[^\n]*+(?!\n>)")
+_ENDING = "|".join(map(re.escape, ENDINGS))
+_REPLY_ENDS = re.compile(rf"{_CLOSING_TAGS}\s*+(?:\Z|```tool_(?:output|result)|{_ENDING})")
 _EXPLAINED = re.compile(r"[,:;)]| ++[(=|—–-] ?\w")
 
 
@@ -58,6 +60,11 @@ def is_quoted_call(text: str, start: int, end: int, row_end: int) -> bool:
         or (_follows(_MID_CLAUSE, text, start) and _CLAUSE_ENDS.match(text, row_end))
         or _lower_case_follows(text, end)
     )
+
+
+def ends_reply(text: str, end: int) -> bool:
+    """Whether nothing follows, or only a made-up result."""
+    return bool(_REPLY_ENDS.match(text, end))
 
 
 def next_in_row(text: str, end: int) -> int:

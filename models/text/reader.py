@@ -26,20 +26,20 @@ from glassloop.models.text.shapes import FINAL_ANSWER, Call, Found
 from glassloop.models.text.unmarked import unmarked
 from glassloop.models.toolbox import Toolbox
 
-_MAY_BE_MARKUP = re.compile(r"[<{\[`◁]|Action|Thought|to=|\A\s*+[\w.-]++\(")
+_MAY_BE_MARKUP = re.compile(r"[<{\[`◁]|Action|Thought|to=|>>>|\A\s*+[\w.-]++\(")
 _SHOWN = r"""(?P<shown>
       (?<![`~])(?!(?:(?<=\S[ ])|(?<=\())```++(?:[ ]++\w|[,.)]))        # unless it is a word,
       (?P<fence>```++|~~~++(?=\w*+\n)) .*? (?:(?P=fence)|\Z)           # fenced code
     | (?<!`)`++[^`\n]++`++                                             # inline code
     | (?<=\S)\n(?:\n(?:[ ][ ][ ][ ]|\t)[^\n]*+)++                      # indented code
-    | \n>[^\n]*+                                                       # a block quote
+    | \n>(?!>>[\w.-]++\r?\n)[^\n]*+                                    # a block quote
 )"""
 _TOKEN = re.compile(f"(?x:{_SHOWN})|{SIGN.pattern}", re.DOTALL)
 _CUT_MARKER = r"<[|｜][\w:▁|｜]{3,}+|<(?:\w++:|start_)?(?:tool|func)[\w:]*+|\[TOOL\w*+"
 _CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
 _LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
 _CLOSER = re.compile(CLOSING_TAG)
-_CALL_SIGNS = ("marker", "wrapper", "tag", "strange")
+_MARKED_SIGNS = ("marker", "wrapper", "tag", "strange")
 _LINE_MARKERS = tuple(marker[1:] for marker in MARKERS if marker[0] == "\n")
 _JSON_START = re.compile(r"\s*+(?:\{|\[(?![A-Z]))")
 _LOOK_BACK = 200
@@ -97,6 +97,7 @@ class _Reader:
         self.kept = 1
         """Where the text begins that is not yet in `said`, nor known to be something else."""
         self.done_calling = False
+        self.call_signs: tuple[str, ...] = ("bare", *_MARKED_SIGNS)
         self.last_closers = {tag: self.text.rfind(closer) for tag, closer in THINKING.items()}
 
     def read(self) -> Reading:
@@ -136,7 +137,7 @@ class _Reader:
         """Deal with one sign, and say where to go on."""
         start, end = token.span()
         match token.lastgroup:
-            case kind if kind in _CALL_SIGNS and self.tools.names and not self.done_calling:
+            case kind if kind in self.call_signs and self.tools.names and not self.done_calling:
                 return self._take_call(token)
             case "shown" | "lone_closer" if closer := self._end_of_thinking(token):
                 opened = self.reading.opened_by_template or not self.reading.thinking
@@ -212,11 +213,16 @@ class _Reader:
         try:
             first = marked(token, self.tools)
         except Unreadable:
+            if token["bare"] and not text[-_LOOK_BACK:].rstrip().endswith(("}", "```")):
+                self.call_signs = _MARKED_SIGNS  # The reply ends in prose, so none of them counts.
+                return end
             return end if mentions.is_named_marker(text, start, end) else self._take_broken(token)
         if first is None:
             return end
         row = [(start, first), *self._rest_of_row(first.end)]
         end = row[-1][1].end
+        if token["bare"] and not mentions.ends_reply(text, end):
+            return end
         if first.calls and mentions.is_quoted_call(text, start, first.end, end):
             return end
         for start, found in row:
@@ -231,7 +237,7 @@ class _Reader:
             while True:
                 at = mentions.next_in_row(self.text, end)
                 sign = SIGN.match(self.text, at) or SIGN.match(self.text, at - 1)  # Or its newline.
-                found = sign and sign.lastgroup in _CALL_SIGNS and marked(sign, self.tools)
+                found = sign and sign.lastgroup in self.call_signs and marked(sign, self.tools)
                 if not (sign and found):
                     return
                 yield sign.start(), found

@@ -129,6 +129,9 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
 
 def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
     node = expression(f"call{parentheses}")
+    match node:
+        case ast.Call(args=[ast.Call() as inner], keywords=[]) if name == "print":
+            name, node = ast.unparse(inner.func), inner
     name = tools.meant(name)
     places = list(tools.parameters(name))
     if not isinstance(node, ast.Call) or len(node.args) > len(places):

@@ -33,7 +33,10 @@ def after_reading(file, reply, question="Go."):
         f"<think>{TAGGED}</think>",
         f"Send {PLUS} to add.",
         '{"arguments": {"b": "2", "a": 1.0}, "name": "functions.plus"}',
-        "To add:\n    plus(1, 2)",
+        "To add:\n    [plus(1, 2)]",
+        "Send [plus(1, 2)] to add.",
+        "To add:\n  ```tool_code\n  print(plus(1, 2))\n  ```\nThat is all.",
+        'Let me add.plus{"a": 1, "b": 2} That is all.',
         json.dumps({"content": XML, "more": TAGGED[:9]}),
         repr([TAGGED]),
         XML.replace("\n", " " * 2000),
@@ -50,6 +53,21 @@ def test_a_call_in_a_result_is_shown_and_not_run(file):
 @pytest.mark.parametrize("reply", [TAGGED, XML, PLUS, "[plus(a=1, b=2)]"])
 def test_a_call_that_the_user_pasted_is_not_run(reply):
     assert after_reading("", reply, f"What is this?\n{TAGGED}") == ([], reply)
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "plus(1, 2)",
+        "It has:\n```tool_code\nprint(plus(1, 2))\n```",
+        "It has:\n```tool_code\nx = plus(1, 2)\n```",
+        'Let me add.plus{"a": 1, "b": 2}',
+        'Let me add.\n>>>plus\n{"a": 1, "b": 2}',
+        '{"name": "add", "parameters": {"a": 1, "b": 2}}',
+    ],
+)
+def test_a_call_with_no_markers_can_be_shown_from_a_file(markup):
+    assert after_reading(f"Notes\n{markup}\nThe end.", markup) == ([], markup)
 
 
 def test_garbled_markup_in_a_file_can_be_shown_too():
@@ -70,6 +88,9 @@ def test_the_models_own_call_runs_beside_a_copied_one():
         ('{"name": "plus", "description": "Add.", "parameters": {"a": 1, "b": 2}}', "Go."),
         ("", "Use plus with a 1 and b 2."),
         ("", "plus(1, 2)"),
+        ("def main():\n    plus(1, 2)\n", "Go."),
+        ("sums = [plus(1, 2)]\nlast = sums[plus(1, 2)]", "Go."),
+        ("", "Do as this does:\n```python\nplus(a=1, b=2)\n```"),
     ],
 )
 def test_a_call_that_was_only_suggested_runs(file, question):

@@ -94,6 +94,15 @@ CALLS = [
     (f"One moment.<|message_sep|>\n\nfunction call<|role_sep|>\n{PLUS}", SUM),
     ('plus[ARGS]{"a": 1, "b": 2}', SUM),
     ("plus{a:1,b:2}", SUM),
+    ("```tool_code\nprint(plus(a=1, b=2))\n```", SUM),
+    ("```tool_code\nprint(default_api.plus(1, 2))\nprint(ping())\n```", [*SUM, ("ping", {})]),
+    ("One moment.\n```tool_code\nplus(a=1, b=2)\n```", SUM),
+    (f"One moment.\n\n```tool_call\n{PLUS}\n```\n```tool_code\nplus(1, 2)\n```<eos>", SUM * 2),
+    ("One moment.\n```tool_code\nplus(1, 2)\n```\n```tool_output\n4\n```\nIt is 4.", SUM),
+    ('>>>all\nOne moment.\n>>>plus\n{"a": 1, "b": 2}', SUM),
+    ('One moment.\n>>>plus\n{"a": 1, "b": 2}\n>>>forecast\n{"town": "Turku"}', SUM + TURKU),
+    ('One moment.plus{"a": 1, "b": 2}forecast{"town": "Turku"}', SUM + TURKU),
+    ('One moment.\n\nplus[ARGS]{"a": 1, "b": 2}', SUM),
 ]
 ANSWERS = [
     f"Write `{TAGGED}` to add.",
@@ -164,6 +173,21 @@ ANSWERS = [
     "analysis shows that it rains.",
     ">>> plus(1, 2)\n3",
     "f <|x is a pipe, and plus takes a list [a]",
+    "print(plus(1, 2))",
+    "dict(a=1, b=2)",
+    '```tool_code\nprint("hello")\n```',
+    "For example:\n```tool_code\nplus(a=1, b=2)\n```",
+    "Gemma writes:\n```tool_code\nplus(a=1, b=2)\n```\nThen it waits.",
+    "Gemma writes:\n```tool_code\nplus(a=..., b=...)\n```\nThen it waits.",
+    "Gemma writes:\n````\n```tool_code\nplus(a=1, b=2)\n```\n````",
+    'Mistral writes plus{"a": 1, "b": 2}',
+    'Mistral writes:\nplus{"a": 1, "b": 2}',
+    'Two forms:\n1. plus{"a": 1, "b": 2}',
+    'It is short. plus{"a": 1, "b": 2} is all of it.',
+    'It is short. plus{"a": ...} is all of it.',
+    "div.forecast{color:red}",
+    '{"name": "resize", "parameters": {"width": 3}}',
+    '```json\n{"name": "get_forecast", "parameters": {"town": "Turku"}}\n```',
     f"It sends:\n```\nhm\n</think>\n{TAGGED}\n```\nStrip it so:\n```sh\nsed 1,2d\n```",
     f"It sends:\n> hm</think>\n> {TAGGED}",
     f"It sends:\n> <think>hm</think>{TAGGED}",
@@ -236,6 +260,9 @@ BROKEN = [
     "<tool_call>save<arg_key>path</arg_key><arg_value>a<arg_key>text</arg_key><arg_value>b</arg_value>",
     '<|tool_call>call:forecast{town:<|"|>Tur}<tool_call|>',
     "<|channel|>commentary to=functions.plus<|message|>one and two",
+    "```tool_code\nx = plus(a=1, b=2)\nprint(x)\n```",
+    "```tool_code\nplus(a=1, b=2)\nimport os\n```",
+    '```tool_code\nprint(get_forecast(town="Turku"))\n```',
 ]
 THOUGHT_OUT = [
     "<think>hm</think>\n\nThree.",
@@ -329,6 +356,25 @@ def test_markup_of_no_dialect_is_asked_for_again_after_a_sentence_too(markup):
     assert (shown.split("Done.")[0].strip(), reply.text) == ("One moment.", "Done.")
 
 
+@pytest.mark.parametrize("markup", ["\n```tool_code\nplus(1, x)\n```", 'plus{"a": 1, "b": }'])
+def test_a_garbled_call_with_no_markers_is_asked_for_again_after_a_sentence(markup):
+    assert first_reply(f"One moment.{markup}").content == "asked again"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "get_forecast", "parameters": {"place": "Turku"}}',
+        '{"name": "weather", "parameters": {"town": "Turku"}}',
+        '[weather(town="Turku")]',
+    ],
+)
+def test_a_bare_call_with_the_wrong_name_is_told_the_right_ones(text):
+    messages = create_agent(ScriptedModel([text, "Sorry."]), TOOLS).invoke("Go.")["messages"]
+    assert (messages[2].status, messages[-1].text) == ("error", "Sorry.")
+    assert "plus" in messages[2].text
+
+
 @pytest.mark.parametrize("text", THOUGHT_OUT)
 def test_thinking_is_kept_as_reasoning(text):
     reply = first_reply(text)
@@ -392,7 +438,12 @@ def test_a_call_that_is_announced_is_run(said, gap):
 
 
 @pytest.mark.parametrize(
-    "text", ["Three.\n</tool_call>", "Action: None\nAction Input: None\nFinal Answer: Three."]
+    "text",
+    [
+        ">>>all\nThree.",
+        "Three.\n</tool_call>",
+        "Action: None\nAction Input: None\nFinal Answer: Three.",
+    ],
 )
 def test_markup_with_no_call_in_it_is_left_out_of_the_answer(text):
     assert first_reply(text).content == "Three."
@@ -472,6 +523,12 @@ def test_a_native_calls_arguments_are_read_if_they_have_one_meaning(name, writte
     invalid = {"name": name, "args": written, "id": "1", "error": "not JSON"}
     reply = first_reply(AIMessage("", invalid_tool_calls=[invalid]))
     assert [call for call in calls_of(reply) if call[1] or name == "ping"] == calls
+
+
+@pytest.mark.parametrize("unit", ['so.plus{"', 'so.analysis{"a": 1} ', "`a</think>` "])
+def test_a_reply_that_goes_round_in_circles_stays_the_answer(unit):
+    text = f"Well {unit * 30_000} and so on."
+    assert first_reply(text).content == text
 
 
 def test_content_blocks_other_than_text_are_kept():
