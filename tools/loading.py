@@ -9,7 +9,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +22,9 @@ from glassloop.tools.text_files import read_text
 
 _PROJECT_FILES = ("pyproject.toml", "langgraph.json")
 _INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+
+_folders: dict[str, bool] = {}
+"""Those that the files loaded so far import from, and whether each was added to the path."""
 
 
 def load_tools(path: str | Path) -> list[BaseTool]:
@@ -120,12 +123,41 @@ def _run_file(path: Path) -> tuple[ModuleType, str]:
     module.__file__ = str(path.resolve())
     folder = path.resolve().parent
     roots = _roots(folder)
-    add_to_path(*roots, folder)
+    _import_from([*roots, folder])
     package = next((folder.relative_to(root).parts for root in roots if root != folder), ())
     module.__spec__ = ModuleSpec(".".join([*package, name]), None)  # for relative imports
     with explained(path):
         exec(compile(source, module.__file__, "exec"), vars(module))
     return module, source
+
+
+def _import_from(folders: list[Path]) -> None:
+    """Let a file's folders come before those of earlier files, which may use the same names."""
+    earlier = [folder for folder in sys.path if _folders.get(folder)]
+    sys.path[:] = [folder for folder in sys.path if folder not in earlier]
+    for folder in map(str, folders):
+        _folders[folder] = folder not in sys.path
+    add_to_path(*folders)
+    sys.path += [folder for folder in earlier if folder not in sys.path]
+    hidden = {
+        name.partition(".")[0] for name, one in [*sys.modules.items()] if _is_hidden(name, one)
+    }
+    for name in [name for name in sys.modules if name.partition(".")[0] in hidden]:
+        del sys.modules[name]
+
+
+def _is_hidden(name: str, module: object) -> bool:
+    """Whether a module came from an earlier file's folder, and would now come from another."""
+    names = vars(module) if type(module) is ModuleType else {}
+    if not names.get("__file__") or is_library(names):
+        return False
+    above = Path(names["__file__"]).parents[name.count(".") + ("__path__" in names) :]
+    if not above or (home := str(above[0])) not in _folders:
+        return False
+    homes = (
+        folder for folder in sys.path if PathFinder.find_spec(name.partition(".")[0], [folder])
+    )
+    return os.path.abspath(next(homes, home)) != home
 
 
 def _roots(folder: Path) -> list[Path]:

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from kit import THREAD, add, glassloop, runaway
 
@@ -92,3 +95,23 @@ def test_an_input_is_not_overwritten(tmp_path):
     done = glassloop("draw", "graphs.py:build", "-o", tmp_path / "graphs.py", "--format", "txt")
     assert (done.returncode, "would be overwritten" in done.stderr) == (1, True)
     assert (tmp_path / "graphs.py").read_text() == GRAPHS
+
+
+@pytest.mark.parametrize("helper", ["helper.py", "helper/__init__.py"])
+@pytest.mark.parametrize("in_packages", [False, True])
+def test_each_graph_of_a_project_imports_its_own_neighbours(tmp_path, helper, in_packages):
+    source = (
+        "from langgraph.graph import START, MessagesState, StateGraph\n"
+        "from helper import NODE\n"
+        "graph = StateGraph(MessagesState).add_node(NODE, print).add_edge(START, NODE)\n"
+    )
+    for name in ("east", "west"):
+        (tmp_path / name / helper).parent.mkdir(parents=True)
+        (tmp_path / name / helper).write_text(f"NODE = 'in_{name}'")
+        (tmp_path / name / "flow.py").write_text(source)
+        if in_packages:
+            (tmp_path / name / "__init__.py").touch()
+    graphs = {name: f"./{name.strip('_')}/flow.py:graph" for name in ("east", "west", "east_")}
+    (tmp_path / "langgraph.json").write_text(json.dumps({"graphs": graphs}))
+    done = glassloop("draw", "langgraph.json")
+    assert re.findall(r"--> in_(\w+)", done.stdout) == ["east", "west", "east"], done.stderr
