@@ -7,6 +7,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from glassloop.base.errors import UsageError
 from glassloop.cli.recipe import Recipe
+from glassloop.experiments.replay.player import AS_STORED
 from glassloop.experiments.replay.stage import Stage
 from glassloop.graph.runner import CompiledAgent
 from glassloop.models.scripted import ScriptedModel
@@ -54,4 +55,5 @@ def _schema_only(schema: dict[str, Any]) -> BaseTool:
         name=schema["name"],
         description=schema.get("description", ""),
         args_schema=schema["parameters"],
+        metadata={AS_STORED: True},
     )

@@ -126,7 +126,7 @@ def _of_thread(
             lay_route(picture, fitting(picture, shown) or shown)
         return to_page(picture, horizontal, saver, thread, chosen)
 
-    if not any(visit.node == START for visit in turns[index].visits):
+    if turns[index].input is None and all(visit.node != START for visit in turns[index].visits):
         raise UsageError(
             f"The steps of turn {index + 1} are not stored: it was pruned, or ran with "
             "durability='exit'. `glassloop trace` still shows its messages."

@@ -12,11 +12,16 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from glassloop.base.metadata_keys import DURATION, NOT_RUN, UNKNOWN
 
 Kind = Literal["input", "model", "tool", "guard", "approval", "node", "update", "repair"]
-"""An update came from `update_state`. A repair closed the calls that an earlier turn left open."""
+"""An update came from `update_state`, or from the `Command` with which a run was resumed.
+A repair closed the calls that an earlier turn left open."""
 
 Status = Literal["finished", "paused", "failed", "waiting", "pending", "handed_off"]
 """Waiting: an interrupt point holds it back. Pending: it left no result, and may have begun.
 Handed off: it left none either, and the graph around it went on, as on `Command.PARENT`."""
+
+Stop = Literal["held", "own", "unknown"]
+"""Held: by an agent's interrupt point. Own: a task paused or failed, or the turn went no further.
+Unknown: the run was taken up again, after an interrupt point or a crash that left no trace."""
 
 
 class Edit(NamedTuple):
@@ -47,7 +52,7 @@ class Step:
     superstep: int | None = None
     """The same for steps that ran side by side. None if this is no stored run of a node."""
     checkpoint_id: str = ""
-    """The checkpoint that it started from."""
+    """The checkpoint that it started from. An update has one only if a `Command` made it."""
     task_id: str = ""
     writes: tuple[tuple[str, Any], ...] = ()
     """All that its task stored, by channel."""
@@ -57,6 +62,7 @@ class Step:
     send_index: int | None = None
     """Which of its superstep's `Send`s that was."""
     calls: tuple[ToolCall, ...] = ()
+    """Those that it was sent, with a person's edits."""
     messages: tuple[BaseMessage, ...] = ()
     """Those that it added to the thread, as it wrote them."""
     edits: tuple[Edit, ...] = ()
@@ -67,6 +73,8 @@ class Step:
     """What it raised. A finished step was run again, or handed over to an error handler."""
     nested: tuple["StoredTurn", ...] = ()
     """The turns of the graphs that it ran: as a node, as a tool, or from its own code."""
+    stop: Stop | None = None
+    """Why the run stopped at its superstep, if it did."""
 
     @property
     def was_cancelled(self) -> bool:
@@ -111,7 +119,7 @@ class StoredTurn:
     input: Any = None
     """As the graph was given it. None if that is not stored."""
     earlier: tuple[BaseMessage, ...] = ()
-    """What the thread held before, if the turns that wrote it are not stored."""
+    """What the thread held before, if no stored turn wrote it."""
 
     @property
     def is_cut_short(self) -> bool:

@@ -23,7 +23,7 @@ from glassloop.threads.branches import (
     whole_copy,
 )
 from glassloop.threads.ledger import Ledger
-from glassloop.threads.records import Kind, Pause, Status, Step, StoredTurn, has_failed
+from glassloop.threads.records import Kind, Pause, Status, Step, Stop, StoredTurn, has_failed
 
 Nested = Mapping[Caller, list[StoredTurn]]
 """The turns that the tasks of one graph ran."""
@@ -48,17 +48,21 @@ class _Reader:
     def __init__(self, nested: Nested) -> None:
         self._nested = nested
         self._ledger = Ledger()
-        self._entered: set[str] = set()
-        """The tasks whose writes the ledger has."""
+        self._entered: dict[str, set[str]] = defaultdict(set)
+        """The tasks whose writes the ledger has, by the checkpoint that they are stored on."""
         self._name = ""
 
     def turns(self, branch: Branch) -> Iterator[tuple[CheckpointTuple, StoredTurn]]:
         """Each turn, after its first checkpoint."""
         starts = [i for i, one in enumerate(branch) if not i or _starts_turn(branch[i - 1], one)]
+        seed: tuple[BaseMessage, ...] = ()
         for start, end in zip(starts, [*starts[1:], len(branch)], strict=True):
             turn = self._turn(branch[start - 1] if start else None, branch[start:end])
-            if turn.steps or turn.supersteps:
-                yield branch[start], turn
+            if not start and branch[end:] and _is_seed(branch[:end]):
+                seed = tuple(turn.messages)
+            elif turn.steps or turn.supersteps:
+                yield branch[start], replace(turn, earlier=seed) if seed else turn
+                seed = ()
 
     def _turn(self, before: CheckpointTuple | None, own: Branch) -> StoredTurn:
         first, last = own[0], own[-1].checkpoint
@@ -106,7 +110,10 @@ class _Reader:
                 unfinished = []
                 continue
             result = after if source == "loop" else None
-            found = [self._step(t, saved, result) for t in stored_tasks.tasks_of(saved, result)]
+            tasks = list(stored_tasks.tasks_of(saved, result, before))
+            steps += self._given(saved)
+            stop = _stop(tasks, saved, result)
+            found = [self._step(task, saved, result, stop) for task in tasks]
             steps += [step for step in found if step.status == "finished"]
             left = [step for step in found if step.status != "finished"]
             is_edit = saved.metadata.get("source") == "update" and not recovery.was_left(saved)
@@ -114,8 +121,19 @@ class _Reader:
                 unfinished = left
         return steps + unfinished
 
-    def _step(self, task: Task, saved: CheckpointTuple, result: CheckpointTuple | None) -> Step:
-        self._entered.add(task.id)
+    def _given(self, saved: CheckpointTuple) -> list[Step]:
+        """The step for what the caller wrote as it resumed the run from here."""
+        if not (writes := tuple(stored_tasks.given_writes(saved))):
+            return []
+        self._entered[saved.checkpoint["id"]].add(stored_tasks.NO_TASK)
+        change = self._ledger.enter(changes(item) for key, item in writes if key == "messages")
+        when, start = time_of(saved), saved.checkpoint["id"]
+        return [Step("update", "", when, when, checkpoint_id=start, writes=writes, **change)]
+
+    def _step(
+        self, task: Task, saved: CheckpointTuple, result: CheckpointTuple | None, stop: Stop | None
+    ) -> Step:
+        self._entered[saved.checkpoint["id"]].add(task.id)
         change = self._ledger.enter(map(changes, task.written("messages")))
         only = change["messages"][0] if len(change["messages"]) == 1 else None
         seconds = only.response_metadata.get(DURATION) if only and task.node != START else None
@@ -128,7 +146,9 @@ class _Reader:
             silent: Status = "waiting" if recovery.is_paused(saved) else "pending"
             status = "failed" if task.error else "paused" if task.paused else silent
         turns = [turn for caller in task.callers(saved) for turn in self._nested.get(caller, ())]
-        nested = self._named(turns, task.calls[0]["name"] if len(task.calls) == 1 else task.node)
+        state = saved.checkpoint["channel_values"]
+        calls = tuple(stored_tasks.as_edited(call, state) for call in task.calls)
+        nested = self._named(turns, calls[0]["name"] if len(calls) == 1 else task.node)
         if status == "finished" and not task.error and not any(map(has_failed, change["messages"])):
             nested = tuple(map(_handed_off, nested))
         ends = [started + timedelta(seconds=seconds or 0), *(turn.ended for turn in nested)]
@@ -146,10 +166,11 @@ class _Reader:
             went_to=task.went_to,
             sent=None if task.calls else task.sent,
             send_index=task.send_index,
-            calls=task.calls,
+            calls=calls,
             pauses=_pauses(task, nested),
             error=task.error,
             nested=nested,
+            stop=stop,
             **change,
         )
         return replace(step, kind=_kind(step, TURN in saved.checkpoint["channel_versions"]))
@@ -159,12 +180,18 @@ class _Reader:
     ) -> list[Step]:
         """The steps for what a checkpoint holds that no stored run of a node accounts for."""
         source, copy, when = saved.metadata.get("source"), whole_copy(saved), time_of(saved)
-        needs_writes = parent and (copy is None or source == "update")
-        writes = message_writes(parent, self._entered) if parent and needs_writes else []
+        is_update, entered = (
+            source == "update",
+            self._entered[parent.checkpoint["id"] if parent else ""],
+        )
+        writes = message_writes(parent, entered) if parent and (copy is None or is_update) else []
         change = self._ledger.enter(writes, copy or ())
-        if source != "loop" and (parent or source == "update"):
+        if source != "loop" and (parent or is_update):
             kind: Kind = "repair" if source == "input" else "update"
-            return [Step(kind, "", when, when, **change)] if any(change.values()) else []
+            stored = (parent.pending_writes or ()) if parent and is_update else ()
+            own = tuple((key, item) for task, key, item in stored if task not in entered)
+            step = Step(kind, "", when, when, writes=own, **change)
+            return [step] if any(change.values()) or step.update else []
 
         messages, steps = change["messages"], []
         asked = max((i + 1 for i, m in enumerate(messages) if m.type == "human"), default=0)
@@ -192,6 +219,20 @@ def _starts_turn(before: CheckpointTuple, saved: CheckpointTuple) -> bool:
         return source == "input"
     had_input = START in before.checkpoint["channel_values"]
     return not had_input and stored_tasks.took_input(before, saved)
+
+
+def _is_seed(first: Branch) -> bool:
+    """Whether `update_state` wrote all of these, on a thread that was new and not just pruned."""
+    are_updates = all(saved.metadata.get("source") == "update" for saved in first)
+    return are_updates and first[0].metadata["step"] <= 0
+
+
+def _stop(tasks: list[Task], saved: CheckpointTuple, result: CheckpointTuple | None) -> Stop | None:
+    if saved.metadata.get(recovery.NOTE) == recovery.PAUSED:
+        return "held"
+    if not result or any(task.paused or task.error for task in tasks):
+        return "own"
+    return "unknown" if stored_tasks.was_resumed(saved, result) else None
 
 
 def _skips(before: CheckpointTuple, saved: CheckpointTuple) -> bool:

@@ -5,11 +5,12 @@ tests/diagrams/test_reading_threads.py fails when LangGraph's format changes.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolCall
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.graph import START
@@ -17,6 +18,7 @@ from langgraph.graph import START
 from glassloop.base.upstream import private_names_of
 
 with private_names_of("langgraph"):
+    from langgraph._internal._constants import CONFIG_KEY_CALL, NULL_TASK_ID
     from langgraph.channels.binop import _get_overwrite
     from langgraph.pregel._algo import _xxhash_str
 with private_names_of("langgraph-checkpoint"):
@@ -27,6 +29,12 @@ _TRIGGER, _JOIN = "branch:to:", "join:"
 _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _NO_RESULT = (ERROR, "__error_source_node__", INTERRUPT, RESUME)
 _DEFAULT_HANDLER = "__default_error_handler__"
+
+NO_TASK: str = NULL_TASK_ID
+"""What the writes of a `Command` that is given as input are stored under."""
+
+EDITED_CALLS = "hitl_edited_tool_calls"
+"""The key of the state in which `HumanInTheLoopMiddleware` keeps edits, by their calls' ids."""
 
 
 class Caller(NamedTuple):
@@ -93,8 +101,13 @@ class Task:
         return [Caller(namespace, start, self.node, task_id) for task_id in (self.id, "")]
 
 
-def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Iterator[Task]:
-    """The tasks that start from a checkpoint. `following` is its superstep's result, if any."""
+def tasks_of(
+    saved: CheckpointTuple, following: CheckpointTuple | None, before: CheckpointTuple | None = None
+) -> Iterator[Task]:
+    """The tasks that start from a checkpoint.
+
+    `following` is its superstep's result, if any, and `before` the end of the turn before its own.
+    """
     writes = defaultdict(list)
     for task_id, channel, item in saved.pending_writes or ():
         writes[task_id].append((channel, item))
@@ -120,11 +133,12 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
                 return [replace(found, writes=[*found.writes, (_TRIGGER + name, None)]), handler]
         return [found]
 
-    values, channels = saved.checkpoint["channel_values"], saved.checkpoint["channel_versions"]
+    values, channels = _news(saved, before), saved.checkpoint["channel_versions"]
     joins = [channel for channel in channels if channel.startswith(_JOIN)]
     for node in sorted({node for channel in values if (node := _node_of(channel))}):
         own_joins = [join for join in joins if _node_of(join) == node]
         triggers = [START] if node == START else sorted([_TRIGGER + node, *own_joins])
+        node = _entry(following or saved) if node == START else node
         found = task(node, _PULL, *triggers)
         if following:
             is_due = _seen(following, node) != _seen(saved, node)
@@ -137,8 +151,26 @@ def tasks_of(saved: CheckpointTuple, following: CheckpointTuple | None) -> Itera
         yield from with_handler(replace(found, sent=send.arg, send_index=index))
 
 
+def given_writes(saved: CheckpointTuple) -> list[tuple[str, Any]]:
+    """What the caller wrote with a `Command` as it took the run up, apart from its answer."""
+    writes = saved.pending_writes or ()
+    return [(key, item) for task, key, item in writes if task == NO_TASK and key != RESUME]
+
+
+def as_edited(call: ToolCall, state: Mapping[str, Any]) -> ToolCall:
+    """The call as it runs. That middleware leaves the model's reply as it was."""
+    edit = (state.get(EDITED_CALLS) or {}).get(call["id"])
+    return {**call, "name": edit["name"], "args": edit["args"]} if edit else call
+
+
+def running_node(config: RunnableConfig) -> Any:
+    """The node whose task has this config, to hold a stored task against."""
+    loop = config["configurable"][CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    return loop.nodes[config["metadata"]["langgraph_node"]].bound
+
+
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:
-    return _seen(before, START) != _seen(after, START)
+    return _seen(before, _entry(after)) != _seen(after, _entry(after))
 
 
 def was_resumed(before: CheckpointTuple, after: CheckpointTuple) -> bool:
@@ -164,7 +196,9 @@ def depth(namespace: str) -> int:
 def caller_of(saved: CheckpointTuple) -> Caller:
     """The task that ran the nested graph whose checkpoint this is."""
     own, parents = namespace_of(saved), saved.metadata.get("parents", {})
-    around = max(parents.keys() - {own}, key=len, default="")
+    # A `@task` is listed like a graph, with the checkpoint of the graph that it is in.
+    graphs = {parents[name]: name for name in sorted(parents.keys() - {own}, key=len, reverse=True)}
+    around = max(graphs.values(), key=len, default="")
     parts = [part for part in own.split("|") if not part.isdecimal()]  # which numbers a task's runs
     outer = [part for part in around.split("|") if part and not part.isdecimal()]
     node, _, task_id = parts[min(len(outer), len(parts) - 1)].partition(":")
@@ -177,6 +211,25 @@ def agent_name(saved: CheckpointTuple) -> str:
 
 def namespace_of(saved: CheckpointTuple) -> str:
     return str(saved.config["configurable"].get("checkpoint_ns", ""))
+
+
+def _news(saved: CheckpointTuple, before: CheckpointTuple | None) -> dict[str, Any]:
+    """The values of this turn. An older trigger stays for good in a graph that lacks its node."""
+    versions = saved.checkpoint["channel_versions"]
+    old = before.checkpoint["channel_versions"] if before else {}
+    values = saved.checkpoint["channel_values"].items()
+    return {key: item for key, item in values if key not in old or old[key] != versions.get(key)}
+
+
+def _entry(saved: CheckpointTuple) -> str:
+    """The node that takes the input: `START`, or the function of an `@entrypoint`."""
+    seen = saved.checkpoint["versions_seen"].items()
+    takers = [
+        (channels[START], node)
+        for node, channels in seen
+        if START in channels and node != INTERRUPT
+    ]
+    return max(takers)[1] if takers else START
 
 
 def _seen(saved: CheckpointTuple, node: str) -> ChannelVersions:

@@ -92,7 +92,9 @@ class Sections:
     def _given(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
         if step.kind == "input":
             if turn.earlier:
-                title = f"{counted(len(turn.earlier), 'earlier message')}, whose steps are gone"
+                title = (
+                    f"{counted(len(turn.earlier), 'earlier message')}, whose steps are not stored"
+                )
                 yield Section(title, self._shown(turn.earlier), "missing")
             if step.messages:
                 yield Section("Input", self._shown(step.messages))

@@ -44,6 +44,8 @@ def title_of(step: Step, turn: StoredTurn, calls: list[ToolCall], *, is_nested: 
         return f"to {turn.name}" if is_nested else "input"
     if step.kind == "tool" and len(calls) == 1:
         return calls[0]["name"]
+    if step.kind == "update" and step.checkpoint_id:
+        return "Command"
     return step.node or _WITHOUT_NODE.get(step.kind, step.kind)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage
 
 from glassloop.base.text import one_line
+from glassloop.experiments.replay.places import Place
 from glassloop.threads.records import Step, StoredTurn
 
 Kind = Literal["route", "call", "pause", "stop_reason", "request", "error"]
@@ -83,24 +84,46 @@ def calls_asked_about(question: Any) -> list[tuple[Any, Any]]:
 
 
 def first_difference(
-    stored: StoredTurn, played: StoredTurn, steps: Mapping[str, Step]
+    stored: StoredTurn, played: StoredTurn, places: Mapping[str, Place]
 ) -> Difference | None:
-    """Where the turns part, as far as both went. `steps` has each played task's stored step."""
+    """Where the turns part, as far as both went. `places` is by the played tasks' ids."""
+    held = next(_held_otherwise(stored, played, places), None)
     by_route = stored.is_ours == played.is_ours  # another agent's nodes are not ours
     for old, new in zip_longest(_events(stored, by_route), _events(played, by_route, whole=True)):
-        if old is None or new is None:
+        if old is None or new is None or (held and held.step < new.number):
             break
         if old != new:
             return _difference(old, new, stored, played)
-        if new.step and (twin := steps.get(new.step.task_id)):
-            for pair in zip(twin.nested, new.step.nested, strict=False):
-                if found := first_difference(*pair, steps):
+        place = places.get(new.step.task_id) if new.step else None
+        if new.step and place and (twin := place.step) and not place.not_run:
+            unplayed = {id(turn): turn for turn in twin.nested}
+            for inner in new.step.nested:
+                turns = (places[s.task_id].turn for s in inner.visits if s.task_id in places)
+                then = unplayed.pop(id(next(turns, None)), None)
+                if then and (found := first_difference(then, inner, places)):
                     return found
-            unplayed = twin.nested[len(new.step.nested) :]
             if unplayed and twin.kind != "tool" and new.step.status == "finished":
-                ran = f"the node {twin.node} runs {unplayed[0].name}"
+                ran = f"the node {twin.node} runs {next(iter(unplayed.values())).name}"
                 return Difference("route", ran, "it does not", new.number, name_of(stored))
-    return None
+    return held
+
+
+def twins(played: StoredTurn, places: Mapping[str, Place]) -> Iterator[tuple[Step, Step]]:
+    """Each played step that stands for a stored one, after that one."""
+    for step in played.visits:
+        if (place := places.get(step.task_id)) and place.step:
+            yield place.step, step
+
+
+def _held_otherwise(
+    stored: StoredTurn, played: StoredTurn, places: Mapping[str, Place]
+) -> Iterator[Difference]:
+    """The interrupt points that came or went. In a replay, nothing else stops without a trace."""
+    for old, new in twins(played, places):
+        is_held, pause = new.stop in ("held", "unknown"), f"a pause before {new.node}"
+        if old.stop is None if is_held else old.stop == "held":
+            texts = ("no pause there", pause) if is_held else (pause, "no pause there")
+            yield Difference("pause", *texts, number_of(old, stored), name_of(stored))
 
 
 def _difference(old: _Event, new: _Event, stored: StoredTurn, played: StoredTurn) -> Difference:

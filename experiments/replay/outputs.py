@@ -14,6 +14,8 @@ from glassloop.experiments.subjects import Graph
 from glassloop.nodes.turn import TURN, Turn, booked
 from glassloop.threads.records import Step, StoredTurn, has_run
 
+_JUMPS = {"end": END, "model": "agent"}
+
 
 @dataclass
 class Result:
@@ -30,6 +32,7 @@ class Outputs:
         self._results = [found for _, inner in turn.walk() for found in _results_of(inner)]
         graphs = [today, *(graph for _, graph in today.get_subgraphs(recurse=True))]
         builders = [graph.builder for graph in graphs if hasattr(graph, "builder")]
+        self._is_ours = TURN in today.channels
         self._edges = {edge for builder in builders for edge in builder.edges}
         self._routed = {node for b in builders for node, routers in b.branches.items() if routers}
 
@@ -69,7 +72,11 @@ class Outputs:
     def of_node(self, step: Step, turn: StoredTurn | None) -> Command[Any]:
         keys = {*step.update, "messages"}
         writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
-        goto = [] if step.node in self._routed else self._own_routes(step, turn)
+        # Another agent's routes lead to nodes that this one lacks. A jump is in the state.
+        is_alike = turn is None or turn.is_ours == self._is_ours
+        goto = self._own_routes(step, turn) if is_alike and step.node not in self._routed else []
+        if self._is_ours and not goto and (jump := _JUMPS.get(step.update.get("jump_to", ""))):
+            goto = [jump]
         return Command(update=writes, goto=goto)
 
     def _tool_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:

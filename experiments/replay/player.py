@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.messages import AIMessage, ToolCall
+from langgraph.config import get_config
 
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.stand_in import StandIn
+from glassloop.base.upstream.stored_tasks import EDITED_CALLS, as_edited, running_node
+from glassloop.base.upstream.tasks import read_state
 from glassloop.experiments.replay.course import (
     Difference,
     Kind,
@@ -17,18 +20,23 @@ from glassloop.experiments.replay.course import (
     name_of,
     number_of,
 )
-from glassloop.experiments.replay.outputs import Outputs, update_of
+from glassloop.experiments.replay.outputs import Outputs, Result, update_of
 from glassloop.experiments.replay.places import Place, Places
+from glassloop.experiments.replay.refusals import refusal, was_refused
 from glassloop.experiments.replay.requests import change_in
 from glassloop.experiments.replay.today import as_of_today
 from glassloop.models.request import Request
 from glassloop.nodes.state import TURN
+from glassloop.nodes.tools import ToolsNode
 from glassloop.threads.records import Step, StoredTurn, has_run
 from glassloop.threads.sent import Asked
 from glassloop.tools.convert import IS_AGENT
 
 Recorded = Callable[[str], Mapping[str, list[Asked]]]
 """The requests of a namespace, by their tasks' ids."""
+
+AS_STORED = "glassloop_as_stored"
+"""In the metadata of a tool that was made from a record, and so cannot have changed."""
 
 _BOOKS = (TURN, "step_count", "stop_reason")
 
@@ -57,8 +65,8 @@ class Player(StandIn):
         """The calls that are let through, by id."""
         self.barred: dict[str, str] = {}
         """What was kept from starting and has nothing in its place, by its task's namespace."""
-        self.not_run: dict[str, str] = {}
-        """The tasks whose stored output took their place, by namespace, and why."""
+        self.notes: list[str] = []
+        self.compares_requests = True
         self.lacks_records = self.has_halted = self.has_run_a_tool = False
 
     # The model
@@ -81,7 +89,7 @@ class Player(StandIn):
             self.bar(place.namespace, "an agent whose steps are not stored")
         step = place.step if request.wrap_up else self.places.step_for(place, "model")
         recorded = self._requests_of(place)
-        if change := change_in(request, recorded):
+        if self.compares_requests and (change := change_in(request, recorded)):
             self._halt(self._at(place, "request", *change))
         reply = next((m for m in reversed(step.made if step else ()) if m.type == "ai"), None)
         if request.wrap_up and (reply is None or NOTICE in reply.response_metadata):
@@ -89,6 +97,7 @@ class Player(StandIn):
         if not isinstance(reply, AIMessage):
             self._halt(*self._lack(place, "route", "a call of the model"))
         self.lacks_records |= not recorded
+        place.reply = reply
         return reply.model_copy(deep=True)
 
     def output(self) -> Any:
@@ -109,7 +118,10 @@ class Player(StandIn):
 
     def result(self, call: ToolCall, tool: Any) -> Any:
         place = self.places.here()
+        call = as_edited(call, read_state(get_config(), [EDITED_CALLS], own_writes=False))
         found = self._outputs.find(call, place)
+        if found and not self._is_taken_alike(call, found, place):
+            found = None
         if found and found.step.nested and tool and (tool.metadata or {}).get(IS_AGENT):
             self.places.take(place, found.step)  # the agent inside is replayed in its turn
             self.may_run.add(call["id"])
@@ -123,6 +135,30 @@ class Player(StandIn):
         self.places.take(place, None)
         place.is_live = self.has_run_a_tool = True
         return None
+
+    def _is_taken_alike(self, call: ToolCall, found: Result, place: Place) -> bool:
+        """Whether a call that reached its tool still does, and one that was refused still is."""
+        node = running_node(get_config())
+        node = getattr(node, "spared", node)
+        tool = getattr(node, "tools_by_name", {}).get(call["name"])
+        if tool and (tool.metadata or {}).get(AS_STORED):
+            return True
+        why = refusal(call, tool)
+        # The words for arguments that do not fit may be the user's own.
+        has_errored = bool(tool and why and found.message and found.message.status == "error")
+        if has_errored or bool(why) == was_refused(found.message):
+            return True
+        if not isinstance(node, ToolsNode) or node._around:  # they may run any call, or change it
+            self.notes.append(
+                f"A call of {call['name']} got its stored result, though "
+                f"{why or 'it was refused then and fits now'}. That rests with a wrap_tool_call or "
+                "a tools node of your own, which a replay does not run."
+            )
+            return True
+        if why:
+            text = call_text(call)
+            self._halt(self._at(place, "call", f"{text} runs", f"it is refused: {why}"))
+        return False
 
     # People
 
@@ -162,7 +198,8 @@ class Player(StandIn):
     def _instead_of(self, place: Place, why: str) -> Step:
         if not place.step or place.step.status != "finished":
             self._halt(*self._lack(place, "route", f"the node {why}"))
-        self.not_run[place.namespace] = why
+        place.not_run = why
+        self.notes.append(f"The node {why}: its stored output took its place.")
         return place.step
 
     # Where the stored turn has no answer
@@ -177,6 +214,10 @@ class Player(StandIn):
             if not self.live.model and (outer := place.went_on_in):
                 self.bar(outer.namespace, "an agent that did not finish")
         expected = " and ".join(map(call_text, step.calls if step else ())) or f"no such {kind}"
+        if step and step.calls and any(map(was_refused, step.made)):
+            expected += " is refused"
+        if kind == "route" and not step and (left := self.places.left_in(turn)):
+            expected = f"the node {left[0].node}"
         if turn and kind == "route" and not any(s.made for s in self.places.left_in(turn)[:-1]):
             kind, expected = "stop_reason", f"the turn ends as {turn.ending}"
         return [self._at(place, kind, expected, found)]

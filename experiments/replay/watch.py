@@ -42,12 +42,17 @@ class Watch(BaseCallbackHandler):
             _WATCH.reset(watch)
             STAND_IN.reset(stand_in)
 
-    def on_chain_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, metadata: Any = None, **__: Any
+    ) -> None:
         if metadata and (namespace := metadata.get("langgraph_checkpoint_ns")):
             position = metadata["langgraph_path"][1]
             send = position if isinstance(position, int) else None
-            place = self.player.places.enter(namespace, metadata["langgraph_node"], send)
-            self._runs[run_id] = place
+            places, node = self.player.places, metadata["langgraph_node"]
+            if isinstance(position, tuple):  # the path of the task that called this `@task`
+                self._runs[run_id] = places.share(namespace)
+            else:
+                self._runs[run_id] = places.enter(namespace, node, send, inputs)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if isinstance(error, GraphInterrupt) and run_id in self._runs:
@@ -89,10 +94,10 @@ class Watch(BaseCallbackHandler):
 
 class _Spared(Node):
     def __init__(self, node: Runnable[Any, Any], player: Player) -> None:
-        self._node, self._player = node, player
+        self.spared, self._player = node, player
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         try:
-            return await io.invoke(self._node, input, config)
+            return await io.invoke(self.spared, input, config)
         except Barred:
             return self._player.stored_output()

@@ -9,6 +9,7 @@ import sys
 import pytest
 from kit import THREAD, add, call, runaway
 from langchain.agents import create_agent as prebuilt
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -411,3 +412,16 @@ def test_a_page_needs_a_thread_and_the_graph_that_ran():
         draw(agent, format="html")
     with pytest.raises(UsageError, match="which this graph does not have"):
         draw(chain("a"), format="html", thread="t", checkpointer=agent.checkpointer)
+
+
+def test_a_call_of_the_prebuilt_is_shown_as_a_person_edited_it(show):
+    approval = HumanInTheLoopMiddleware({"echo": True})
+    model = ScriptedModel([call("echo", text="draft"), "Done."])
+    agent = prebuilt(model, [echo], middleware=[approval], checkpointer=InMemorySaver())
+    agent.invoke({"messages": "Go."}, THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "echo", "args": {"text": "final"}}}
+    agent.invoke(Command(resume={"decisions": [edit]}, update={"messages": "Mind me."}), THREAD)
+    page = show(agent)
+    press(page, "ArrowUp")
+    expect(page.locator("section", has_text="Arguments").last).to_contain_text('"final"')
+    expect(page.get_by_role("treeitem").filter(has_text="Command")).to_contain_text("Mind me.")

@@ -9,6 +9,7 @@ from langchain.agents import create_agent as prebuilt
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Overwrite, Send, interrupt
 from picture_kit import around, chain, graph_of, nothing
@@ -22,6 +23,7 @@ from glassloop import (
     as_node,
     as_tool,
     create_agent,
+    draw,
     open_checkpointer,
 )
 from glassloop.threads.reading import read_messages, read_turns, thread_ids
@@ -319,3 +321,39 @@ def test_changes_that_no_node_made(make, saver):
     assert (repair.kind, [m.type for m in repair.messages]) == ("repair", ["tool"])
     assert [(old.text, new.text) for old, new in edit.edits] == [("Go.", "Stop.")]
     assert (removal.kind, [m.text for m in removal.removed]) == ("update", ["Stop."])
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_what_another_graph_left_undone_is_no_step_of_later_turns(tmp_path, pruned):
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        with pytest.raises(ValueError, match="Down"):
+            prebuilt(ScriptedModel([ValueError("Down")]), checkpointer=saver).invoke(
+                {"messages": "Hi"}, THREAD
+            )
+        agent = create_agent(ScriptedModel(["One.", "Two."]), checkpointer=saver)
+        agent.invoke("Again", THREAD)
+        if pruned:
+            Threads(saver).prune()
+        agent.invoke("More", THREAD)
+        *_, second, third = read_turns(saver, "t")
+        assert {step.status for step in (*second.steps, *third.steps)} == {"finished"}
+        assert "stopped here: done" in draw(agent, thread="t")
+
+
+def test_the_runs_of_an_entrypoint(saver):
+    worker = create_agent(ScriptedModel(["One.", "Two."]), name="worker")
+
+    @task
+    def answer(question):
+        return worker.invoke(question)["messages"][-1].text
+
+    @entrypoint(checkpointer=saver)
+    def flow(question):
+        return answer(question).result()
+
+    flow.invoke("First", THREAD)
+    flow.invoke("Second", THREAD)
+    inner = [[texts(run) for run in turn.visits[0].nested] for turn in read_turns(saver, "t")]
+    assert inner == [[["First", "One."]], [["Second", "Two."]]]
+    assert "worker: 1 step" in draw(flow, thread="t")
+    assert "Second" in draw(None, format="html", thread="t", checkpointer=saver)

@@ -3,18 +3,19 @@
 import asyncio
 import operator
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated, TypedDict
 
 import pytest
 from kit import THREAD, assert_valid, call
 from langchain import agents
 from langchain.agents import middleware
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
@@ -325,6 +326,170 @@ def test_a_mistake_is_named(arguments, words):
         replay(**{"agent": agent(), "source": stored(agent(["Hi."])), **arguments})
 
 
+# Today's tools
+
+
+@tool("add")
+def add_a_list(numbers: list[int]) -> int:
+    """Add numbers."""
+    ran.append(numbers)
+    return sum(numbers)
+
+
+def other() -> str:
+    """Do something else."""
+    return "Done."
+
+
+@pytest.mark.parametrize("live_model", [False, True])
+@pytest.mark.parametrize(
+    ("changed", "words"), [(other, "no such tool"), (add_a_list, "numbers: Field required")]
+)
+def test_a_call_that_todays_tools_refuse_or_no_longer_do(changed, words, live_model):
+    def replayed(then, now):
+        script = [call("add", a=1, b=2), "Done."]
+        saver = stored(agent(script, [then], record=False))
+        return replay(agent(script, [now]), saver, live_model=live_model)
+
+    result = replayed(add, changed)
+    assert where(result) == ("call", 1, 1, "")
+    assert words in result.difference.found
+    assert replayed(changed, add).difference.expected == "the call add(a=1, b=2) is refused"
+    assert replayed(changed, changed).same
+
+
+def test_a_nested_agent_that_lost_a_tool():
+    first = team([call("worker", task="Go"), "Good."], [call("add", a=1, b=1), "2"], record=False)
+    assert where(replay(team(tools=[other]), stored(first))) == ("call", 1, 1, "worker")
+
+
+def test_arguments_that_were_refused_in_the_users_own_words():
+    strict = tool(add)
+    strict.handle_validation_error = "Numbers, please."
+    saver = stored(agent([call("add", a="one", b=2), "Sorry."], [strict]))
+    assert replay(agent((), [strict]), saver).same
+
+
+def test_middleware_may_run_a_tool_that_the_agent_lacks():
+    @middleware.wrap_tool_call
+    def answers_all(request, handler):
+        return ToolMessage("Sunny.", tool_call_id=request.tool_call["id"])
+
+    saver = stored(agent([call("weather"), "Sunny."], middleware=[answers_all]))
+    result = replay(agent(middleware=[answers_all]), saver)
+    assert result.same, result
+    assert "weather got its stored result, though the agent has no such tool" in str(result)
+    assert where(replay(agent(), saver)) == ("call", 1, 1, "")
+
+
+# Interrupt points, and what comes with an answer
+
+
+def resumed(graph, input="Add"):
+    graph = graph.copy({"checkpointer": InMemorySaver()})
+    graph.invoke(input, THREAD)
+    while graph.get_state(THREAD).next:
+        graph.invoke(None, THREAD)
+    ran.clear()
+    return graph
+
+
+@pytest.mark.parametrize("point", [{"interrupt_before": ["tools"]}, {"interrupt_after": ["agent"]}])
+def test_an_interrupt_point_that_came_or_went(point):
+    held = resumed(agent(sums(), **point))
+    result = replay(agent(**point), held)
+    assert (result.same, result.notes) == (True, ()), result
+    for result in (replay(agent(), held), replay(agent(**point), stored(agent(sums())))):
+        assert where(result) == ("pause", 1, 1, ""), result
+        assert "a pause before tools" in str(result)
+    assert where(replay(agent(), stored(agent(sums(), **point))))[0] == "pause"
+
+
+def test_an_interrupt_point_of_a_nested_agent():
+    scripts = [call("worker", task="Go"), "Good."], [call("add", a=1, b=1), "Two."]
+    held, point = (
+        resumed(team(*scripts, interrupt_before=["tools"])),
+        {"interrupt_before": ["tools"]},
+    )
+    assert replay(team(**point), held).same
+    assert where(replay(team(), held)) == ("pause", 1, 1, "worker")
+    assert where(replay(team(**point), stored(team(*scripts)))) == ("pause", 1, 1, "worker")
+
+
+def test_another_graph_does_not_store_why_it_stopped():
+    def old(**options):
+        return agents.create_agent(ScriptedModel(sums()), [add], **options)
+
+    point, question = {"interrupt_before": ["tools"]}, {"messages": "Add"}
+    assert where(replay(agent(**point), stored(old(), question))) == ("pause", 1, 1, "")
+    held = resumed(old(**point), question)
+    kept, dropped = replay(agent(**point), held), replay(agent(), held)
+    assert (kept.same, "stopped before" in str(kept)) == (True, False)
+    assert (dropped.same, "stopped before tools and was resumed" in str(dropped)) == (True, True)
+
+
+def test_a_crash_that_was_resumed_is_no_pause():
+    first = agent([ValueError("Down."), "Hi."], checkpointer=InMemorySaver())
+    with pytest.raises(ValueError, match="Down"):
+        first.invoke("Hi", THREAD)
+    first.invoke(None, THREAD)
+    result = replay(agent(), first)
+    assert (result.same, result.notes) == (True, ()), result
+
+
+class Signed(AgentState):
+    signer: str
+
+
+SIGNED = {"state_schema": Signed, "system_prompt": lambda state: state.get("signer", "nobody")}
+
+
+@pytest.mark.parametrize("history", ["delta", "full"])
+def test_an_update_that_came_with_an_answer_is_given_again(history):
+    def ask(state):
+        interrupt("Go on?")
+
+    options = {**SIGNED, "pre_model_hook": ask, "history": history}
+    answers = [
+        Command(resume="Yes", update={"signer": name, "messages": [("user", f"I am {name}.")]})
+        for name in ("Ann", "Bo")
+    ]
+    saver = stored(agent([call("add", a=1, b=2), "Three."], **options), "Add", *answers)
+    result = replay(agent(**options), saver)
+    assert (result.same, result.notes) == (True, ()), result
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_any_other_change_of_the_state_within_a_turn_is_named(by_command):
+    options = {**SIGNED, "interrupt_before": ["tools"]}
+    first = agent([call("add", a=1, b=2), "Three."], checkpointer=InMemorySaver(), **options)
+    first.invoke("Add", THREAD)
+    if not by_command:
+        first.update_state(THREAD, {"signer": "Ann"})
+    first.invoke(Command(update={"signer": "Ann"}) if by_command else None, THREAD)
+    ran.clear()
+    with pytest.raises(UsageError, match="its state was edited while it was under way"):
+        replay(agent(**options), first)
+
+
+def test_a_thread_that_was_given_a_past():
+    first = agent(["Hi."], checkpointer=InMemorySaver())
+    first.update_state(THREAD, {"messages": [("user", "I am Ann."), ("ai", "Noted.")]})
+    first.invoke("Hi", THREAD)
+    assert str(replay(agent(), first, turn=1)) == "Thread t is the same (1 turn)."
+
+
+def test_an_entrypoint_is_refused_by_name():
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(question):
+        return final_answer(agent(["Hi."]).invoke(question))
+
+    flow.invoke("Hi", THREAD)
+    for today, source in ((flow, flow), (agent(), flow), (flow, stored(agent(["Hi."])))):
+        with pytest.raises(UsageError, match="@entrypoint"):
+            replay(today, source)
+
+
 # A real model
 
 
@@ -376,6 +541,50 @@ def test_a_database_of_the_prebuilt(tmp_path):
     assert "max_steps" in replay(short, tmp_path / "old.db").difference.found
 
 
+@pytest.mark.parametrize("crashes", [True, False], ids=["crashed", "abandoned"])
+def test_an_unfinished_turn_of_the_prebuilt_leaves_later_ones_alone(crashes):
+    saver, approval = InMemorySaver(), middleware.HumanInTheLoopMiddleware({"add": True})
+    model = ScriptedModel([ValueError("Down.") if crashes else call("add", a=1, b=2), "Hi."])
+    old = agents.create_agent(model, [add], middleware=[approval], checkpointer=saver)
+    with suppress(ValueError):
+        old.invoke({"messages": "Add"}, THREAD)
+    old.invoke({"messages": "Hello?"}, THREAD)
+    result = replay(agent(approve=["add"]), saver)
+    assert (result.same, result.turns, result.answer) == (True, 2, "Hi."), result
+    assert "Turn 2" not in str(result)
+
+
+@pytest.mark.parametrize("edit", [call("add", a=5, b=5), call("other")])
+def test_a_call_of_the_prebuilt_that_a_person_edited(edit):
+    approval, tools = middleware.HumanInTheLoopMiddleware({"add": True}), [add, other]
+    old = agents.create_agent(
+        ScriptedModel([call("add", a=1, b=2), "Done."]), tools, middleware=[approval]
+    )
+    action = {"name": edit["name"], "args": edit["args"]}
+    saver = stored(old, {"messages": "Add"}, decide({"type": "edit", "edited_action": action}))
+    for today in (agent((), tools, approve=["add"]), agent((), tools, middleware=[approval])):
+        result = replay(today, saver, live_tools=["add"])
+        assert result.same, result
+
+
+@pytest.mark.parametrize("create", [agents.create_agent, create_agent])
+@pytest.mark.parametrize("hook", [middleware.before_model, middleware.after_model])
+@pytest.mark.parametrize("verdicts", [["Fine."] * 3, ["Fine.", "Stop."]])
+def test_middleware_that_asks_a_model_leads_where_it_did(create, hook, verdicts):
+    def judged(verdicts):
+        judge = ScriptedModel(verdicts)
+
+        @hook(can_jump_to=["end"])
+        def check(state, runtime):
+            return {"jump_to": "end"} if judge.invoke("Well?").text == "Stop." else None
+
+        return [check]
+
+    first = create(ScriptedModel(sums()), [add], middleware=judged(verdicts))
+    result = replay(agent(middleware=judged([])), stored(first, {"messages": "Add"}))
+    assert result.same, result
+
+
 # Workflows
 
 
@@ -421,6 +630,40 @@ def fan(script=()):
 def test_parallel_agents_each_get_their_own_replies():
     saver = stored(fan([f"Draft {n}." for n in range(6)]), {"topics": [*"aaabbc"]})
     assert replay(fan(), saver).same
+
+
+def test_agents_that_one_node_runs_are_paired_by_their_input():
+    def graph(script, order):
+        worker = agent(script, name="worker")
+
+        def work(state):
+            replies = {q: worker.invoke({"messages": [HumanMessage(q)]}) for q in order}
+            return {"messages": [replies[q]["messages"][-1] for q in "abc"]}
+
+        return StateGraph(MessagesState).add_node(work).add_edge(START, "work").compile()
+
+    saver = stored(graph(["A.", *sums(), "C."], "abc"), {"messages": "Go"})
+    result = replay(graph((), "cab"), saver)
+    assert (result.same, result.answer) == (True, "C."), result
+
+
+def test_an_agent_inside_a_task_of_a_node():
+    def graph(script=(), **options):
+        worker = agent(script, name="worker", **options)
+
+        @task
+        def ask(question):
+            return final_answer(worker.invoke(question))
+
+        def work(state):
+            return {"messages": [("ai", ask(question).result()) for question in ("Add", "Bye")]}
+
+        return StateGraph(MessagesState).add_node(work).add_edge(START, "work").compile()
+
+    saver = stored(graph([*sums(), "Bye."]), {"messages": "Go"})
+    result = replay(graph(), saver)
+    assert (result.same, result.answer, result.notes) == (True, "Bye.", ()), result
+    assert where(replay(graph(system_prompt="New."), saver)) == ("request", 1, 1, "worker")
 
 
 def test_an_agent_that_remembers():
@@ -582,6 +825,35 @@ def test_a_model_call_that_nothing_stored_can_stand_in_for_is_refused():
     with pytest.raises(UsageError, match="agent calls the model ScriptedModel itself"):
         replay(agent(middleware=[chosen]), saver)
     assert len(chooser.inputs) == 1
+
+
+def changing(change):
+    @middleware.wrap_model_call
+    def wrapper(request, handler):
+        reply = handler(request).result[0]
+        return reply.model_copy(update=change(reply))
+
+    return {"middleware": [wrapper]}
+
+
+def test_middleware_that_changes_the_words_of_a_reply():
+    signing = changing(lambda reply: {"content": f"{reply.text} (Bot)"})
+    saver = stored(agent(sums(), **signing))
+    result = replay(agent(**signing), saver)
+    assert (result.same, result.answer) == (True, "Ten. (Bot)"), result
+    assert "the requests after it, were not checked" in str(result)
+    assert where(replay(agent(system_prompt="New.", **signing), saver)) == ("request", 1, 1, "")
+    assert where(replay(agent(limits=Limits(max_steps=2), **signing), saver))[0] == "stop_reason"
+
+
+def test_middleware_that_changes_the_calls_of_a_reply():
+    def doubled(reply):
+        return {"tool_calls": double_the_arguments({"messages": [reply]})["messages"][0].tool_calls}
+
+    saver = stored(agent(sums(), **changing(doubled)))
+    with pytest.raises(UsageError, match="a wrap_model_call changes the calls of a reply"):
+        replay(agent(**changing(doubled)), saver)
+    assert replay(agent(), saver).same
 
 
 def test_replaced_nodes_are_not_run():
