@@ -1,5 +1,6 @@
 """A user's own node in the place of one of ours, and inside its protections."""
 
+import copy
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -33,7 +34,8 @@ def replacement(old: Any, new: Any, runnable: Runnable[Any, Any], schema: Any) -
         kind: Any = {"agent": OwnAgent, "tools": OwnTools, "guard": OwnGuard}[old.loop_role]
         return kind(old, runnable, schema)
     if new is runnable and isinstance(new, AgentNode | ToolsNode) and new.limits is DEFAULT_LIMITS:
-        return new.with_limits(old.limits)
+        runnable = new = copy.copy(new)
+        new.limits = old.limits
     return runnable
 
 

@@ -1,12 +1,11 @@
 """The agent node: look at the last round and the limits, then ask the model."""
 
-import copy
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, get_args
+from typing import Any, get_args
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -22,6 +21,7 @@ from glassloop.base.notices import stop_notice
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import channels_of, read_state
+from glassloop.models.backend import Setup
 from glassloop.models.prompt import Prompt, PromptLike
 from glassloop.models.request import Reply, ToolCalling
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, used_up
@@ -71,18 +71,11 @@ class AgentNode(Node):
             offered,
             Prompt(system_prompt, prompt),
             Output.of(response_format),
-            tool_calling=tool_calling,
-            recover_calls=recover_calls,
-            repeatable=limits.repeatable if limits else (),
+            Setup(tool_calling, recover_calls, frozenset(limits.repeatable if limits else ())),
             record=record,
             name=name,
-            around=around or (lambda ask: ask),
+            around=around,
         )
-
-    def with_limits(self, limits: Limits | None) -> Self:
-        twin = copy.copy(self)
-        twin.limits = limits
-        return twin
 
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
@@ -122,7 +115,8 @@ class AgentNode(Node):
         seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
         if budget := Run.of(config).budget:
             seconds = min(seconds, budget.seconds_left())
-        return await self.model_call.reply(state, config, io, turn.correction, seconds)
+        request = await self.model_call.request(state, config, io, turn.correction)
+        return await self.model_call.reply(request, io, seconds)
 
     def ended(self, turn: Turn, results: Sequence[ToolMessage]) -> Ended | None:
         """How the turn ends with no further reply, if that was decided before or by the tools."""

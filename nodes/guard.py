@@ -91,7 +91,9 @@ class GuardNode(Node):
 
         async def ask(config: RunnableConfig, io: Io) -> Reply:
             seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
-            return await self.model_call.wrap_up(state, config, io, prompt, patience=seconds)
+            request = await self.model_call.request(state, config, io, prompt)
+            last = replace(request, tool_choice="none", wrap_up=True)
+            return await self.model_call.reply(last, io, seconds)
 
         try:
             reply = await (budget.call_model(ask, config, io) if budget else ask(config, io))

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -19,7 +19,7 @@ from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
 from glassloop.models.prompt import Prompt
-from glassloop.models.request import Model, Reply, Request, Tool, ToolCalling, timed
+from glassloop.models.request import Model, Reply, Request, Tool, timed
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import next_try
 from glassloop.models.toolbox import tool_name
@@ -33,7 +33,6 @@ ModelLike = str | Model | Callable[[Any, Any], Any]
 MODEL_INPUT = "llm_input_messages"
 """Where a `pre_model_hook` puts messages that are sent in place of the thread."""
 
-
 Ask = Callable[[Request, Io], Awaitable[Reply]]
 
 
@@ -46,13 +45,11 @@ class ModelCall:
         tools: Sequence[Tool],
         prompt: Prompt,
         output: Output | None,
+        setup: Setup,
         *,
-        tool_calling: ToolCalling = "auto",
-        recover_calls: bool | None = None,
-        repeatable: Collection[str] = (),
-        record: bool = False,
-        name: str | None = None,
-        around: Callable[[Ask], Ask] = lambda ask: ask,
+        record: bool,
+        name: str | None,
+        around: Callable[[Ask], Ask] | None,
     ) -> None:
         """`around` may change each request, or its reply."""
         kind = ModelCaller
@@ -60,12 +57,11 @@ class ModelCall:
             from glassloop.models.recording import RecordingCaller
 
             kind = RecordingCaller
-        caller = kind(Setup(tool_calling, recover_calls, frozenset(repeatable)))
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
-        self.caller, self.name = caller, name
-        self.ask: Ask = around(self._ask)
+        self.caller, self.name = kind(setup), name
+        self.ask: Ask = around(self._ask) if around else self._ask
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
         if clashes := names & {shape.name for shape in (output.shapes if output else ())}:
@@ -73,24 +69,12 @@ class ModelCall:
                 f"A tool and response_format are both named {min(clashes)!r}. Rename one."
             )
 
-    async def reply(
-        self, state: State, config: RunnableConfig, io: Io, note: str | None, patience: float
-    ) -> Reply:
-        """`patience` is the seconds that the turn has left to wait for a busy server."""
-        return await self._patiently(await self._request(state, config, io, note), io, patience)
+    async def reply(self, request: Request, io: Io, patience: float) -> Reply:
+        """Middleware and fallbacks see each failure. We deal with those that they let through.
 
-    async def wrap_up(
-        self, state: State, config: RunnableConfig, io: Io, note: str, patience: float
-    ) -> Reply:
-        """One last call, in which no tool may be called but that for the structured result."""
-        last = replace(
-            await self._request(state, config, io, note), tool_choice="none", wrap_up=True
-        )
-        return await self._patiently(last, io, patience)
-
-    async def _patiently(self, request: Request, io: Io, seconds: float) -> Reply:
-        """Middleware and fallbacks see each failure. We deal with those that they let through."""
-        until = time.monotonic() + seconds
+        `patience` is the seconds that the turn has left to wait for a busy server.
+        """
+        until = time.monotonic() + patience
         while True:
             try:
                 return await self.ask(request, io)
@@ -99,7 +83,7 @@ class ModelCall:
                     raise
                 request = again
 
-    async def _request(
+    async def request(
         self, state: State, config: RunnableConfig, io: Io, note: str | None
     ) -> Request:
         thread = as_messages(state[MODEL_INPUT]) if state.get(MODEL_INPUT) else state["messages"]

@@ -1,12 +1,11 @@
 """The tools node: run a call, and come back with a result whatever happens."""
 
 import asyncio
-import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -77,11 +76,6 @@ class ToolsNode(ToolNodeBase):
         if isinstance(tools, ToolNode):
             handle_tool_errors, around = settings_of(tools, handle_tool_errors, around)
         self.limits, self.errors, self._around = limits, ToolErrors(handle_tool_errors), around
-
-    def with_limits(self, limits: Limits | None) -> Self:
-        twin = copy.copy(self)
-        twin.limits = limits
-        return twin
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         """Run the calls that were sent, or else every open call of the state."""
