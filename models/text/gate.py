@@ -1,6 +1,7 @@
 """Deciding, token by token, what is surely part of the answer."""
 
 import re
+from bisect import bisect_left
 
 from glassloop.models.text.dialects import (
     CALL_CLOSERS,
@@ -35,12 +36,13 @@ class Gate:
         """`thinking` says that the reply may begin inside thinking, with no opening tag."""
         self._tools = tools
         self._may_be_bare = bool(tools.names) and not structured
-        self._signs: tuple[str, ...] = (*THINKING, *LONE_CLOSERS, *PREFACES, *ENDINGS)
+        self._signs = [*THINKING, *LONE_CLOSERS, *PREFACES, *ENDINGS]
         self._stops = [form.format(name) for name in tools.names for form in _BARE_HEADS]
         """What a call may begin or end with, where `SIGN` would see it too late or not at all."""
         if tools.names:
             self._stops += (*CALL_CLOSERS, *(f"\n```{label}" for label in CALL_FENCES))
             self._signs += (*MARKERS, *self._stops, "\ncall:")
+        self._signs.sort()
         self._held = self._answer = self._thought = self._closer = ""
         self._after_markup = False
         self._state = self._unopened if thinking else self._opening
@@ -82,7 +84,7 @@ class Gate:
 
     def _thinking(self) -> bool:
         thought, closed, rest = self._held.partition(self._closer)
-        self._thought += thought if closed else self._release(_settled(thought, (self._closer,)))
+        self._thought += thought if closed else self._release(_settled(thought, [self._closer]))
         return bool(closed) and self._reopen(rest)
 
     def _reopen(self, rest: str) -> bool:
@@ -121,10 +123,11 @@ class Gate:
         return released
 
 
-def _settled(text: str, signs: tuple[str, ...]) -> int:
-    """The length of the text, less an ending that may grow into one of the signs."""
+def _settled(text: str, signs: list[str]) -> int:
+    """The length of the text, less an ending that may grow into one of the sorted signs."""
     for start in _SIGN_START.finditer(text, max(0, len(text) - _LONGEST_SIGN)):
         ending = text[start.start() :]
-        if any(sign.startswith(ending) for sign in signs):
+        at = bisect_left(signs, ending)
+        if at < len(signs) and signs[at].startswith(ending):
             return start.start()
     return len(text)
