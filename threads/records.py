@@ -95,6 +95,11 @@ class Step:
         inner = {mark(message) for turn in self.nested for message in turn.messages}
         return tuple(m for m in self.messages if not (inner and mark(m) in inner))
 
+    @property
+    def reply(self) -> BaseMessage | None:
+        """The last message of a model among those that it made."""
+        return next((message for message in reversed(self.made) if message.type == "ai"), None)
+
 
 @dataclass(frozen=True)
 class StoredTurn:

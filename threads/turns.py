@@ -180,10 +180,8 @@ class _Reader:
     ) -> list[Step]:
         """The steps for what a checkpoint holds that no stored run of a node accounts for."""
         source, copy, when = saved.metadata.get("source"), whole_copy(saved), time_of(saved)
-        is_update, entered = (
-            source == "update",
-            self._entered[parent.checkpoint["id"] if parent else ""],
-        )
+        is_update = source == "update"
+        entered = self._entered[parent.checkpoint["id"] if parent else ""]
         writes = message_writes(parent, entered) if parent and (copy is None or is_update) else []
         change = self._ledger.enter(writes, copy or ())
         if source != "loop" and (parent or is_update):

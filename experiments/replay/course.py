@@ -77,6 +77,11 @@ def call_text(call: Mapping[str, Any]) -> str:
     return f"the call {call['name']}({', '.join(pairs)})"
 
 
+def calls_of(reply: Any) -> list[tuple[str, Any]]:
+    """Without their ids, which differ from run to run."""
+    return [(call["name"], call["args"]) for call in reply.tool_calls]
+
+
 def calls_asked_about(question: Any) -> list[tuple[Any, Any]]:
     """The names and arguments in a pause for approval, ours or the prebuilt's."""
     actions = question.get("action_requests", ()) if isinstance(question, Mapping) else ()
@@ -165,9 +170,8 @@ def _events(turn: StoredTurn, by_route: bool, *, whole: bool = False) -> Iterato
 def _replies(step: Step, number: int) -> Iterator[_Event]:
     for reply in step.made:
         if isinstance(reply, AIMessage):
-            calls = [(call["name"], call["args"]) for call in reply.tool_calls]
             text = " and ".join(map(call_text, reply.tool_calls)) or f"the answer {reply.text!r}"
-            yield _Event("call", sorted(calls, key=_order), text, number)
+            yield _Event("call", sorted(calls_of(reply), key=_order), text, number)
 
 
 def _order(call: tuple[str, Any]) -> str:

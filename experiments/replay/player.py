@@ -91,7 +91,7 @@ class Player(StandIn):
         recorded = self._requests_of(place)
         if self.compares_requests and (change := change_in(request, recorded)):
             self._halt(self._at(place, "request", *change))
-        reply = next((m for m in reversed(step.made if step else ()) if m.type == "ai"), None)
+        reply = step.reply if step else None
         if request.wrap_up and (reply is None or NOTICE in reply.response_metadata):
             return AIMessage("")
         if not isinstance(reply, AIMessage):

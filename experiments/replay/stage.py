@@ -19,6 +19,7 @@ from glassloop.base.upstream.tasks import TRIGGER
 from glassloop.base.workers import in_thread
 from glassloop.experiments.replay.course import (
     Difference,
+    calls_of,
     first_difference,
     is_open,
     twins,
@@ -108,7 +109,7 @@ class Stage:
         if (
             difference
             and difference.kind == "call"
-            and any(_calls(a) != _calls(b) for a, b in changed)
+            and any(calls_of(a) != calls_of(b) for a, b in changed)
         ):
             raise UsageError(
                 "This graph cannot be replayed from what is stored: a wrap_model_call changes the "
@@ -187,14 +188,10 @@ def _changed_replies(played: StoredTurn, player: Player) -> list[tuple[BaseMessa
     places, changed = player.places.by_task(), []
     for step in (step for _, turn in played.walk() for step in turn.visits):
         old = places[step.task_id].reply if step.task_id in places else None
-        new = next((message for message in reversed(step.made) if message.type == "ai"), None)
-        if old and new and (old.content, _calls(old)) != (new.content, _calls(new)):
+        new = step.reply
+        if old and new and (old.content, calls_of(old)) != (new.content, calls_of(new)):
             changed.append((old, new))
     return changed
-
-
-def _calls(reply: Any) -> list[tuple[str, Any]]:
-    return [(call["name"], call["args"]) for call in reply.tool_calls]
 
 
 def _judged(

@@ -85,7 +85,7 @@ DIALECTS = (
 MARKERS = {marker: dialect.name for dialect in DIALECTS for marker in dialect.markers}
 
 
-def _any(signs: Iterable[str]) -> str:
+def any_of(signs: Iterable[str]) -> str:
     return "|".join(map(re.escape, signs))
 
 
@@ -110,7 +110,7 @@ LONE_CLOSERS = (
     *("<channel|>", "<|END_THINKING|>"),
 )
 """These end thinking that the model's template opened, so that the reply has no opening tag."""
-LONE_CLOSER = re.compile(_any(LONE_CLOSERS))
+LONE_CLOSER = re.compile(any_of(LONE_CLOSERS))
 PREFACES = (
     *_channels("final", "final <|constrain|>json", "commentary"),
     *("<|START_RESPONSE|>", "<|START_TEXT|>", "<|begin|>assistant<|content|>", "<|content|>"),
@@ -148,16 +148,16 @@ STRANGE = re.compile(
 """How a call may begin in a dialect that is not listed here."""
 
 
-MARKER = f"{_any(MARKERS)}|{_CALL_TAG}"
+MARKER = f"{any_of(MARKERS)}|{_CALL_TAG}"
 _AFTER_SENTENCE = r"(?<=[^\W\d][.!?。])"
 _KINDS = {
-    "thinking": _any(THINKING),
+    "thinking": any_of(THINKING),
     "lone_closer": LONE_CLOSER.pattern,
-    "preface": _any(PREFACES),
-    "ending": _any(ENDINGS),
-    "result": _any(RESULTS),
+    "preface": any_of(PREFACES),
+    "ending": any_of(ENDINGS),
+    "result": any_of(RESULTS),
     "marker": MARKER,
-    "bare": rf"\n(?=```(?:{_any(CALL_FENCES)})\s|>>>{NAME}\r?\n\{{)"
+    "bare": rf"\n(?=```(?:{any_of(CALL_FENCES)})\s|>>>{NAME}\r?\n\{{)"
     rf'|{_AFTER_SENTENCE}(?=\s{{0,2}}{NAME}(?:\[ARGS\])?\{{\s*+["}}])(?s:.)',
     "wrapper": r"<[\w:|-]{1,60}+>(?=[\s\[]{0,9}+(?:```\w{0,9}+[\s\[]{0,9}+)?\{)",
     "tag": r"<[\w.-]{1,64}+[> /]",

@@ -2,7 +2,7 @@
 
 import re
 
-from glassloop.models.text.dialects import CLOSING_TAG, ENDINGS, THINKING
+from glassloop.models.text.dialects import CLOSING_TAG, ENDINGS, THINKING, any_of
 
 _LOOK_BACK = 80
 _CLOSING_TAGS = rf"(?:\s*+{CLOSING_TAG})*+"
@@ -29,8 +29,7 @@ _NEXT_WORD = re.compile(rf"{_CLOSING_TAGS}\**+,? ++(?!(?:(?:and|then) )++[<\[])(
 _BETWEEN_CALLS = re.compile(rf"{_CLOSING_TAGS}[\s,]*+(?:(?:and|or) )?")
 _CODE_MARK = re.compile(r"`++|~++")
 _QUOTE_ENDS = re.compile(r"[^\n]*+(?!\n>)")
-_ENDING = "|".join(map(re.escape, ENDINGS))
-_REPLY_ENDS = re.compile(rf"{_CLOSING_TAGS}\s*+(?:\Z|```tool_(?:output|result)|{_ENDING})")
+_REPLY_ENDS = re.compile(rf"{_CLOSING_TAGS}\s*+(?:\Z|```tool_(?:output|result)|{any_of(ENDINGS)})")
 _EXPLAINED = re.compile(r"[,:;)]| ++[(=|—–-] ?\w")
 
 

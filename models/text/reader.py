@@ -18,6 +18,7 @@ from glassloop.models.text.dialects import (
     MARKERS,
     SIGN,
     THINKING,
+    any_of,
 )
 from glassloop.models.text.literals import PARSE_ERRORS, Unreadable
 from glassloop.models.text.marked import marked
@@ -36,8 +37,7 @@ _SHOWN = r"""(?P<shown>
 )"""
 _TOKEN = re.compile(f"(?x:{_SHOWN})|{SIGN.pattern}", re.DOTALL)
 _CUT_MARKER = r"<[|｜][\w:▁|｜]{3,}+|<(?:\w++:|start_)?(?:tool|func)[\w:]*+|\[TOOL\w*+"
-_CALL_CLOSER = "|".join(map(re.escape, CALL_CLOSERS))
-_LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{_CALL_CLOSER})\s*+)++)\Z")
+_LOOSE_END = re.compile(rf"(?:(?P<cut>{_CUT_MARKER})|(?:(?:{any_of(CALL_CLOSERS)})\s*+)++)\Z")
 _CLOSER = re.compile(CLOSING_TAG)
 _MARKED_SIGNS = ("marker", "wrapper", "tag", "strange")
 _LINE_MARKERS = tuple(marker[1:] for marker in MARKERS if marker[0] == "\n")
