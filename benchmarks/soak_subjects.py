@@ -16,7 +16,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 import glassloop
-import glassloop.threads.postgres  # before any fork, as is all else
+import glassloop.threads.stores.postgres  # before any fork, as is all else
 from glassloop import ScriptedModel, create_agent, open_checkpointer
 
 CALLS_BY_ROUND = (3, 1)

@@ -8,7 +8,7 @@ from langchain_core.tools import BaseTool
 from glassloop.base.text import printable
 from glassloop.tools.catalog import ready_made
 from glassloop.tools.loading import load_tools
-from glassloop.tools.mcp import load_mcp_tools
+from glassloop.tools.mcp.loading import load_mcp_tools
 
 
 def gather_tools(

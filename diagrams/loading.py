@@ -18,10 +18,10 @@ from langchain_core.runnables import Runnable
 from langgraph.store.memory import InMemoryStore
 
 from glassloop.base.errors import UsageError
+from glassloop.base.text_files import read_text
 from glassloop.diagrams.default_graphs import DEMO_TOOLS
 from glassloop.models.scripted import ScriptedModel
 from glassloop.tools.loading import add_to_path, explained, load_object
-from glassloop.tools.text_files import read_text
 
 PROJECT_FILE = "langgraph.json"
 

@@ -21,7 +21,14 @@ from glassloop.diagrams.picture import (
     duration,
     plain,
 )
-from glassloop.threads.records import Step, StoredTurn, by_agent, has_failed, has_run, seconds_in
+from glassloop.threads.reading.records import (
+    Step,
+    StoredTurn,
+    by_agent,
+    has_failed,
+    has_run,
+    seconds_in,
+)
 
 MAX_FAILURES = 5
 _LOOKS: dict[str, Kind] = {"model": "model", "tool": "tools", "guard": "guard"}

@@ -13,7 +13,7 @@ from glassloop.diagrams.conditions import OTHERWISE, When, worded
 from glassloop.diagrams.destinations import Unnamed, Way, returned_by
 from glassloop.diagrams.picture import Node, Picture
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.own_routers import OwnRouter, PastHooks
+from glassloop.graph.rewiring.own_routers import OwnRouter, PastHooks
 from glassloop.graph.routing import route_agent, route_guard
 
 REPLY = "reply"

@@ -12,9 +12,9 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from glassloop.base.errors import UsageError
+from glassloop.base.text_files import read_text
 from glassloop.diagrams.conditions import When, condition
 from glassloop.tools.loading import is_library
-from glassloop.tools.text_files import read_text
 
 MAX_CALLS = 3
 """How many calls deep a function's helpers are read."""

@@ -16,7 +16,7 @@ from glassloop.diagrams.reach import Reach
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import Limits
-from glassloop.tools.convert import IS_AGENT
+from glassloop.nodes.tools.convert import IS_AGENT
 
 MAX_TOOL_NAMES = 30
 MAX_SUBGRAPH_NAMES = 5

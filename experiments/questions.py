@@ -11,6 +11,7 @@ from langgraph.errors import GraphRecursionError
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.metadata_keys import NOTICE
+from glassloop.base.text_files import read_text
 from glassloop.experiments import agents, plots
 from glassloop.experiments.agents import AgentTurn
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, check_not_input, shares
@@ -20,9 +21,8 @@ from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, t
 from glassloop.experiments.trial import FINISHED, Report, Trial, attempt, is_async_only
 from glassloop.models.prompt import PromptLike
 from glassloop.models.resolve import resolve_model
-from glassloop.threads.results import final_answer
-from glassloop.tools.convert import Tools, as_tools
-from glassloop.tools.text_files import read_text
+from glassloop.nodes.tools.convert import Tools, as_tools
+from glassloop.threads.reading.results import final_answer
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10)]
 

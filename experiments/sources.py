@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.errors import UsageError
-from glassloop.threads.opening import open_checkpointer
-from glassloop.threads.reading import Saver
+from glassloop.threads.reading.source import Saver
+from glassloop.threads.stores.opening import open_checkpointer
 
 
 def opened(source: Any) -> AbstractContextManager[Saver]:

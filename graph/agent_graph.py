@@ -8,7 +8,7 @@ from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.graph.compile import compile_agent
-from glassloop.graph.replacing import replacement
+from glassloop.graph.rewiring.replacing import replacement
 from glassloop.graph.roles import LoopGraph
 from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import OURS, History, merge_schemas

@@ -10,7 +10,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.upstream.tasks import GLOBAL_TRACE_POLICY
 from glassloop.base.upstream.tool_node import settings_of
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.own_routers import UnlessEnded
+from glassloop.graph.rewiring.own_routers import UnlessEnded
 from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
 from glassloop.models.prompt import PromptLike
@@ -20,9 +20,9 @@ from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
-from glassloop.nodes.tools import ToolsNode
-from glassloop.tools.convert import Tools, as_tools
-from glassloop.tools.errors import ErrorHandling
+from glassloop.nodes.tools.convert import Tools, as_tools
+from glassloop.nodes.tools.errors import ErrorHandling
+from glassloop.nodes.tools.node import ToolsNode
 
 if TYPE_CHECKING:
     from glassloop.graph.middleware.stack import Stack

@@ -12,7 +12,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.upstream.graphs import Branch
 from glassloop.base.upstream.nodes import function_of
-from glassloop.graph.own_routers import OwnRouter, PastHooks, Undeclared
+from glassloop.graph.rewiring.own_routers import OwnRouter, PastHooks, Undeclared
 from glassloop.graph.roles import Ends, LoopGraph
 from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
 from glassloop.graph.runner import CompiledAgent
@@ -21,7 +21,7 @@ from glassloop.graph.supersteps import supersteps
 from glassloop.nodes.model_call import MODEL_INPUT
 from glassloop.nodes.run import Layout
 from glassloop.nodes.state import TURN, AgentState
-from glassloop.nodes.tools import ToolsNode
+from glassloop.nodes.tools.node import ToolsNode
 
 
 def compile_agent(

@@ -15,8 +15,8 @@ from glassloop.models.prompt import PromptLike
 from glassloop.nodes.approval import Approve
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
-from glassloop.tools.convert import Tools
-from glassloop.tools.errors import ErrorHandling
+from glassloop.nodes.tools.convert import Tools
+from glassloop.nodes.tools.errors import ErrorHandling
 
 
 def create_agent(

@@ -152,7 +152,7 @@ class Exit(Node):
         """Answer the open calls and state the `stop_reason`, unless a command still waits."""
         thread = state.get("messages", [])
         if turn.held:
-            from glassloop.nodes.handoffs import released
+            from glassloop.nodes.tools.handoffs import released
 
             command: Any = released(turn.held, thread, Run.of(config))
             if command.graph:

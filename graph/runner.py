@@ -72,7 +72,7 @@ class CompiledAgent(CompiledBase):
             settings = await Task(full).place_in_memory(self, io)
             full["configurable"] |= settings
         if self._is_stored(full):
-            from glassloop.threads.session import Session
+            from glassloop.threads.recovery.session import Session
 
             session = Session(self, input, full, options)
             settings |= session.settings
@@ -122,12 +122,12 @@ class CompiledAgent(CompiledBase):
             return await super().abulk_update_state(config, supersteps)
 
     def _editing(self, config: RunnableConfig) -> Any:
-        from glassloop.threads.session import lock_for_edit
+        from glassloop.threads.recovery.session import lock_for_edit
 
         return lock_for_edit(self, config)
 
     def relay_for_state(self, saver: Any) -> Any:
-        from glassloop.threads.history import Checked
+        from glassloop.threads.history.checking import Checked
 
         return Checked(saver)
 

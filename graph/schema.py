@@ -13,7 +13,7 @@ from typing_extensions import TypedDict, is_typeddict
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.nodes.model_call import MODEL_INPUT
 from glassloop.nodes.state import TURN, AgentState, has_attributes
-from glassloop.threads.channel import history_channel
+from glassloop.threads.history.channel import history_channel
 
 History = Literal["delta", "full"]
 

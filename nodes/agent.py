@@ -29,8 +29,8 @@ from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import StopReason, view, with_our_keys
 from glassloop.nodes.structured import Output
+from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Replied, Turn
-from glassloop.tools.convert import Tools, as_tools
 
 MAX_RETRIES = 2
 """Times that a missing or invalid structured result is asked for again."""
@@ -92,7 +92,7 @@ class AgentNode(Node):
         turn = self._timed(turn, run, results)
 
         if held:  # a tool has sent the run elsewhere, and the other calls are done
-            from glassloop.nodes.handoffs import released
+            from glassloop.nodes.tools.handoffs import released
 
             reply.commands.append(released(held, thread, run))
             turn = replace(turn, last=Ended("done"))

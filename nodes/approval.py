@@ -18,7 +18,7 @@ from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
 from glassloop.base.upstream.tasks import ask_person
 from glassloop.nodes.run import Run
-from glassloop.nodes.tools import approval_of, barred
+from glassloop.nodes.tools.node import approval_of, barred
 from glassloop.nodes.turn import TURN, Turn
 
 Approve = Collection[str] | Callable[[ToolCall], bool]

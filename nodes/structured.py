@@ -18,7 +18,7 @@ from glassloop.base.failures import error_result
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.models.request import Reply
 from glassloop.nodes.state import has_attributes
-from glassloop.tools.schemas import json_schema_faults, pydantic_faults
+from glassloop.nodes.tools.schemas import json_schema_faults, pydantic_faults
 
 
 class Shape:

@@ -17,8 +17,8 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from glassloop.base.errors import UsageError
-from glassloop.tools.convert import as_tools
-from glassloop.tools.text_files import read_text
+from glassloop.base.text_files import read_text
+from glassloop.nodes.tools.convert import as_tools
 
 _PROJECT_FILES = ("pyproject.toml", "langgraph.json")
 _INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))

@@ -8,7 +8,7 @@ from typing import Annotated
 from langchain_core.tools import BaseTool, ToolException, tool
 
 from glassloop.base.errors import UsageError
-from glassloop.tools.text_files import read_text
+from glassloop.base.text_files import read_text
 
 PAGE_SIZE = 6000
 MAX_PATH = 1000

@@ -27,10 +27,10 @@ from glassloop.experiments.replay.requests import change_in
 from glassloop.experiments.replay.today import as_of_today
 from glassloop.models.request import Request
 from glassloop.nodes.state import TURN
-from glassloop.nodes.tools import ToolsNode
-from glassloop.threads.records import Step, StoredTurn, has_run
-from glassloop.threads.sent import Asked
-from glassloop.tools.convert import IS_AGENT
+from glassloop.nodes.tools.convert import IS_AGENT
+from glassloop.nodes.tools.node import ToolsNode
+from glassloop.threads.reading.records import Step, StoredTurn, has_run
+from glassloop.threads.reading.sent import Asked
 
 Recorded = Callable[[str], Mapping[str, list[Asked]]]
 """The requests of a namespace, by their tasks' ids."""

@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolCall
 from pydantic import BaseModel, ValidationError
 
-from glassloop.threads.records import has_failed
-from glassloop.tools.schemas import json_schema_faults
+from glassloop.nodes.tools.schemas import json_schema_faults
+from glassloop.threads.reading.records import has_failed
 
 _REFUSED = re.compile(r"Error(: .+ is not a valid tool,|: invalid arguments for | invoking tool ')")
 """How such a result begins, ours or the prebuilt's."""

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 
 from glassloop.models.outline import as_asked, as_json, plain
 from glassloop.models.request import Request
-from glassloop.threads.sent import Asked
+from glassloop.threads.reading.sent import Asked
 
 _LEAD = 30
 """The characters that are shown before the first one that differs."""

@@ -15,7 +15,7 @@ from glassloop.base.messages import as_messages
 from glassloop.base.upstream.nesting import Compiled, Task, node_around
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.nodes.turn import value
-from glassloop.threads.channel import apply_writes
+from glassloop.threads.history.channel import apply_writes
 
 _MESSAGES = (str, list, tuple, BaseMessage)
 

@@ -19,8 +19,8 @@ from glassloop.base.upstream.nesting import Compiled, Task
 from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
 from glassloop.graph.runner import CompiledAgent
-from glassloop.threads.results import final_answer
-from glassloop.tools.convert import IS_AGENT, KEEPS_BUDGET
+from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET
+from glassloop.threads.reading.results import final_answer
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 

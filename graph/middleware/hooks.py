@@ -15,9 +15,9 @@ from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import read_state
 from glassloop.graph.agent_graph import AgentGraph
-from glassloop.graph.own_routers import UnlessEnded
+from glassloop.graph.rewiring.own_routers import UnlessEnded
 from glassloop.nodes.turn import TURN, Turn
-from glassloop.threads.channel import apply_writes
+from glassloop.threads.history.channel import apply_writes
 
 ROUTES = {"model": "agent", "tools": "tools", "end": END}
 

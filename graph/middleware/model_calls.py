@@ -18,7 +18,7 @@ from glassloop.graph.middleware.hooks import hook_node, overriding
 from glassloop.graph.middleware.strategies import as_output, as_strategy
 from glassloop.models.request import Reply, Request
 from glassloop.nodes.model_call import Ask
-from glassloop.threads.channel import apply_writes
+from glassloop.threads.history.channel import apply_writes
 
 
 class ModelCalls:

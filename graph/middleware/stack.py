@@ -12,7 +12,7 @@ from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
 from glassloop.nodes.model_call import Ask
-from glassloop.tools.convert import Tools, as_tools
+from glassloop.nodes.tools.convert import Tools, as_tools
 
 
 class Stack:

@@ -32,13 +32,13 @@ if TYPE_CHECKING:
     from glassloop.nodes.limits import LimitReached as LimitReached
     from glassloop.nodes.limits import Limits as Limits
     from glassloop.nodes.state import AgentState as AgentState
-    from glassloop.nodes.tools import ToolsNode as ToolsNode
+    from glassloop.nodes.tools.node import ToolsNode as ToolsNode
     from glassloop.threads.errors import StorageError as StorageError
     from glassloop.threads.errors import ThreadBusy as ThreadBusy
-    from glassloop.threads.locks import lock_thread as lock_thread
-    from glassloop.threads.opening import open_checkpointer as open_checkpointer
-    from glassloop.threads.results import final_answer as final_answer
-    from glassloop.threads.results import format_trace as format_trace
+    from glassloop.threads.locks.thread_lock import lock_thread as lock_thread
+    from glassloop.threads.reading.results import final_answer as final_answer
+    from glassloop.threads.reading.results import format_trace as format_trace
+    from glassloop.threads.stores.opening import open_checkpointer as open_checkpointer
     from glassloop.threads.threads import Threads as Threads
 
 _HOMES = {
@@ -55,18 +55,18 @@ _HOMES = {
     "StorageError": "threads.errors",
     "ThreadBusy": "threads.errors",
     "Threads": "threads.threads",
-    "ToolsNode": "nodes.tools",
+    "ToolsNode": "nodes.tools.node",
     "UsageError": "base.errors",
     "as_node": "graph.embedding",
     "as_tool": "graph.embedding",
     "build_graph": "graph.builder",
     "create_agent": "graph.factory",
     "draw": "diagrams.export",
-    "final_answer": "threads.results",
-    "format_trace": "threads.results",
-    "lock_thread": "threads.locks",
+    "final_answer": "threads.reading.results",
+    "format_trace": "threads.reading.results",
+    "lock_thread": "threads.locks.thread_lock",
     "needed_recursion_limit": "experiments.needed",
-    "open_checkpointer": "threads.opening",
+    "open_checkpointer": "threads.stores.opening",
     "replay": "experiments.replay",
     "route_agent": "graph.routing",
     "route_guard": "graph.routing",

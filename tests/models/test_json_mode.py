@@ -19,7 +19,7 @@ from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
 from glassloop.models.request import Request
 from glassloop.models.resolve import resolve_model
-from glassloop.tools.convert import as_tools
+from glassloop.nodes.tools.convert import as_tools
 
 SUM = ("plus", {"a": 1, "b": 2})
 RAIN = ("forecast", {"town": "Turku"})

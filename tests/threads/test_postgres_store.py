@@ -16,7 +16,7 @@ from glassloop import (
     create_agent,
     open_checkpointer,
 )
-from glassloop.threads import postgres_server
+from glassloop.threads.stores import postgres_server
 
 
 @pytest.fixture

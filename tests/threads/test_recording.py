@@ -11,7 +11,7 @@ from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from glassloop import ScriptedModel, Threads, as_tool, create_agent, open_checkpointer, replay
-from glassloop.threads.sent import read_asked, read_sent
+from glassloop.threads.reading.sent import read_asked, read_sent
 
 WORDS = random.Random(0).choices([f"w{n:x}" for n in range(3000)], k=60_000)
 PROMPT = " ".join(WORDS[:400])

@@ -48,6 +48,6 @@ def test_the_package_exports_five_names():
 
 
 def test_importing_the_package_loads_no_tools_dependency():
-    code = "import sys, glassloop.tools.catalog, glassloop.tools.mcp; print(*sys.modules)"
+    code = "import sys, glassloop.tools.catalog, glassloop.tools.mcp.loading; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"simpleeval", "pydantic_monty", "ddgs", "mcp"} & set(loaded)

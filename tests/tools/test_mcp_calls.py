@@ -13,7 +13,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_mcp_adapters.client import MultiServerMCPClient
 
 from glassloop import ScriptedModel, create_agent
-from glassloop.tools.mcp import load_mcp_tools
+from glassloop.tools.mcp.loading import load_mcp_tools
 
 TEXT = {"type": "string"}
 NAMES = ["args", "kwargs", "config", "runtime", "callbacks", "run_manager", "self", "arguments"]

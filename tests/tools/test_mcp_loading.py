@@ -9,9 +9,9 @@ import uvicorn
 from mcp.server.fastmcp import Context, FastMCP
 
 from glassloop.base.errors import UsageError
-from glassloop.tools import mcp
-from glassloop.tools.mcp import load_mcp_tools
-from glassloop.tools.mcp_config import read_connections
+from glassloop.tools.mcp import loading as mcp
+from glassloop.tools.mcp.config import read_connections
+from glassloop.tools.mcp.loading import load_mcp_tools
 
 SHOP = {"command": sys.executable, "args": [str(Path(__file__).with_name("shop_mcp_server.py"))]}
 

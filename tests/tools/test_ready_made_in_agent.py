@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from glassloop import ScriptedModel, create_agent
 from glassloop.tools import calculator, current_time, file_reader, python_sandbox
-from glassloop.tools.mcp import load_mcp_tools
+from glassloop.tools.mcp.loading import load_mcp_tools
 
 FIBONACCI = "def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)"
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from glassloop.base.errors import UsageError
-from glassloop.tools.text_files import MAX_BYTES, read_text
+from glassloop.base.text_files import MAX_BYTES, read_text
 
 MIXED = "Café, 三体 and Война\nsecond line\n"
 

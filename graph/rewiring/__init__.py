@@ -1,0 +1,1 @@
+"""All that only a rewired graph needs."""

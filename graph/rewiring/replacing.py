@@ -1,0 +1,184 @@
+"""A user's own node in the place of one of ours, and inside its protections."""
+
+import copy
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Command
+
+from glassloop.base.failures import not_run, outcome_unknown
+from glassloop.base.io import Io, Node
+from glassloop.base.messages import as_messages, mend, open_calls
+from glassloop.base.stand_in import STAND_IN
+from glassloop.base.upstream.nodes import is_async_only, is_sync_only
+from glassloop.models.request import Reply
+from glassloop.nodes.agent import AgentNode, State
+from glassloop.nodes.guard import GuardNode
+from glassloop.nodes.limits import DEFAULT_LIMITS
+from glassloop.nodes.run import Run
+from glassloop.nodes.state import view
+from glassloop.nodes.tools.node import ToolsNode, results_in, settled, stamp
+from glassloop.nodes.turn import Turn
+
+
+def replacement(old: Any, new: Any, runnable: Runnable[Any, Any], schema: Any) -> Any:
+    """What runs in the place of `old`. `runnable` is `new` in any wrappers that it came in."""
+    if getattr(new, "loop_role", None) != old.loop_role:
+        kind: Any = {"agent": OwnAgent, "tools": OwnTools, "guard": OwnGuard}[old.loop_role]
+        return kind(old, runnable, schema)
+    if new is runnable and isinstance(new, AgentNode | ToolsNode) and new.limits is DEFAULT_LIMITS:
+        runnable = new = copy.copy(new)
+        new.limits = old.limits
+    return runnable
+
+
+class OwnAgent(AgentNode):
+    """Keeps the books and the limits, and leaves the reply to `node`."""
+
+    def __init__(self, agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> None:
+        self.limits, self.direct, self.model_call = agent.limits, agent.direct, agent.model_call
+        self._node, self._schema = node, schema
+
+    async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
+        started = time.perf_counter()
+        output = (stand_in := STAND_IN.get()) and stand_in.output()
+        output = output or await io.invoke(self._node, _shown(state, self._schema), config)
+        return _as_reply(output).made_sound(started)
+
+
+class OwnGuard(GuardNode):
+    """Answers the open calls and ends the turn, and leaves the last words to `node`."""
+
+    def __init__(self, guard: Any, node: Runnable[Any, Any], schema: Any) -> None:
+        super().__init__(guard)
+        self._node, self._schema = node, schema
+
+    def of(self, agent: AgentNode) -> GuardNode:
+        return OwnGuard(agent, self._node, self._schema)
+
+    async def last_words(
+        self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
+    ) -> Reply:
+        output = await io.invoke(self._node, _shown(state, self._schema), config)
+        if isinstance(output, str | BaseMessage):
+            output = {"messages": AIMessage(output) if isinstance(output, str) else output}
+        reply = _as_reply(output).made_sound(time.perf_counter())
+        # It may add to the thread, whose earlier messages are closed and stay as they are.
+        earlier = {message.id for message in state["messages"]}
+        new = [m for m in reply.messages if not (m.id in earlier or isinstance(m, RemoveMessage))]
+        calls = {call["id"] for m in new for call in getattr(m, "tool_calls", ())}
+        new = [m for m in new if m.type != "tool" or getattr(m, "tool_call_id", None) in calls]
+        reply.commands = [command for command in reply.commands if isinstance(command, Command)]
+        reply.messages = mend(new, lambda call: not_run(call, "the turn ended first"))
+        reply.update["stop_reason"] = reply.update.get("stop_reason") or state["stop_reason"]
+        return reply
+
+
+class OwnTools(Node):
+    """Gives `node` the whole state once a round, with the timeout and the error handling."""
+
+    loop_role = name = "tools"
+
+    def __init__(
+        self, tools: "ToolsNode | OwnTools", node: Runnable[Any, Any], schema: Any
+    ) -> None:
+        self.original: ToolsNode = tools.original if isinstance(tools, OwnTools) else tools
+        self.limits, self._node, self._schema = self.original.limits, node, schema
+        self.tools_by_name = getattr(node, "tools_by_name", self.original.tools_by_name)
+
+    async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
+        calls, started = open_calls(input["messages"]), time.perf_counter()
+        turn, run, stand_in = Turn.of(input), Run.of(config), STAND_IN.get()
+        answers = [
+            settled(call, turn, input["messages"], run)
+            or (stand_in and stand_in.result(call, None))
+            for call in calls
+        ]
+        to_run = [call for call, answer in zip(calls, answers, strict=True) if not answer]
+        ready = [answer for answer in answers if answer]
+        output: Any = {}
+        try:
+            if to_run:
+                with run.budget.unless_paused(len(to_run)) if run.budget else nullcontext():
+                    output = await self._attempt(input, to_run, run, config, io) or {}
+        except Exception as error:
+            failures = [self.original.errors.result(call, error) for call in to_run]
+            if len(to_run) > 1:  # any of them may have run, and succeeded
+                failures = [outcome_unknown(c, f"{type(error).__name__}: {error}") for c in to_run]
+            output = {"messages": failures}
+        for call in calls:
+            for result in results_in([output, ready], call):
+                stamp(result, self.tools_by_name.get(call["name"]), call, started)
+        if not isinstance(output, dict):
+            outputs = output if isinstance(output, list) else [output]
+            if any(isinstance(item, Command) and item.graph for item in outputs):
+                output = outputs = _with_handoffs_held(to_run, outputs, input["messages"], run)
+            return [*outputs, Command(update={"messages": ready})] if ready else output
+        position = {call["id"]: index for index, call in enumerate(calls)}
+        messages = [*as_messages(output.get("messages", [])), *ready]
+        messages.sort(key=lambda m: position.get(getattr(m, "tool_call_id", None), len(calls)))
+        return {**output, "messages": messages}
+
+    async def _attempt(
+        self, state: State, calls: list[ToolCall], run: Run, config: RunnableConfig, io: Io
+    ) -> Any:
+        """The node gets a state that ends in a reply with just these calls, and all their time."""
+        messages = list(state["messages"])
+        while not isinstance(messages[-1], AIMessage):
+            messages.pop()
+        messages[-1] = messages[-1].model_copy(update={"tool_calls": calls})
+        given = view({**state, "messages": messages}, self._schema)
+        timer = self.original.timer(calls, self.tools_by_name, Turn.of(state), run)
+        if is_async_only(self._node) or (io.is_async and not is_sync_only(self._node)):
+            output = await timer.run_async(partial(self._node.ainvoke, given, config), io)
+        else:
+            output = await timer.run_blocking(
+                partial(self._node.invoke, given, config), io, "tools"
+            )
+        is_update = isinstance(output, dict) and "messages" in output
+        return {**output, "messages": as_messages(output["messages"])} if is_update else output
+
+
+def _with_handoffs_held(
+    calls: list[ToolCall], outputs: list[Any], thread: list[Any], run: Run
+) -> list[Any]:
+    """An output is from the call whose result it has, or else from the next call that has none."""
+    from glassloop.nodes.tools.handoffs import held_back
+
+    silent = (call for call in calls if not any(results_in(outputs, call)))
+    owners = [
+        next(chain((c for c in calls if any(results_in(item, c))), silent), calls[-1])
+        for item in outputs
+    ]
+    kept = held_back(owners, outputs, thread, run)
+    return [{"messages": [item]} if isinstance(item, BaseMessage) else item for item in kept]
+
+
+def _shown(state: State, schema: Any) -> Any:
+    return view({**state, "messages": list(state["messages"])}, schema)
+
+
+def _as_reply(output: Any) -> Reply:
+    """A node's output, with its messages and its other writes apart from where it leads."""
+    reply = Reply([])
+    for item in output if isinstance(output, list) else [output]:
+        if isinstance(item, Command) and item.graph is None and isinstance(item.update, dict):
+            reply.commands.append(replace(item, update=None))
+            item = item.update
+        if not isinstance(item, Mapping):
+            reply.commands += [item] if item else []  # LangGraph takes it, or says what is wrong
+            continue
+        update = dict(item)
+        reply.messages += as_messages(update.pop("messages", []))
+        if update.keys() & reply.update.keys():  # each write must reach its reducer
+            reply.commands.append(Command(update=update))
+        else:
+            reply.update |= update
+    return reply

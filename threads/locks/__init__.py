@@ -1,0 +1,1 @@
+"""One run at a time on a thread, within a process and among processes."""

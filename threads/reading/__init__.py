@@ -1,0 +1,1 @@
+"""Stored threads as turns and steps, without the graph that wrote them."""

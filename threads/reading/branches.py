@@ -1,0 +1,73 @@
+"""A thread's checkpoints: the current branch of each of its graphs, and the messages in them."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from glassloop.base.messages import as_messages
+from glassloop.base.upstream import stored_tasks
+from glassloop.threads.history.checking import history_lost
+
+Branch = list[CheckpointTuple]
+"""A graph's latest checkpoint and its ancestors, oldest first."""
+
+
+def branches(
+    newest_first: Iterable[CheckpointTuple], *, to_whole_copy: bool = False
+) -> dict[str, Branch]:
+    """By namespace. The thread's own graph has the empty one."""
+    found: dict[str, Branch] = {}
+    shared: dict[str, BaseMessage] = {}
+    for saved in newest_first:
+        branch = found.setdefault(stored_tasks.namespace_of(saved), [])
+        if branch and saved.checkpoint["id"] != _parent_id(branch[-1]):
+            continue
+        branch.append(saved)
+        if (copy := whole_copy(saved)) is not None:
+            if to_whole_copy:
+                break
+            # Under history="full" each checkpoint repeats the thread. Hold each message once.
+            copy = [shared.setdefault(m.id, m) if m.id else m for m in copy]
+            saved.checkpoint["channel_values"]["messages"] = copy
+    for *_, oldest in found.values():
+        has_messages = "messages" in oldest.checkpoint["channel_versions"]
+        if _parent_id(oldest) and has_messages and whole_copy(oldest) is None:
+            raise history_lost(oldest.config["configurable"]["thread_id"])
+    return {namespace: branch[::-1] for namespace, branch in found.items()}
+
+
+def whole_copy(saved: CheckpointTuple) -> list[BaseMessage] | None:
+    value = stored_tasks.stored_value(saved, "messages")
+    return None if value is None else _readable(value)
+
+
+def message_writes(saved: CheckpointTuple, but: Collection[str] = ()) -> list[list[BaseMessage]]:
+    """The changes to the messages that are stored on a checkpoint, but for some tasks'."""
+    writes = saved.pending_writes or ()
+    return [changes(item) for task, key, item in writes if key == "messages" and task not in but]
+
+
+def changes(write: Any) -> list[BaseMessage]:
+    is_overwrite, value = stored_tasks.overwritten(write)
+    if is_overwrite:
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *_readable(value or [])]
+    return _readable(write)
+
+
+def time_of(saved: CheckpointTuple) -> datetime:
+    return datetime.fromisoformat(saved.checkpoint["ts"])
+
+
+def _parent_id(saved: CheckpointTuple) -> str:
+    return saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else ""
+
+
+def _readable(value: Any) -> list[BaseMessage]:
+    with suppress(ValueError, NotImplementedError, KeyError, TypeError):
+        return as_messages(value)
+    return []  # this graph's `messages` holds something else

@@ -1,0 +1,82 @@
+"""Reading stored threads from any checkpointer, without the graph that wrote them."""
+
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from glassloop.base.errors import UsageError
+from glassloop.base.text import one_line
+from glassloop.base.upstream import stored_tasks
+from glassloop.threads.history.channel import apply_writes
+from glassloop.threads.reading.branches import branches, message_writes, whole_copy
+from glassloop.threads.reading.records import StoredTurn as StoredTurn
+from glassloop.threads.reading.turns import turns_of
+from glassloop.threads.stores.checkpointer import Checkpointer
+
+Saver = BaseCheckpointSaver[Any]
+
+
+def thread_ids(checkpointer: Saver) -> list[str]:
+    """Every thread's id, the most recently used first."""
+    if isinstance(checkpointer, Checkpointer):
+        return checkpointer.thread_ids()
+    latest: dict[str, str] = {}
+    for saved in checkpointer.list(None):
+        thread_id = saved.config["configurable"]["thread_id"]
+        latest[thread_id] = max(latest.get(thread_id, ""), saved.checkpoint["id"])
+    return sorted(latest, key=latest.__getitem__, reverse=True)
+
+
+def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
+    """The thread as it stands, with the results of the calls that finished before a stop."""
+    where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": ""}}
+    if not (latest := checkpointer.get_tuple(where)):
+        raise _unknown(checkpointer, thread_id)
+    stored = checkpointer.list(where) if whole_copy(latest) is None else [latest]
+    *earlier, latest = branch = branches(stored, to_whole_copy=True)[""]
+    writes = [write for saved in earlier for write in message_writes(saved)]
+    thread = apply_writes([], [whole_copy(branch[0]) or [], *writes])
+    with suppress(UsageError):  # the write that crashed the run may be among these
+        thread = apply_writes(thread, message_writes(latest))
+    return thread
+
+
+def read_turns(checkpointer: Saver, thread_id: str) -> list[StoredTurn]:
+    """The turns of the thread's current branch, oldest first, with all that ran inside them."""
+    found = branches(checkpointer.list({"configurable": {"thread_id": str(thread_id)}}))
+    if "" not in found:
+        raise _unknown(checkpointer, thread_id)
+    return turns_of(found)
+
+
+def choose_turn(turns: list[StoredTurn], number: int | None) -> int:
+    """The index of a turn. People count from 1, or back from -1; the default is the latest."""
+    if not turns:
+        raise UsageError("This thread has no turn yet. Run the graph on it first.")
+    number = -1 if number is None else number
+    if not isinstance(number, int) or not 0 < abs(number) <= len(turns):
+        raise UsageError(
+            f"There is no turn {number!r}: the thread has {len(turns):,} "
+            f"turn{'s' if turns[1:] else ''}. The first is 1, and the latest is -1."
+        )
+    return number - 1 if number > 0 else len(turns) + number
+
+
+def awaiting_approval(checkpointer: Saver, thread_id: str) -> list[str]:
+    """The tools whose calls the thread's `approve=` pause asks about, if it has one."""
+    saved = checkpointer.get_tuple({"configurable": {"thread_id": str(thread_id)}})
+    tasks = stored_tasks.tasks_of(saved, None) if saved else ()
+    asking = (task for task in tasks if task.node == "approve" and not task.finished)
+    questions = (one for task in asking for one in task.questions if isinstance(one, dict))
+    calls = (call for question in questions for call in question.get("action_requests", ()))
+    return list(dict.fromkeys(call["name"] for call in calls))
+
+
+def _unknown(checkpointer: Saver, thread_id: str) -> UsageError:
+    ids = thread_ids(checkpointer)
+    some = ", ".join(repr(one_line(known, 60)) for known in ids[:5])
+    more = f", and {len(ids) - 5} more" if len(ids) > 5 else ""
+    stored = f"The stored ones are {some}{more}." if ids else "No thread is stored there yet."
+    return UsageError(f"There is no thread {thread_id!r}. {stored}")

@@ -1,0 +1,95 @@
+"""New input on a thread whose last turn was cut short.
+
+LangGraph would drop what that turn's last tasks had finished, and leave its calls unanswered.
+"""
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.checkpoint.base import CheckpointTuple
+
+from glassloop.base.failures import not_run, outcome_unknown
+from glassloop.base.io import Io
+from glassloop.base.messages import as_messages, last_round, open_calls
+from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.storage import Saver, Write
+from glassloop.nodes.state import TURN
+from glassloop.nodes.turn import Turn
+from glassloop.threads.recovery.progress import never_started
+
+logger = logging.getLogger("glassloop")
+
+Channels = Mapping[str, Any]
+
+
+async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> CheckpointTuple:
+    """The checkpoint with its finished work kept, and a result for each open call.
+
+    Nothing is written here. The run stores all this with its input, in one checkpoint.
+    """
+    keys = graph.builder.channels.keys()
+    trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))  # reducers may change it
+    before = await upstream.load_channels(graph.channels, trial, saver, io)
+    tasks = _applicable(upstream.unapplied_writes(saved, keys), before)
+    after = _applied([write for task in tasks for write in task], before)
+    messages = _messages(after)
+
+    last = next((m for m in reversed(messages) if not isinstance(m, ToolMessage)), None)
+    if isinstance(last, AIMessage) and (calls := open_calls(messages)):
+        is_new = not open_calls(_messages(before))
+        otherwise: Any = outcome_unknown
+        if await never_started(saved, is_new, graph.builder.layout.roles, saver, io):
+            otherwise = partial(not_run, why="a new message came first")
+        books = after[TURN].get() if after[TURN].is_available() else {}
+        stand_in = Turn.of({TURN: books}).stand_in(otherwise)
+        tasks += [[("messages", [stand_in(call)])] for call in calls]
+        tasks.sort(key=partial(_place, [call["id"] for call in last_round(messages)[0]]))
+    return upstream.with_writes_before_input(saved, [write for task in tasks for write in task])
+
+
+def _applicable(tasks: list[list[Write]], channels: Channels) -> list[list[Write]]:
+    """The tasks' writes, less any that fail. One of those may be what ended the run."""
+    accepted: list[Write] = []
+
+    def is_sound(write: Write) -> bool:
+        try:
+            _applied([*(other for other in accepted if other[0] == write[0]), write], channels)
+        except Exception as error:
+            logger.warning("An unfinished turn's write to %r is dropped: %s", write[0], error)
+            return False
+        accepted.append(write)
+        return True
+
+    return [list(filter(is_sound, task)) for task in tasks]
+
+
+def _applied(writes: Sequence[Write], channels: Channels) -> Channels:
+    """The channels after one superstep with these writes."""
+    after = dict(channels)
+    for key in {key for key, _ in writes}:
+        after[key] = channels[key].copy()
+        after[key].update(copy.deepcopy([item for name, item in writes if name == key]))
+    return after
+
+
+def _messages(channels: Channels) -> list[BaseMessage]:
+    return _readable(channels["messages"].get() if channels["messages"].is_available() else [])
+
+
+def _place(call_ids: list[Any], task: list[Write]) -> int:
+    """Where a task's writes go: results in the order of their calls, after all else."""
+    written = (m for key, item in task if key == "messages" for m in _readable(item))
+    answered = {m.tool_call_id for m in written if isinstance(m, ToolMessage)}
+    return next((index for index, id in enumerate(call_ids) if id in answered), -1)
+
+
+def _readable(written: Any) -> list[BaseMessage]:
+    """A reducer of the user's own may take, and keep, other things than messages."""
+    try:
+        return as_messages(written)
+    except (NotImplementedError, ValueError, KeyError):
+        return []

@@ -1,0 +1,1 @@
+"""The SQLite and Postgres checkpointers, and their upkeep."""

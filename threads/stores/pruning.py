@@ -1,0 +1,67 @@
+"""Dropping a thread's old checkpoints, and keeping all that it needs to go on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import SYNC, run_now
+from glassloop.base.upstream import storage as upstream
+from glassloop.threads.errors import StorageError
+from glassloop.threads.history.channel import history_channel
+from glassloop.threads.history.checking import Checked
+from glassloop.threads.stores.checkpointer import Checkpointer
+
+
+def prune_thread(saver: Checkpointer, thread_id: str, graph: Any = None) -> int:
+    """Keep only the latest checkpoint of each graph that is still in play. Count the others.
+
+    Each is first made to stand alone, which changes nothing that can be read. One transaction
+    then deletes the rest. The caller holds the thread's lock; what a plain graph, which takes
+    none, adds meanwhile stays.
+    """
+    latest = {name: _latest(saver, thread_id, name) for name in saver.namespaces(thread_id)}
+    ids = {saved.checkpoint["id"] for saved in latest.values()}
+    kept = {name: saved for name, saved in latest.items() if _is_in_play(name, saved, ids)}
+    for name, saved in kept.items():
+        if keys := list(upstream.since_whole_copy(saved)):
+            _store_whole(saver, saved, _channels(graph, name, keys, thread_id))
+            if not _latest(saver, thread_id, name).checkpoint["channel_values"].keys() >= {*keys}:
+                raise StorageError(f"Thread {thread_id!r} was not pruned: a copy was not stored.")
+    spared = [saved.checkpoint["id"] for saved in kept.values()]
+    return saver.drop(thread_id, up_to=max(ids), but=spared) if ids else 0
+
+
+def _latest(saver: Checkpointer, thread_id: str, namespace: str) -> CheckpointTuple:
+    saved = saver.get_tuple({"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}})
+    assert saved
+    return saved
+
+
+def _is_in_play(namespace: str, saved: CheckpointTuple, latest_ids: set[str]) -> bool:
+    """A nested graph's state is needed if it has a memory of its own, or its task is still open."""
+    has_memory = not any(task_id for _, task_id in upstream.nesting(namespace))
+    return has_memory or latest_ids.issuperset(saved.metadata.get("parents", {}).values())
+
+
+def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Mapping[str, Any]:
+    """The channels that can replay these keys. Without the graph, only `messages` is known."""
+    for node, _ in upstream.nesting(namespace):
+        graph = graph and dict(graph.get_subgraphs()).get(node)
+    known = {"messages": history_channel()}
+    known |= graph.channels if graph else {}
+    if unknown := [key for key in keys if key not in known]:
+        raise UsageError(
+            f"Thread {thread_id!r} stores {unknown[0]!r} as changes that only its graph can add "
+            "up. Prune it in Python, with Threads(graph).prune()."
+        )
+    return {key: known[key] for key in keys}
+
+
+def _store_whole(saver: Checkpointer, saved: CheckpointTuple, specs: Mapping[str, Any]) -> None:
+    channels = run_now(upstream.load_channels(specs, saved, Checked(saver), SYNC))
+    whole = upstream.with_whole_values(saved, {key: channels[key].get() for key in specs})
+    versions = {key: saved.checkpoint["channel_versions"][key] for key in specs}
+    root: Any = {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
+    saver.put(saved.parent_config or root, whole.checkpoint, whole.metadata, versions)

@@ -1,0 +1,177 @@
+"""LangGraph's SQLite saver, safe to open from many processes, and with clear errors."""
+
+import builtins
+import json
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from glassloop.threads.errors import StorageError
+from glassloop.threads.locks.files import locks_beside
+from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer
+from glassloop.threads.stores.serializer import serializer
+
+MEMORY = ":memory:"
+
+BUSY_SECONDS = 30
+"""How long a write waits for another program's transaction."""
+
+_SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, and writes over it.
+
+_OLD = "thread_id = :thread AND checkpoint_id <= :up_to"
+_DROPPED = f"{_OLD} AND checkpoint_id NOT IN (SELECT value FROM json_each(:spared))"
+
+_NO_ROOM = "Free some space or check the disk; what was stored before is safe."
+_FAULTS = {
+    sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
+    sqlite3.SQLITE_CORRUPT: "it is damaged. Restore it from a backup.",
+    sqlite3.SQLITE_READONLY: "it is read-only. Make it and its folder writable, or use a copy.",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check its and its folder's permissions.",
+    sqlite3.SQLITE_FULL: f"the disk is full. {_NO_ROOM}",
+    sqlite3.SQLITE_IOERR: f"the disk failed a read or a write, and may be full. {_NO_ROOM}",
+    sqlite3.SQLITE_BUSY: "another program keeps it locked. Close that program, and try again.",
+}
+
+
+class SqliteCheckpointer(Checkpointer, SqliteSaver):
+    _STRAY_INPUT = """
+        SELECT value FROM writes WHERE (thread_id, checkpoint_ns) = (?, ?) AND checkpoint_id < ?
+        AND task_id = ? AND channel = 'messages' ORDER BY checkpoint_id, idx
+    """
+
+    def __init__(self, where: str, *, create: bool = True) -> None:
+        Checkpointer.__init__(self, workers=1)
+        self._where = where
+        self._is_read_only = False
+        with self._explained():
+            SqliteSaver.__init__(self, self._connect(create), serde=serializer())
+        self.locks = None if where == MEMORY else locks_beside(where)
+        try:
+            with self._explained():
+                self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _connect(self, create: bool) -> sqlite3.Connection:
+        address = MEMORY if self._where == MEMORY else self._address(Path(self._where), create)
+        return sqlite3.connect(address, timeout=BUSY_SECONDS, check_same_thread=False, uri=True)
+
+    def _address(self, path: Path, create: bool) -> str:
+        address = path.resolve().as_uri()
+        if not path.exists():
+            if not create:
+                raise StorageError(f"There is no database at {path}. Check the path.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise self.error(f"it is not a file. Name one, such as {path / 'threads.db'}.")
+        elif 0 < path.stat().st_size < _SMALLEST_DATABASE:
+            raise self.error(_FAULTS[sqlite3.SQLITE_NOTADB])
+        elif not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
+            self._is_read_only = True
+            # Reading would make side files, which cannot be made here or would stay read-only.
+            has_log = os.path.exists(f"{path.resolve()}-wal")
+            return f"{address}?{'mode=ro' if has_log else 'immutable=1'}"
+        return address
+
+    def _prepare(self, create: bool) -> None:
+        columns = {row[1] for row in self.conn.execute("PRAGMA table_info(checkpoints)")}
+        if columns and not columns >= {"thread_id", "checkpoint_ns", "checkpoint_id"}:
+            raise self.error("its table 'checkpoints' is another program's. Name another file.")
+        if not columns and not create:
+            raise self.error("it holds no threads. Check the path.")
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not self.is_setup:
+            try:
+                if self.conn.execute("PRAGMA page_count").fetchall() == [(0,)]:
+                    self.conn.execute("PRAGMA auto_vacuum=INCREMENTAL")  # so that it can shrink
+                self.setup()
+            except sqlite3.OperationalError as error:  # changing the journal's mode does not wait
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0.005, 0.05))
+        with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
+            self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            with self.lock:
+                self.conn.close()
+
+    def check_writable(self) -> None:
+        self.check_usable()
+        if self._is_read_only:
+            raise self.error(_FAULTS[sqlite3.SQLITE_READONLY])
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        """As the base class's, which however commits the half of a transaction that failed."""
+        self.check_usable()
+        with self.lock, self._explained(), self.conn, closing(self.conn.cursor()) as cursor:
+            yield cursor
+
+    def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
+        """Read in pages, so that a caller in the middle of the list does not block the saver."""
+        if config is None:  # copies of a thread share their ids, so those cannot mark a page
+            yield from [*super().list(config, **kwargs)]
+            return
+        left, before = kwargs.pop("limit", None), kwargs.pop("before", None)
+        while left is None or left > 0:
+            size = 64 if left is None else min(left, 64)
+            page = [*super().list(config, before=before, limit=size, **kwargs)]
+            yield from page
+            if len(page) < size:
+                return
+            left, before = None if left is None else left - size, page[-1].config
+
+    def get_next_version(self, current: Any, channel: None) -> str:
+        """LangGraph's version, less the random part that only its other savers need."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
+
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
+        return self._column(query, thread_id)
+
+    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
+        values = {"thread": thread_id, "up_to": up_to, "spared": json.dumps([*but])}
+        with self.cursor() as cursor:
+            cursor.execute(f"DELETE FROM writes WHERE {_DROPPED}", values)
+            deleted = cursor.execute(f"DELETE FROM checkpoints WHERE {_DROPPED}", values).rowcount
+            cursor.execute(
+                f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {_OLD}", values
+            )
+        with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
+            self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+        return deleted
+
+    def _column(self, query: str, *values: str) -> builtins.list[Any]:
+        with self.cursor() as cursor:
+            return [item for (item,) in cursor.execute(query, values)]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            other = f"{str(error).rstrip('.')}."
+            if isinstance(error, sqlite3.ProgrammingError) and "closed" in other:
+                other = "its checkpointer was closed. Keep that open while the agent is in use."
+            raise self.error(_FAULTS.get(_code(error), other)) from error
+        except OSError as error:
+            raise self.error(f"{error.strerror} ({error.filename}). Check the path.") from error
+
+    def error(self, why: str) -> StorageError:
+        return StorageError(f"Cannot keep threads in {self._where}: {why}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    """SQLite's primary result code."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
