@@ -1,6 +1,7 @@
 """Making text from users, models and tools safe to show."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -23,3 +24,8 @@ def well_formed(value: Any) -> Any:
     """A JSON value with each pair of surrogates joined, and each lone one replaced by U+FFFD."""
     text = json.dumps(value, ensure_ascii=False)
     return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def dollars(cost: float) -> str:
+    """Cents, or as many places as show two digits of a smaller cost."""
+    return f"${cost:,.{max(2, 1 - math.floor(math.log10(cost))) if cost > 0 else 2}f}"
