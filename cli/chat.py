@@ -31,7 +31,7 @@ def command(
     from glassloop.cli.conversation import Conversation
     from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
-    from glassloop.threads.reading.source import awaiting_approval
+    from glassloop.threads.reading import awaiting_approval
 
     thread = thread or uuid.uuid4().hex[:8]
     with captured(Console()):

@@ -17,7 +17,7 @@ from glassloop.cli.live import show, watch
 from glassloop.cli.pauses import answer_pause
 from glassloop.cli.status import describe
 from glassloop.graph.runner import CompiledAgent
-from glassloop.threads.reading.results import final_answer, trace_entries
+from glassloop.threads.reading import final_answer, trace_entries
 
 RECAP = 6
 """Messages of an earlier conversation that are shown when it is taken up again."""

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from glassloop.base.metadata_keys import DURATION
 from glassloop.graph.runner import CompiledAgent
-from glassloop.threads.reading.results import trace_entries
+from glassloop.threads.reading import trace_entries
 
 _STYLES = {"call": "cyan", "result": "green", "error": "red", "stop": "yellow", "note": "yellow"}
 

@@ -11,7 +11,7 @@ from glassloop.experiments.replay.player import AS_STORED
 from glassloop.experiments.replay.stage import Stage
 from glassloop.graph.runner import CompiledAgent
 from glassloop.models.scripted import ScriptedModel
-from glassloop.threads.reading.records import StoredTurn
+from glassloop.threads.reading import StoredTurn
 
 
 @dataclass(frozen=True)

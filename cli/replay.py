@@ -65,7 +65,7 @@ def command(
     from glassloop.experiments.replay import latest_thread, play
     from glassloop.experiments.replay.player import Live
     from glassloop.experiments.replay.stage import Stage
-    from glassloop.threads.reading.source import thread_ids
+    from glassloop.threads.reading import thread_ids
     from glassloop.threads.stores.opening import open_checkpointer
 
     if every and (thread is not None or turn is not None):

@@ -15,7 +15,7 @@ from glassloop.cli import options
 
 if TYPE_CHECKING:
     from glassloop import Threads
-    from glassloop.threads.reading.listing import ThreadInfo
+    from glassloop.threads.reading import ThreadInfo
 
 command = typer.Typer(
     help="List, show, export, delete and prune stored threads.", no_args_is_help=True

@@ -28,7 +28,7 @@ def command(
 
     from glassloop import open_checkpointer
     from glassloop.diagrams.timeline import summary, timeline
-    from glassloop.threads.reading.source import choose_turn, read_turns
+    from glassloop.threads.reading import choose_turn, read_turns
 
     if every and turn is not None:
         raise UsageError("Give --turn or --all, not both.")

@@ -10,7 +10,7 @@ from glassloop.diagrams.structure import compiled, picture_of
 from glassloop.graph.factory import create_agent
 from glassloop.models.scripted import ScriptedModel
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
-from glassloop.threads.reading.source import StoredTurn
+from glassloop.threads.reading import StoredTurn
 from glassloop.tools import bookshop
 
 DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS

@@ -20,8 +20,7 @@ from glassloop.diagrams.page.document import to_page
 from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.retrace import retrace
 from glassloop.diagrams.structure import compiled, picture_of
-from glassloop.threads.reading.records import StoredTurn
-from glassloop.threads.reading.source import Saver, choose_turn, read_turns
+from glassloop.threads.reading import Saver, StoredTurn, choose_turn, read_turns
 
 FORMATS: dict[str, Callable[[Picture, bool], str | bytes]] = {
     "mmd": to_mermaid,

@@ -21,7 +21,7 @@ from glassloop.diagrams.picture import (
     duration,
     plain,
 )
-from glassloop.threads.reading.records import (
+from glassloop.threads.reading import (
     Step,
     StoredTurn,
     by_agent,

@@ -19,7 +19,7 @@ from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import DURATION, NOT_RUN, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
-from glassloop.threads.reading.records import Step, StoredTurn
+from glassloop.threads.reading import Step, StoredTurn
 
 Stop = tuple[str, list[BaseMessage]]
 """A node that is known to have run, and what it wrote."""

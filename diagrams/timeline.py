@@ -11,8 +11,14 @@ from langgraph.graph import END
 from glassloop.base.metadata_keys import DURATION
 from glassloop.diagrams.overlay import outcome
 from glassloop.diagrams.picture import Node, counted, duration, plain
-from glassloop.threads.reading.records import Step, StoredTurn, by_agent, has_failed
-from glassloop.threads.reading.results import call_text, trace_entries
+from glassloop.threads.reading import (
+    Step,
+    StoredTurn,
+    by_agent,
+    call_text,
+    has_failed,
+    trace_entries,
+)
 
 UNFINISHED = {
     "paused": "waits for a person",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from glassloop.threads.reading.records import StoredTurn
+from glassloop.threads.reading import StoredTurn
 
 COLUMNS = ("agent", "turns", "steps", "most steps", "tokens", "stop reasons")
 

@@ -17,7 +17,7 @@ from glassloop.experiments.subjects import (
     takes_max_steps,
 )
 from glassloop.experiments.trial import Report, attempt, is_async_only
-from glassloop.threads.reading.results import final_answer
+from glassloop.threads.reading import final_answer
 
 DEFAULT_SETTINGS = [Setting(recursion_limit=limit) for limit in range(4, 13)]
 PATIENCE = 50

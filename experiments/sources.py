@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.errors import UsageError
-from glassloop.threads.reading.source import Saver
+from glassloop.threads.reading import Saver
 from glassloop.threads.stores.opening import open_checkpointer
 
 

@@ -25,8 +25,7 @@ from glassloop.experiments.settings import Budgets, Setting, Values, settings
 from glassloop.experiments.sources import opened
 from glassloop.experiments.trial import FINISHED
 from glassloop.threads.errors import StorageError
-from glassloop.threads.reading.records import StoredTurn, has_run
-from glassloop.threads.reading.source import read_turns, thread_ids
+from glassloop.threads.reading import StoredTurn, has_run, read_turns, thread_ids
 
 DEFAULT_SETTINGS = [Setting(max_steps=steps) for steps in (1, 2, 3, 5, 10, 25)]
 

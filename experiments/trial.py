@@ -19,8 +19,7 @@ from glassloop.base.workers import in_thread
 from glassloop.experiments.agents import agents_in
 from glassloop.experiments.settings import Setting
 from glassloop.experiments.subjects import Graph
-from glassloop.threads.reading.records import StoredTurn
-from glassloop.threads.reading.source import read_turns
+from glassloop.threads.reading import StoredTurn, read_turns
 
 Outcome = Literal["answered", "wrapped_up", "stopped", "paused", "crashed", "runaway"]
 

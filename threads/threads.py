@@ -14,10 +14,15 @@ from pydantic_core import to_jsonable_python
 from glassloop.base.errors import GlassloopError, UsageError
 from glassloop.base.text import one_line
 from glassloop.threads.locks.thread_lock import lock_thread
-from glassloop.threads.reading.listing import ThreadInfo, each_thread, thread_info
-from glassloop.threads.reading.records import StoredTurn
-from glassloop.threads.reading.results import format_trace
-from glassloop.threads.reading.source import read_messages, read_turns
+from glassloop.threads.reading import (
+    StoredTurn,
+    ThreadInfo,
+    each_thread,
+    format_trace,
+    read_messages,
+    read_turns,
+    thread_info,
+)
 from glassloop.threads.stores.checkpointer import Checkpointer
 from glassloop.threads.stores.opening import open_checkpointer
 from glassloop.threads.stores.pruning import prune_thread

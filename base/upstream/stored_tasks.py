@@ -48,7 +48,7 @@ class Caller(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class StoredTask:
     """One run of a node, and what it wrote."""
 
     node: str
@@ -103,7 +103,7 @@ class Task:
 
 def tasks_of(
     saved: CheckpointTuple, following: CheckpointTuple | None, before: CheckpointTuple | None = None
-) -> Iterator[Task]:
+) -> Iterator[StoredTask]:
     """The tasks that start from a checkpoint.
 
     `following` is its superstep's result, if any, and `before` the end of the turn before its own.
@@ -114,7 +114,7 @@ def tasks_of(
 
     own_namespace = namespace_of(saved)
 
-    def task(node: str, *path: str, namespace: str = own_namespace) -> Task:
+    def task(node: str, *path: str, namespace: str = own_namespace) -> StoredTask:
         task_id = _xxhash_str(
             uuid.UUID(saved.checkpoint["id"]).bytes,
             f"{namespace}|{node}" if namespace else node,
@@ -122,9 +122,9 @@ def tasks_of(
             node,
             *path,
         )
-        return Task(node, task_id, writes[task_id])
+        return StoredTask(node, task_id, writes[task_id])
 
-    def with_handler(found: Task) -> list[Task]:
+    def with_handler(found: StoredTask) -> list[StoredTask]:
         inside = f"{own_namespace}|{found.node}:{found.id}".removeprefix("|")
         names = (f"__error_handler__{found.node}", _DEFAULT_HANDLER)
         for name in names if found.error else ():

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from glassloop.base.metadata_keys import NOTE
 from glassloop.base.text import printable
-from glassloop.threads.reading.sent import Sent
+from glassloop.threads.reading import Sent
 
 Json = dict[str, Any]
 

@@ -19,9 +19,7 @@ from glassloop.diagrams.page.rows import Rows
 from glassloop.diagrams.page.wording import ending_of, question_of
 from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.timeline import agents_in, spent
-from glassloop.threads.reading.records import StoredTurn
-from glassloop.threads.reading.sent import read_asked
-from glassloop.threads.reading.source import Saver
+from glassloop.threads.reading import Saver, StoredTurn, read_asked
 
 _SCRIPTS = ("text.js", "request.js", "detail.js", "steps.js", "page.js")
 

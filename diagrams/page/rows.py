@@ -10,7 +10,7 @@ from glassloop.diagrams.page.content import Content
 from glassloop.diagrams.page.sections import Recorded, Section, Sections
 from glassloop.diagrams.page.wording import facts_of, problem_of, seconds_of, summary_of, title_of
 from glassloop.diagrams.picture import Node, Picture, duration, plain
-from glassloop.threads.reading.records import Step, StoredTurn
+from glassloop.threads.reading import Step, StoredTurn
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,16 @@ from glassloop.diagrams.page.content import (
 from glassloop.diagrams.page.wording import decided_in, decisions_in, ending_of, listed, written_by
 from glassloop.diagrams.picture import counted, duration
 from glassloop.diagrams.timeline import UNFINISHED, spent
-from glassloop.threads.reading.branches import changes
-from glassloop.threads.reading.records import Pause, Step, StoredTurn, has_failed, has_run
-from glassloop.threads.reading.results import call_text
-from glassloop.threads.reading.sent import Asked
+from glassloop.threads.reading import (
+    Asked,
+    Pause,
+    Step,
+    StoredTurn,
+    call_text,
+    changes,
+    has_failed,
+    has_run,
+)
 
 Tone = Literal["plain", "ours", "bad", "pause", "missing"]
 Recorded = Mapping[str, Sequence[Asked]]

@@ -13,8 +13,7 @@ from glassloop.diagrams.page.content import as_text, fields_of
 from glassloop.diagrams.picture import Node, counted, duration, plain
 from glassloop.diagrams.timeline import UNFINISHED
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
-from glassloop.threads.reading.records import Pause, Step, StoredTurn, has_failed
-from glassloop.threads.reading.results import call_text
+from glassloop.threads.reading import Pause, Step, StoredTurn, call_text, has_failed
 
 _WITHOUT_NODE = {"model": "reply", "update": "update_state", "repair": "glassloop", "node": "added"}
 _STOPS = {"failed": "Crashed in", "paused": "Paused in", "waiting": "Paused before"}

@@ -13,7 +13,7 @@ from glassloop.experiments.replay.player import Live
 from glassloop.experiments.replay.stage import Stage, why_not
 from glassloop.experiments.sources import opened
 from glassloop.experiments.subjects import Graph
-from glassloop.threads.reading.source import choose_turn, read_turns, thread_ids
+from glassloop.threads.reading import choose_turn, read_turns, thread_ids
 
 
 @dataclass(frozen=True, repr=False)

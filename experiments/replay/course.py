@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 
 from glassloop.base.text import one_line
 from glassloop.experiments.replay.places import Place
-from glassloop.threads.reading.records import Step, StoredTurn
+from glassloop.threads.reading import Step, StoredTurn
 
 Kind = Literal["route", "call", "pause", "stop_reason", "request", "error"]
 

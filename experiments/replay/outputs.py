@@ -12,7 +12,7 @@ from langgraph.types import Command, Send
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.subjects import Graph
 from glassloop.nodes.turn import TURN, Turn, booked
-from glassloop.threads.reading.records import Step, StoredTurn, has_run
+from glassloop.threads.reading import Step, StoredTurn, has_run
 
 _JUMPS = {"end": END, "model": "agent"}
 

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.config import get_config
 
-from glassloop.threads.reading.records import Kind, Step, StoredTurn, mark
+from glassloop.threads.reading import Kind, Step, StoredTurn, mark
 
 _TASK_IDS = re.compile(r":[^|]*")
 

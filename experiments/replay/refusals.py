@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolCall
 from pydantic import BaseModel, ValidationError
 
 from glassloop.nodes.tools.schemas import json_schema_faults
-from glassloop.threads.reading.records import has_failed
+from glassloop.threads.reading import has_failed
 
 _REFUSED = re.compile(r"Error(: .+ is not a valid tool,|: invalid arguments for | invoking tool ')")
 """How such a result begins, ours or the prebuilt's."""

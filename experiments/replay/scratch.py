@@ -10,8 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
-from glassloop.threads.reading.branches import branches
-from glassloop.threads.reading.source import Saver
+from glassloop.threads.reading import Saver, branches
 
 
 class Past:

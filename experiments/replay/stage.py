@@ -31,10 +31,7 @@ from glassloop.experiments.replay.scratch import Past, ReadOnly
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.threads.reading.records import Step, StoredTurn
-from glassloop.threads.reading.results import final_answer
-from glassloop.threads.reading.sent import read_asked
-from glassloop.threads.reading.source import Saver, read_turns
+from glassloop.threads.reading import Saver, Step, StoredTurn, final_answer, read_asked, read_turns
 
 _NO_ENTRYPOINT = "Only the runs of a StateGraph can be replayed"
 _CHANGED_REPLY = (

@@ -20,7 +20,7 @@ from glassloop.graph.embedding.child import check_agent, own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
 from glassloop.graph.runner import CompiledAgent
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET
-from glassloop.threads.reading.results import final_answer
+from glassloop.threads.reading import final_answer
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 

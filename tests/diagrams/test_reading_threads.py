@@ -26,7 +26,7 @@ from glassloop import (
     draw,
     open_checkpointer,
 )
-from glassloop.threads.reading.source import read_messages, read_turns, thread_ids
+from glassloop.threads.reading import read_messages, read_turns, thread_ids
 
 ADD = call("add", a=1, b=2)
 

@@ -14,7 +14,7 @@ from picture_kit import graph_of, notes
 
 from glassloop import Limits, ScriptedModel, Threads, as_node, create_agent, draw
 from glassloop.diagrams.timeline import summary, timeline
-from glassloop.threads.reading.source import read_turns
+from glassloop.threads.reading import read_turns
 
 
 class Killed(BaseException):

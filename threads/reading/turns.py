@@ -12,7 +12,7 @@ from langgraph.graph import START
 
 from glassloop.base.metadata_keys import DURATION
 from glassloop.base.upstream import stored_tasks
-from glassloop.base.upstream.stored_tasks import Caller, Task
+from glassloop.base.upstream.stored_tasks import Caller, StoredTask
 from glassloop.nodes.state import TURN
 from glassloop.threads.reading.branches import (
     Branch,
@@ -139,7 +139,11 @@ class _Reader:
         return [Step("update", "", when, when, checkpoint_id=start, writes=writes, **change)]
 
     def _step(
-        self, task: Task, saved: CheckpointTuple, result: CheckpointTuple | None, stop: Stop | None
+        self,
+        task: StoredTask,
+        saved: CheckpointTuple,
+        result: CheckpointTuple | None,
+        stop: Stop | None,
     ) -> Step:
         self._entered[saved.checkpoint["id"]].add(task.id)
         change = self._ledger.enter(map(changes, task.written("messages")))
@@ -233,7 +237,9 @@ def _is_seed(first: Branch) -> bool:
     return are_updates and first[0].metadata["step"] <= 0
 
 
-def _stop(tasks: list[Task], saved: CheckpointTuple, result: CheckpointTuple | None) -> Stop | None:
+def _stop(
+    tasks: list[StoredTask], saved: CheckpointTuple, result: CheckpointTuple | None
+) -> Stop | None:
     if saved.metadata.get(progress.NOTE) == progress.PAUSED:
         return "held"
     if not result or any(task.paused or task.error for task in tasks):
@@ -271,7 +277,7 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
     return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
 
 
-def _pauses(task: Task, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:
+def _pauses(task: StoredTask, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:
     """A nested graph's question is stored on each task around it as well."""
     inner = (step for outer in nested for _, turn in outer.walk() for step in turn.steps)
     theirs = [pause.question for step in inner for pause in step.pauses]
