@@ -6,6 +6,9 @@ DURATION = "duration_s"
 STOP_REASON = "stop_reason_of_turn"
 """On the reply that ends a turn early: why. (Some providers have a `stop_reason` of their own.)"""
 
+CUT_SHORT = "cut_short"
+"""Beside `STOP_REASON`, on a reply that was given up: its text is what had been streamed."""
+
 RETURN_DIRECT = "return_direct"
 """On a result that is the turn's answer."""
 

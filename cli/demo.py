@@ -53,7 +53,7 @@ def command(
     from glassloop.cli.live import show, watch
     from glassloop.cli.recipe import Recipe
     from glassloop.diagrams.picture import counted
-    from glassloop.models.resolve import resolve_model
+    from glassloop.models.reliable import resolve_model
     from glassloop.tools.bookshop import TOOLS
 
     console, parts = Console(), 1 if one_tool else 3

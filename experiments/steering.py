@@ -11,9 +11,9 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from glassloop.base.io import Io
+from glassloop.base.recorded import as_json, digest, plain
 from glassloop.base.stand_in import STAND_IN, StandIn
-from glassloop.models.outline import as_asked, as_json, digest, plain
-from glassloop.models.request import Request
+from glassloop.models.reliable import Request, as_asked
 from glassloop.nodes.limits import Limits
 
 Replies = dict[tuple[str, int], tuple[AIMessage, float]]

@@ -14,7 +14,7 @@ from glassloop.graph.rewiring.own_routers import UnlessEnded
 from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
 from glassloop.models.prompt import PromptLike
-from glassloop.models.request import ToolCalling
+from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode

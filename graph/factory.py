@@ -10,8 +10,8 @@ from langgraph.types import All, Checkpointer
 from glassloop.graph.builder import build_graph
 from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import History
-from glassloop.models.caller import ToolCalling
 from glassloop.models.prompt import PromptLike
+from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.approval import Approve
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike

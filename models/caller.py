@@ -18,8 +18,6 @@ from glassloop.models.replies import BadOutput, excerpt, marked
 from glassloop.models.request import Log, Model, Request, ToolCalling
 from glassloop.models.retries import is_passing, logger
 
-__all__ = ["ModelCaller", "ToolCalling"]
-
 MAX_CORRECTIONS = 2
 
 BACKENDS = {

@@ -1,19 +1,13 @@
 """A request to a model as plain data, with nothing in it that could be a key or a header."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
+from glassloop.base.recorded import LEFT_OUT
 from glassloop.models.request import Request, Sent
-
-LEFT_OUT = "(not stored)"
 
 SETTINGS = (
     *("tool_choice", "parallel_tool_calls", "strict", "response_format", "format"),
@@ -24,7 +18,6 @@ SETTINGS = (
 )
 """The settings whose values are stored. Any other might hold a secret, so only its name is."""
 
-_SENT_FIELDS = ("role", "name", "tool_calls", "tool_call_id", "status", "additional_kwargs")
 _FUNCTION_KEYS = {"function", "parameters", "input_schema", "toolSpec", "function_declarations"}
 
 
@@ -53,33 +46,6 @@ def as_sent(sent: Sent) -> dict[str, Any]:
         "settings": _settings(own | options),
         "failed": sent.reply is None,
     }
-
-
-def plain(message: BaseMessage) -> dict[str, Any]:
-    """The parts of a message that a model can be sent."""
-    fields = vars(message)
-    given = {key: fields[key] for key in _SENT_FIELDS if fields.get(key)}
-    if calls := given.get("tool_calls"):
-        given["tool_calls"] = [{key: call[key] for key in ("name", "args", "id")} for call in calls]
-    return {"type": message.type, "content": message.content, **given}
-
-
-def as_json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":"), skipkeys=True, default=_jsonable).encode()
-
-
-def digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=8).hexdigest()
-
-
-def digest_of(message: BaseMessage) -> str:
-    return digest(as_json(plain(message)))
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, type) and issubclass(value, BaseModel):
-        return value.model_json_schema()
-    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda _: LEFT_OUT)
 
 
 def _settings(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ that checkpoint goes. docs/replay.md has the format.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,15 +17,11 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.runtime import get_runtime
 
 from glassloop.base.io import Io
+from glassloop.base.recorded import CHANNEL, as_json, dictionary, digest, outlines, plain
 from glassloop.base.upstream.storage import CHECKPOINTER, Relay, Saver, durability_of, unwrapped
 from glassloop.models.caller import ModelCaller
-from glassloop.models.outline import as_asked, as_json, as_sent, digest, plain
+from glassloop.models.outline import as_asked, as_sent
 from glassloop.models.request import Request, Sent
-
-CHANNEL = "_sent"
-
-_REACH = 256
-"""How many records back a record's base may lie. It is the last but for parallel steps."""
 
 _latest: WeakKeyDictionary[Saver, bytes] = WeakKeyDictionary()
 """The last outline of each run. A run has a `Relay` of its own, and its thread to itself."""
@@ -43,20 +39,6 @@ class RecordingCaller(ModelCaller):
                 logging.getLogger("glassloop").warning("A call was not recorded.", exc_info=True)
 
 
-def outlines(records: Iterable[Any]) -> Iterator[tuple[str, bytes]]:
-    """Each record's task and outline, oldest first. One whose base was pruned is passed over."""
-    recent: dict[str, bytes] = {}
-    for record in records:
-        if (base := recent.get(record["base"]) if record["base"] else b"") is not None:
-            unpacker = zstandard.ZstdDecompressor(dict_data=_dictionary(base))
-            outline = unpacker.decompress(record["outline"])
-            recent.pop(key := digest(outline), None)
-            recent[key] = outline
-            if len(recent) > _REACH:
-                del recent[next(iter(recent))]
-            yield record["task"], outline
-
-
 async def _store(request: Request, calls: Sequence[Sent], io: Io) -> None:
     saver, task = request.config["configurable"].get(CHECKPOINTER), get_runtime().execution_info
     stores_steps = durability_of(request.config, None) != "exit"
@@ -72,7 +54,7 @@ async def _store(request: Request, calls: Sequence[Sent], io: Io) -> None:
     }
     outline = _outline(request, calls)
     base = _latest.get(saver) or await _stored_outline(unwrapped(saver), where, io)
-    packed = zstandard.ZstdCompressor(dict_data=_dictionary(base)).compress(outline)
+    packed = zstandard.ZstdCompressor(dict_data=dictionary(base)).compress(outline)
     record = {"task": task.task_id, "base": digest(base) if base else None, "outline": packed}
     # The id is a time, so that savers give the records of one checkpoint in order.
     await io.either(saver.put_writes, saver.aput_writes, where, [(CHANNEL, record)], str(uuid6()))
@@ -102,7 +84,3 @@ async def _stored_outline(saver: Saver, where: RunnableConfig, io: Io) -> bytes:
     for _, last in outlines(record for _, _, record in history[CHANNEL]["writes"]):  # noqa: B007
         pass
     return last
-
-
-def _dictionary(base: bytes) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -62,6 +62,10 @@ class Request:
     """The turn is over, so the reply is taken as it comes."""
     room: int | None = None
     """The estimated tokens to shrink the messages to, once the model has refused more."""
+    repeatable: Collection[str] = ()
+    """The tools whose calls may be repeated in JSON mode."""
+    needs_usage: bool = False
+    """Tokens are capped, so a provider that reports none in a stream must be asked to."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """More keyword arguments for `bind_tools`."""
     bound: Mapping[str, Any] = field(default_factory=dict)

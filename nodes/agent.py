@@ -21,14 +21,12 @@ from glassloop.base.notices import stop_notice
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import channels_of, read_state
-from glassloop.models.backend import Setup
 from glassloop.models.prompt import Prompt, PromptLike
-from glassloop.models.request import Reply, ToolCalling
+from glassloop.models.reliable import Output, Reply, ToolCalling
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, used_up
 from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import StopReason, view, with_our_keys
-from glassloop.nodes.structured import Output
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.turn import TURN, AtLimit, Ended, Replied, Turn
 
@@ -71,7 +69,9 @@ class AgentNode(Node):
             offered,
             Prompt(system_prompt, prompt),
             Output.of(response_format),
-            Setup(tool_calling, recover_calls, frozenset(limits.repeatable if limits else ())),
+            tool_calling=tool_calling,
+            recover_calls=recover_calls,
+            repeatable=limits.repeatable if limits else (),
             record=record,
             name=name,
             around=around,

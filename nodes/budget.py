@@ -15,7 +15,7 @@ from langgraph.errors import GraphInterrupt
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io
 from glassloop.base.notices import why
-from glassloop.models.request import Reply
+from glassloop.models.reliable import Reply
 from glassloop.nodes.limits import Spent, check_amounts, left, used_up
 from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline, Timer
 

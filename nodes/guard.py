@@ -15,7 +15,7 @@ from glassloop.base.messages import open_calls, repair
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.notices import stop_notice, why
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
-from glassloop.models.request import Reply
+from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.limits import LimitReached, left
 from glassloop.nodes.run import Run

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -19,13 +19,13 @@ from glassloop.base.stand_in import STAND_IN
 from glassloop.models.backend import Setup
 from glassloop.models.caller import ModelCaller
 from glassloop.models.prompt import Prompt
-from glassloop.models.request import Model, Reply, Request, Tool, timed
+from glassloop.models.request import Model, Reply, Request, Tool, ToolCalling, timed
 from glassloop.models.resolve import resolve_model
 from glassloop.models.retries import next_try
+from glassloop.models.structured import Output
 from glassloop.models.toolbox import tool_name
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
-from glassloop.nodes.structured import Output
 
 State = Mapping[str, Any]
 ModelLike = str | Model | Callable[[Any, Any], Any]
@@ -45,14 +45,16 @@ class ModelCall:
         tools: Sequence[Tool],
         prompt: Prompt,
         output: Output | None,
-        setup: Setup,
         *,
+        tool_calling: ToolCalling,
+        recover_calls: bool | None,
+        repeatable: Collection[str],
         record: bool,
         name: str | None,
         around: Callable[[Ask], Ask] | None,
     ) -> None:
         """`around` may change each request, or its reply."""
-        kind = ModelCaller
+        kind, setup = ModelCaller, Setup(tool_calling, recover_calls, repeatable)
         if record:
             from glassloop.models.recording import RecordingCaller
 
@@ -60,7 +62,7 @@ class ModelCall:
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.model: Any = model if is_function else resolve_model(model)
         self.tools, self.prompt, self.output = tools, prompt, output
-        self.caller, self.name = kind(setup), name
+        self.caller, self.name, self._repeatable = kind(setup), name, repeatable
         self.ask: Ask = around(self._ask) if around else self._ask
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
@@ -109,6 +111,7 @@ class ModelCall:
             tools,
             output=self.output,
             note=note,
+            repeatable=self._repeatable,
             state=state,
             config=config,
         )

@@ -25,7 +25,7 @@ from glassloop.experiments.replay.places import Place, Places
 from glassloop.experiments.replay.refusals import refusal, was_refused
 from glassloop.experiments.replay.requests import change_in
 from glassloop.experiments.replay.today import as_of_today
-from glassloop.models.request import Request
+from glassloop.models.reliable import Request
 from glassloop.nodes.state import TURN
 from glassloop.nodes.tools.convert import IS_AGENT
 from glassloop.nodes.tools.node import ToolsNode

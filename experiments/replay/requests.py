@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from glassloop.models.outline import as_asked, as_json, plain
-from glassloop.models.request import Request
+from glassloop.base.recorded import as_json, plain
+from glassloop.models.reliable import Request, as_asked
 from glassloop.threads.reading.sent import Asked
 
 _LEAD = 30

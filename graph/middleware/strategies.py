@@ -13,8 +13,7 @@ from langchain_core.messages import AIMessage, ToolCall
 
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.upstream.middleware import correction_for
-from glassloop.models.request import Reply
-from glassloop.nodes.structured import Output, Shape
+from glassloop.models.reliable import Output, Reply, Shape
 
 
 def as_output(response_format: Any) -> Output | None:

@@ -18,7 +18,7 @@ from glassloop.base.io import Io, Node
 from glassloop.base.messages import as_messages, mend, open_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.nodes import is_async_only, is_sync_only
-from glassloop.models.request import Reply
+from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS

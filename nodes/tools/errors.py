@@ -11,9 +11,9 @@ from langgraph.types import Command
 
 from glassloop.base.errors import ToolTimeout, UsageError
 from glassloop.base.failures import error_result, given_up, raised
+from glassloop.base.schemas import pydantic_faults
 from glassloop.base.upstream.tasks import is_control_flow, saver_of
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
-from glassloop.nodes.tools.schemas import pydantic_faults
 
 logger = logging.getLogger("glassloop")
 

@@ -21,6 +21,7 @@ from glassloop.base.messages import last_round, open_calls
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
 from glassloop.base.notices import why
 from glassloop.base.repeats import fingerprint
+from glassloop.base.schemas import json_schema_faults
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.tasks import read_state
 from glassloop.base.upstream.tool_node import (
@@ -42,7 +43,6 @@ from glassloop.nodes.tools.errors import (
     describe_invalid,
     invalid_arguments,
 )
-from glassloop.nodes.tools.schemas import json_schema_faults
 from glassloop.nodes.turn import TURN, Replied, Turn, value
 
 _FROM_TOOL = "_glassloop_from_tool"

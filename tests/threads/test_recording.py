@@ -162,6 +162,6 @@ def test_an_agent_that_does_not_record_imports_none_of_it():
     code = (
         "import sys; from glassloop import ScriptedModel, create_agent;"
         "create_agent(ScriptedModel(['Hello.'])).invoke('Hi');"
-        "assert not {'glassloop.models.recording', 'glassloop.models.outline'} & set(sys.modules)"
+        "assert 'glassloop.models.recording' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,10 +10,9 @@ from typing import Any
 from langchain_core.messages import BaseMessage, messages_from_dict
 
 from glassloop.base.messages import as_messages
+from glassloop.base.recorded import CHANNEL, as_json, digest, digest_of, outlines
 from glassloop.base.upstream.storage import Saver
 from glassloop.base.upstream.stored_tasks import overwritten, stored_value
-from glassloop.models.outline import as_json, digest, digest_of
-from glassloop.models.recording import CHANNEL, outlines
 
 Messages = list[BaseMessage | None]
 """The system prompt comes first. Equal messages are one object; None is one that is not stored."""

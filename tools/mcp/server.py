@@ -10,7 +10,7 @@ from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool
 from mcp import ClientSession, types
 from pydantic import BaseModel, Field, ValidationError
 
-from glassloop.nodes.tools.schemas import pydantic_faults
+from glassloop.base.schemas import pydantic_faults
 from glassloop.tools.mcp.config import OnSkip
 
 

@@ -11,14 +11,13 @@ from typing import Any, Literal
 import typing_extensions
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import StructuredTool
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import error_result
 from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.base.schemas import json_schema_faults, pydantic_faults
 from glassloop.models.request import Reply
-from glassloop.nodes.state import has_attributes
-from glassloop.nodes.tools.schemas import json_schema_faults, pydantic_faults
 
 
 class Shape:
@@ -26,7 +25,8 @@ class Shape:
 
     def __init__(self, schema: Any, instructions: str = "", name: str | None = None) -> None:
         self._adapter: TypeAdapter[Any] | None = None
-        if has_attributes(schema) or typing_extensions.is_typeddict(schema):
+        is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+        if is_model or dataclasses.is_dataclass(schema) or typing_extensions.is_typeddict(schema):
             self._adapter = TypeAdapter(_for_pydantic(schema))
         elif not isinstance(schema, dict):
             raise UsageError(
