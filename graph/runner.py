@@ -127,9 +127,9 @@ class CompiledAgent(CompiledBase):
         return lock_for_edit(self, config)
 
     def relay_for_state(self, saver: Any) -> Any:
-        from glassloop.threads.history.checking import Checked
+        from glassloop.threads.history.checking import HistoryCheckingSaver
 
-        return Checked(saver)
+        return HistoryCheckingSaver(saver)
 
     @property
     def stream_transformers(self) -> tuple[Any, ...]:

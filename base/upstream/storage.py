@@ -35,7 +35,11 @@ with private_names_of("langgraph"):
         NS_SEP,
         NULL_TASK_ID,
     )
-    from langgraph.pregel._checkpoint import achannels_from_checkpoint, channels_from_checkpoint
+    from langgraph.pregel._checkpoint import (
+        achannels_from_checkpoint,
+        channels_from_checkpoint,
+        put_writes_accepts_task_path,
+    )
 with private_names_of("langgraph-checkpoint"):
     _ = checkpoint_ids._last_v6_timestamp
 
@@ -123,9 +127,7 @@ for _name in vars(BaseCheckpointSaver):
 
 @cache
 def _takes_task_path(saver: Any, is_async: bool) -> bool:
-    """Older savers do not."""
-    method = saver.aput_writes if is_async else saver.put_writes
-    return "task_path" in inspect.signature(method).parameters
+    return put_writes_accepts_task_path(saver.aput_writes if is_async else saver.put_writes)
 
 
 def unwrapped(saver: Saver) -> Saver:

@@ -32,7 +32,7 @@ The copies of a thread that only grows then add up to three times its size.
 _id = attrgetter("id")
 
 
-class History(DeltaChannel[Any]):
+class MessagesChannel(DeltaChannel[Any]):
     """Asks for a whole copy when the writes are too many, or do not add up to the messages.
 
     A message that is edited in place makes no write. So beside the run's messages this keeps
@@ -89,8 +89,8 @@ class History(DeltaChannel[Any]):
         return _plain(list(self.value)) if self.is_available() else history_channel()
 
 
-def history_channel() -> History:
-    return History(apply_writes)
+def history_channel() -> MessagesChannel:
+    return MessagesChannel(apply_writes)
 
 
 def _plain(messages: list[Any]) -> DeltaChannel[Any]:

@@ -24,7 +24,7 @@ from glassloop.threads.history.channel import apply_writes
 from glassloop.threads.stores.checkpointer import Checkpointer
 
 
-class Checked(Relay):
+class HistoryCheckingSaver(Relay):
     """A saver that gives a history whole, or not at all."""
 
     _loaded: CheckpointTuple | None = None

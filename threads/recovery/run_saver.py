@@ -12,8 +12,8 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
-from glassloop.threads.history.channel import History
-from glassloop.threads.history.checking import Checked, with_empty_start
+from glassloop.threads.history.channel import MessagesChannel
+from glassloop.threads.history.checking import HistoryCheckingSaver, with_empty_start
 from glassloop.threads.locks.thread_lock import ThreadLock
 from glassloop.threads.recovery.healing import healed
 from glassloop.threads.recovery.progress import Pace
@@ -35,7 +35,7 @@ class _Position:
     due: set[str] = field(default_factory=set)
 
 
-class RunSaver(Checked):
+class RunSaver(HistoryCheckingSaver):
     """Makes the thread fit to go on as the run loads it, and notes the run's progress."""
 
     def __init__(
@@ -91,7 +91,7 @@ class RunSaver(Checked):
             and saved.checkpoint["id"] == where.get("checkpoint_id")
             and where.get("checkpoint_ns") == self._at.namespace
             and "messages" in channels
-            and isinstance(self._graph.channels["messages"], History)
+            and isinstance(self._graph.channels["messages"], MessagesChannel)
             and isinstance(saver, Checkpointer)
         ):
             return await super().history(config, channels, io)

@@ -10,7 +10,7 @@ from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream import storage as upstream
 from glassloop.threads.errors import StorageError
 from glassloop.threads.history.channel import history_channel
-from glassloop.threads.history.checking import Checked
+from glassloop.threads.history.checking import HistoryCheckingSaver
 from glassloop.threads.stores.checkpointer import Checkpointer
 
 
@@ -60,7 +60,7 @@ def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Ma
 
 
 def _store_whole(saver: Checkpointer, saved: CheckpointTuple, specs: Mapping[str, Any]) -> None:
-    channels = run_now(upstream.load_channels(specs, saved, Checked(saver), SYNC))
+    channels = run_now(upstream.load_channels(specs, saved, HistoryCheckingSaver(saver), SYNC))
     whole = upstream.with_whole_values(saved, {key: channels[key].get() for key in specs})
     versions = {key: saved.checkpoint["channel_versions"][key] for key in specs}
     root: Any = {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}

@@ -23,7 +23,7 @@ Load = Callable[[RunnableConfig], CheckpointTuple | None]
 
 
 class RecentHistories:
-    """Give these only to a `History`, which leaves the messages that it is loaded from alone."""
+    """Give these only to a `MessagesChannel`, which leaves what it is loaded from alone."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
