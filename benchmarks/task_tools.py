@@ -31,6 +31,20 @@ FILES = {
     "vault.txt": "Door code: 7351",
 }
 
+CUSTOMERS = {
+    "noor": {"email": "noor@example.com", "plan": "Silver", "latest_invoice": "N-31"},
+    "felix": {"email": "felix@example.com", "plan": "Gold", "latest_invoice": "N-47"},
+}
+INVOICES = {
+    "N-31": {"customer": "Noor", "dollars": 120, "due": "March 3", "status": "overdue"},
+    "N-47": {"customer": "Felix", "dollars": 75, "due": "April 9", "status": "paid twice"},
+}
+HOUSE = {
+    "bedroom": "16 degrees, light off",
+    "kitchen": "21 degrees, light on",
+    "study": "27 degrees, light on",
+}
+
 
 def _find(table, key, what):
     """A forgiving look-up whose error lists what there is."""
@@ -117,7 +131,50 @@ def count_words(text: str) -> int:
     return len(text.split())
 
 
+def find_customer(name: str) -> dict:
+    """Look up a customer by first name: their email address, plan and latest invoice."""
+    return _find(CUSTOMERS, name, "customer")
+
+
+def get_invoice(invoice_id: str) -> dict:
+    """Get the amount, the due date and the status of an invoice."""
+    return _find(INVOICES, invoice_id, "invoice")
+
+
+def refund_invoice(invoice_id: str) -> str:
+    """Pay an invoice's amount back to the customer."""
+    invoice = _find(INVOICES, invoice_id, "invoice")
+    return f"Refunded {invoice['dollars']} dollars. The refund's number is R-9{invoice_id[-2:]}."
+
+
+def send_email(to: str, text: str) -> str:
+    """Send an email to an address."""
+    return f"Sent to {to}."
+
+
+def room_status(room: str) -> str:
+    """Get the temperature of a room, and whether its light is on."""
+    return _find(HOUSE, room, "room")
+
+
+def set_heating(room: str, degrees: int) -> str:
+    """Set the temperature that a room is heated to."""
+    _find(HOUSE, room, "room")
+    return f"The heating in the {room} is set to {degrees} degrees."
+
+
+def switch_light(room: str, on: bool) -> str:
+    """Switch the light of a room on or off."""
+    _find(HOUSE, room, "room")
+    return f"The light in the {room} is now {'on' if on else 'off'}."
+
+
 TRAVEL = (get_weather, convert_dollars, next_train, next_bus)
 OFFICE = (find_employee, days_off_left, book_room, get_weather)
 SHOP = (product_info, get_order, track_parcel, multiply)
 NOTES = (read_file, count_words, multiply)
+BILLING = (find_customer, get_invoice, refund_invoice, send_email)
+HOME = (room_status, set_heating, switch_light)
+
+WRITING = {"book_room", "refund_invoice", "send_email", "set_heating", "switch_light"}
+"""The tools that would change something, were they real."""

@@ -1,8 +1,8 @@
-"""Judge an Ollama model on thirty tool-calling tasks, in glassloop and in LangChain's agent.
+"""Judge an Ollama model on tool-calling tasks, in glassloop and in LangChain's agent.
 
     python benchmarks/tasks.py --model qwen3:4b-instruct
 
-Both agents get the same model settings, tools and number of steps, and no system prompt.
+All agents get the same model settings, tools and number of steps, and no system prompt.
 """
 
 import argparse
@@ -16,16 +16,18 @@ from pathlib import Path
 from langchain_core.messages import AIMessage
 from langchain_ollama import ChatOllama
 from task_list import KINDS, TASKS, Task
+from task_tools import WRITING
 
 from glassloop import Limits, ModelError, create_agent, format_trace
 
 MAX_STEPS = 6
 MAX_REPLY_TOKENS = 256
 WINDOW = 4096
-AGENTS = ("glassloop", "prebuilt", "prebuilt+errors")
+AGENTS = ("glassloop", "prebuilt", "prebuilt+errors", "prebuilt+reliable")
 SPLITS = {"all": (False, True), "tuning": (False,), "held-out": (True,)}
 TOTALS = {
-    "unasked": "unasked calls",
+    "needless": "needless calls",
+    "unasked_writes": "unasked writes",
     "made_up": "answers without a needed tool",
     "tokens_read": "tokens read",
     "tokens_written": "tokens written",
@@ -41,8 +43,12 @@ def build(agent: str, task: Task, model: ChatOllama, tool_calling: str):
     from langchain.agents import create_agent as create_prebuilt
     from langchain.agents.middleware import ToolRetryMiddleware
 
+    if agent == "prebuilt+reliable":
+        from glassloop import reliable
+
+        model = reliable(model, tool_calling=tool_calling)
     # With no retries, this middleware only hands a tool's error to the model, as glassloop does.
-    middleware = [ToolRetryMiddleware(max_retries=0)] if agent == "prebuilt+errors" else []
+    middleware = [] if agent == "prebuilt" else [ToolRetryMiddleware(max_retries=0)]
     prebuilt = create_prebuilt(model, list(task.tools), middleware=middleware)
     return prebuilt.with_config(recursion_limit=2 * MAX_STEPS + 2)
 
@@ -56,7 +62,8 @@ def attempt(agent: str, task: Task, model: ChatOllama, tool_calling: str) -> dic
     except Exception as raised:
         error = f"{type(raised).__name__}: {raised}"
     replies = [message for message in messages if isinstance(message, AIMessage)]
-    called = [call["name"] for reply in replies for call in reply.tool_calls]
+    called = [call for reply in replies for call in reply.tool_calls]
+    needless = [call["name"] for call in task.needless(called)]
     usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
     answer = "" if error else messages[-1].text
     return {
@@ -65,7 +72,8 @@ def attempt(agent: str, task: Task, model: ChatOllama, tool_calling: str) -> dic
         "kind": task.kind,
         "held_out": task.held_out,
         "solved": task.is_solved(answer, len(called)),
-        "unasked": task.unasked(called),
+        "needless": len(needless),
+        "unasked_writes": sum(name in WRITING for name in needless),
         "made_up": bool(answer) and task.skips_a_tool(called),
         "tokens_read": sum(usage["input_tokens"] for usage in usages),
         "tokens_written": sum(usage["output_tokens"] for usage in usages),
@@ -130,7 +138,7 @@ def main() -> None:
             row = attempt(agent, task, model, arguments.tool_calling)
             rows.append(row)
             verdict = "solved" if row["solved"] else "crashed" if row["error"] else "failed"
-            print(f"{agent:16}{task.name:14}{verdict:8}{row['seconds']:6} s", file=sys.stderr)
+            print(f"{agent:19}{task.name:14}{verdict:8}{row['seconds']:6} s", file=sys.stderr)
             if arguments.out:
                 with arguments.out.open("a", encoding="utf-8") as out:
                     print(json.dumps(row, ensure_ascii=False), file=out)
