@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
 
-from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
+from glassloop.base.fates import Reason
+from glassloop.base.metadata_keys import FATE, NOT_RUN, UNKNOWN
+from glassloop.base.secrets import without_secrets
 
 _WAYS_ON = "\nTry other arguments or another tool, or tell the user what went wrong."
 _OPENING = re.compile(r"\AError in \S+: (?:(?:ValueError|RuntimeError|Exception): )?")
@@ -15,6 +17,8 @@ Call = Mapping[str, Any]
 
 
 def error_result(call: Call, text: str, **metadata: Any) -> ToolMessage:
+    """Every failure's result is made here, so none takes a credential to the provider."""
+    text = without_secrets(text)
     return ToolMessage(
         text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
     )
@@ -33,9 +37,14 @@ def given_up(call: Call, why: str) -> ToolMessage:
     return _failed(call, text, **{UNKNOWN: True})
 
 
-def not_run(call: Call, why: str) -> ToolMessage:
-    """The result of a call that was never started."""
-    return error_result(call, f"This call was not run: {why}.", **{NOT_RUN: True})
+def not_run(call: Call, why: str, fate: Reason | Literal["rejected"] = "ended") -> ToolMessage:
+    """The result of a call that certainly never started."""
+    return error_result(call, f"This call was not run: {why}.", **{NOT_RUN: True, FATE: fate})
+
+
+def malformed(call: Call, text: str, reason: Reason = "invalid_arguments") -> ToolMessage:
+    """The result of a call that cannot run as it was written. The model may make it again."""
+    return error_result(call, text, **{FATE: reason})
 
 
 def outcome_unknown(call: Call, cause: str = "") -> ToolMessage:
@@ -45,7 +54,7 @@ def outcome_unknown(call: Call, cause: str = "") -> ToolMessage:
         "effect. Check before you repeat it."
     )
     if cause:
-        text += f" Its round ended with {cause[:500]}"
+        text += f" Its round ended with {without_secrets(cause)[:500]}"
     return error_result(call, text, **{UNKNOWN: True})
 
 

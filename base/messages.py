@@ -20,7 +20,7 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import tool_call
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base.failures import error_result, outcome_unknown, stands_in
+from glassloop.base.failures import malformed, outcome_unknown, stands_in
 
 StandIn = Callable[[Mapping[str, Any]], ToolMessage]
 
@@ -160,7 +160,7 @@ def with_sound_calls(message: AIMessage) -> tuple[AIMessage, list[ToolMessage]]:
             f"Error: the arguments could not be parsed: {str(broken['args'])[:200]}\n"
             "Make the call again, with its arguments as one valid JSON object."
         )
-        failures.append(error_result(calls[-1], text))
+        failures.append(malformed(calls[-1], text))
     return message.model_copy(update={"tool_calls": calls, "invalid_tool_calls": []}), failures
 
 

@@ -15,6 +15,12 @@ RETURN_DIRECT = "return_direct"
 NOT_RUN = "not_run"
 """On a result that stands in for a call that was never started."""
 
+FATE = "fate"
+"""On a result that is not the tool's own: "rejected", "answered", or why the call was refused."""
+
+EDITED = "edited"
+"""On a reply: the calls that a person has edited, as the model first made them."""
+
 RECOVERED = "recovered"
 """On a reply whose calls were read from its text: the name of the dialect."""
 

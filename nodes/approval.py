@@ -16,6 +16,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
+from glassloop.base.metadata_keys import EDITED, FATE
 from glassloop.base.upstream.tasks import ask_person
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.node import approval_of, barred
@@ -68,7 +69,9 @@ class ApprovalNode(Node):
             return update
         reply = next(m for m in reversed(input["messages"]) if isinstance(m, AIMessage))
         edited = [edits.get(call["id"], call) for call in reply.tool_calls]
-        return {"messages": [reply.model_copy(update={"tool_calls": edited})], **update}
+        metadata = {**reply.response_metadata, EDITED: [c for c in calls if c["id"] in edits]}
+        reply = reply.model_copy(update={"tool_calls": edited, "response_metadata": metadata})
+        return {"messages": [reply], **update}
 
     def _decisions(self, answer: Any, count: int, kinds: list[str]) -> list[Mapping[str, Any]]:
         decisions = answer.get("decisions") if isinstance(answer, Mapping) else None
@@ -135,9 +138,13 @@ def _result(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage | None:
     """The result that a decision gives in place of running the call."""
     message = decision.get("message")
     if decision["type"] == "respond":
-        return ToolMessage(decision["message"], tool_call_id=call["id"], name=call["name"])
-    if decision["type"] == "reject":
-        return not_run(
-            call, f"a person rejected it ({message})" if message else "a person rejected it"
+        return ToolMessage(
+            decision["message"],
+            tool_call_id=call["id"],
+            name=call["name"],
+            response_metadata={FATE: "answered"},
         )
+    if decision["type"] == "reject":
+        why = f"a person rejected it ({message})" if message else "a person rejected it"
+        return not_run(call, why, "rejected")
     return None

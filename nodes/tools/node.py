@@ -169,7 +169,7 @@ class ToolsNode(ToolNodeBase):
         approved_ids = [entry.rpartition(" ")[0] for entry in turn.approved]
         if run.layout.needs_approval(call) and call["id"] not in approved_ids:
             # A wrapper may adjust an approved call. This one was made from a call that nobody saw.
-            return not_run(call, _UNAPPROVED)
+            return not_run(call, _UNAPPROVED, "unapproved")
         if isinstance(tool.args_schema, dict) and (
             faults := json_schema_faults(tool.args_schema, call["args"])
         ):
@@ -195,7 +195,7 @@ def barred(call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage |
             return result
     room = turn.last.room if isinstance(turn.last, Replied) else None
     if room is not None and call["id"] in [c["id"] for c in last_round(messages)[0][room:]]:
-        return not_run(call, why("max_tool_calls"))
+        return not_run(call, why("max_tool_calls"), "limit")
     return None
 
 
@@ -204,9 +204,9 @@ def settled(call: ToolCall, turn: Turn, messages: Sequence[Any], run: Run) -> To
     if result := barred(call, turn, messages):
         return result
     if run.layout.needs_approval(call) and approval_of(call) not in turn.approved:
-        return not_run(call, _UNAPPROVED)
+        return not_run(call, _UNAPPROVED, "unapproved")
     if run.budget and (refusal := run.budget.take_tool_call()):
-        return not_run(call, refusal)
+        return not_run(call, refusal, "limit")
     return None
 
 
