@@ -1,6 +1,7 @@
 """The `read_file` tool."""
 
 import os
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
@@ -14,13 +15,16 @@ PAGE_SIZE = 6000
 MAX_PATH = 1000
 
 
-def file_reader(root: str | os.PathLike[str]) -> BaseTool:
+def file_reader(root: str | os.PathLike[str], *, hidden: bool = False) -> BaseTool:
     """Return a `read_file` tool, which reads the text files and lists the folders under `root`.
 
-    No path or symbolic link leads out of `root`. Everything in it can be read, hidden files too.
+    No path or symbolic link leads out of `root`.
+
+    Args:
+        hidden: Also read and list what has a name that starts with a dot, such as `.env`.
     """
-    folder = Path(os.path.realpath(Path(root).expanduser()))
-    if not folder.is_dir():
+    folder = _Folder(Path(os.path.realpath(Path(root).expanduser())), hidden)
+    if not folder.root.is_dir():
         raise UsageError(f"file_reader needs an existing folder, and {root} is not one.")
 
     @tool
@@ -32,9 +36,9 @@ def file_reader(root: str | os.PathLike[str]) -> BaseTool:
         if len(path) > MAX_PATH or "\0" in path:
             raise ToolException("That is not a path. Read . to list the files.")
         try:
-            target = _locate(folder, path)
+            target = folder.locate(path)
             if target.is_dir():
-                return _page(_listing(folder, target) or "(The folder is empty.)", page)
+                return _page(folder.listing(target) or "(The folder is empty.)", page)
             return _page(read_text(target, name=path) or "(The file is empty.)", page)
         except UsageError as error:
             raise ToolException(str(error)) from error
@@ -44,37 +48,47 @@ def file_reader(root: str | os.PathLike[str]) -> BaseTool:
     return read_file
 
 
-def _locate(root: Path, path: str) -> Path:
-    target = _inside(root, root / path.replace("\\", "/"))
-    if target is None:
-        raise ToolException(
-            f"{path} is outside the folder that you may read. "
-            "Use a relative path, or read . to list the files."
-        )
-    if not target.exists():
-        entries = _listing(root, target.parent).splitlines() if target.parent.is_dir() else []
-        near = get_close_matches(target.relative_to(root).as_posix(), entries)
-        hint = f"Did you mean {' or '.join(near)}?" if near else "Read . to list the files."
-        raise ToolException(f"{path} does not exist. {hint}")
-    return target
+@dataclass(frozen=True)
+class _Folder:
+    """The part of the file system that the model may see."""
 
+    root: Path
+    shows_hidden: bool
 
-def _inside(root: Path, path: Path) -> Path | None:
-    """Return where `path` really leads, or None if that is outside `root`."""
-    real = Path(os.path.realpath(path))
-    # At a loop of links `realpath` stops following them, so its answer may still hold one.
-    settled = not any(part.is_symlink() for part in (real, *real.parents))
-    return real if real.is_relative_to(root) and settled else None
+    def locate(self, path: str) -> Path:
+        given = self.root / path.replace("\\", "/")
+        if why := self._refusal(given):
+            raise ToolException(f"{path} {why}. Use a relative path, or read . to list the files.")
+        target = Path(os.path.realpath(given))
+        if not target.exists():
+            entries = self.listing(target.parent).splitlines() if target.parent.is_dir() else []
+            near = get_close_matches(target.relative_to(self.root).as_posix(), entries)
+            hint = f"Did you mean {' or '.join(near)}?" if near else "Read . to list the files."
+            raise ToolException(f"{path} does not exist. {hint}")
+        return target
 
+    def listing(self, folder: Path) -> str:
+        """List a folder as paths that `read_file` takes, with a slash after each folder."""
+        lines = [
+            entry.relative_to(self.root).as_posix() + ("/" if entry.is_dir() else "")
+            for entry in sorted(folder.iterdir())
+            if not self._refusal(entry)
+        ]
+        return "\n".join(lines).encode(errors="replace").decode()  # A name need not be Unicode.
 
-def _listing(root: Path, folder: Path) -> str:
-    """List a folder as paths that `read_file` takes, with a slash after each folder."""
-    lines = [
-        entry.relative_to(root).as_posix() + ("/" if entry.is_dir() else "")
-        for entry in sorted(folder.iterdir())
-        if not entry.is_symlink() or _inside(root, entry)
-    ]
-    return "\n".join(lines).encode(errors="replace").decode()  # A name need not be valid Unicode.
+    def _refusal(self, path: Path) -> str | None:
+        """Why the model may not read `path`, by its own name or by where it really leads."""
+        real = Path(os.path.realpath(path))
+        # At a loop of links `realpath` stops following them, so its answer may still hold one.
+        unresolved = any(part.is_symlink() for part in (real, *real.parents))
+        if unresolved or not real.is_relative_to(self.root):
+            return "is outside the folder that you may read"
+        names = real.relative_to(self.root).parts
+        if path.is_relative_to(self.root):
+            names += path.relative_to(self.root).parts
+        if not self.shows_hidden and any(name.startswith(".") and name != ".." for name in names):
+            return "is hidden, and you may not read hidden files"
+        return None
 
 
 def _page(text: str, number: int) -> str:

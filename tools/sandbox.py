@@ -1,15 +1,18 @@
-"""The `python` tool, and what it remembers of each conversation."""
+"""The `python` tool, and what it remembers of each conversation.
+
+Each result names the workspace that its call left, and the next call starts from a copy of that.
+So only a conversation that holds the result can reach what the call defined.
+"""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
+from uuid import uuid4
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
-from langgraph.prebuilt import InjectedState
+from langgraph.prebuilt import ToolRuntime
 from pydantic import Field
 
 from glassloop.base.errors import UsageError, require
@@ -17,6 +20,7 @@ from glassloop.base.errors import UsageError, require
 MAX_CODE = 50_000
 MAX_KEPT_BYTES = 256 * 2**20
 
+_WORKSPACE = "glassloop_sandbox"
 _GONE = "[The sandbox was reset, so what earlier calls defined is gone. Define it again.]"
 _EMPTY = "[The sandbox was empty at the start of this call. Define all that the code uses.]"
 
@@ -47,9 +51,8 @@ def python_sandbox(
     @tool
     def python(
         code: Annotated[str, Field(description="The code to run", coerce_numbers_to_str=True)],
-        config: RunnableConfig,
-        state: Annotated[Any, InjectedState] = None,
-    ) -> str:
+        runtime: ToolRuntime[Any, Any] = None,  # type: ignore[assignment]
+    ) -> str | ToolMessage:
         """Run Python code. Returns what it prints, and the value of its last line.
 
         Variables and functions are kept for later calls. There are no files, network or
@@ -58,70 +61,84 @@ def python_sandbox(
         """
         if not 0 < len(code.strip()) <= MAX_CODE:
             raise ToolException(f"Send some code to run, up to {MAX_CODE} characters.")
-        messages = _messages(state)
-        workspace = workspaces.get(_conversation(config, messages))
+        if runtime is None:  # Outside a graph there is no conversation to remember.
+            outcome = run_code(code, b"", max_seconds, max_memory_mb)
+            if outcome.failed:
+                raise ToolException(outcome.text)
+            return outcome.text
+
+        name, previous = _workspace_names(runtime)
+        workspace = workspaces.open(name, previous)
         with workspace.lock:
-            fresh = not workspace.used
+            was_empty = not workspace.snapshot
             outcome = run_code(code, workspace.snapshot, max_seconds, max_memory_mb)
-            workspace.snapshot, workspace.used = outcome.snapshot, True
+            workspace.snapshot = outcome.snapshot
         workspaces.trim()
         text = outcome.text
-        if fresh and any(isinstance(m, ToolMessage) and m.name == "python" for m in messages):
+        if was_empty and workspace.lost_previous:
             text = f"{_GONE}\n{text}"
-        elif fresh and outcome.failed and "NameError" in text:
+        elif was_empty and outcome.failed and "NameError" in text:
             text = f"{text}\n{_EMPTY}"
-        if outcome.failed:
-            raise ToolException(text)
-        return text
+        return ToolMessage(
+            text,
+            name="python",
+            tool_call_id=runtime.tool_call_id,
+            status="error" if outcome.failed else "success",
+            response_metadata={_WORKSPACE: name},
+        )
 
     return python
 
 
 @dataclass
 class _Workspace:
-    """One conversation's interpreter between calls. No process is kept for it."""
+    """The interpreter as the calls of one reply left it. No process is kept for it."""
 
-    snapshot: bytes = b""
-    used: bool = False
+    snapshot: bytes
+    lost_previous: bool
+    is_latest: bool = True
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class _Workspaces:
-    """The workspaces of the conversations that ran code most recently."""
+    """The workspaces that were used most recently, by name."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._kept: OrderedDict[Hashable, _Workspace] = OrderedDict()
+        self._kept: dict[str, _Workspace] = {}  # oldest first
         self._lock = threading.Lock()
 
-    def get(self, conversation: Hashable | None) -> _Workspace:
-        if conversation is None:
-            return _Workspace()
+    def open(self, name: str, previous: str | None) -> _Workspace:
+        """The workspace of that name. A new one starts as a copy of `previous`."""
         with self._lock:
-            workspace = self._kept.setdefault(conversation, _Workspace())
-            self._kept.move_to_end(conversation)
-            return workspace
+            if before := self._kept.get(previous or ""):
+                before.is_latest = False
+            new = _Workspace(before.snapshot if before else b"", bool(previous) and not before)
+            return self._kept.setdefault(name, new)
 
     def trim(self) -> None:
+        """Drop first what only a return to an earlier checkpoint would need."""
         with self._lock:
             size = sum(len(workspace.snapshot) for workspace in self._kept.values())
-            while len(self._kept) > self._limit or (size > MAX_KEPT_BYTES and len(self._kept) > 1):
-                size -= len(self._kept.popitem(last=False)[1].snapshot)
+            for name in sorted(self._kept, key=lambda name: self._kept[name].is_latest)[:-1]:
+                if len(self._kept) > self._limit or size > MAX_KEPT_BYTES:
+                    size -= len(self._kept.pop(name).snapshot)
+
+
+def _workspace_names(runtime: ToolRuntime[Any, Any]) -> tuple[str, str | None]:
+    """Name this call's workspace, and the one that the conversation's last result came from.
+
+    The calls of one reply share a workspace. Run again on another branch, they get another.
+    """
+    messages = _messages(runtime.state)
+    replies = [message.id for message in messages if isinstance(message, AIMessage)]
+    results = [message for message in messages if isinstance(message, ToolMessage)]
+    names = [name for result in results if (name := result.response_metadata.get(_WORKSPACE))]
+    step = runtime.execution_info.checkpoint_id if runtime.execution_info else uuid4()
+    return f"{step}:{replies[-1] if replies else ''}", names[-1] if names else None
 
 
 def _messages(state: object) -> Sequence[object]:
     if isinstance(state, Mapping):
         return list(state.get("messages", ()))
     return state if isinstance(state, list) else getattr(state, "messages", ())
-
-
-def _conversation(config: RunnableConfig, messages: Sequence[object]) -> Hashable | None:
-    """Identify a conversation by its thread, or else by the reply that first asked for code."""
-    if (thread := config.get("configurable", {}).get("thread_id")) is not None:
-        return str(thread)
-    for message in messages:
-        if isinstance(message, AIMessage) and message.id:
-            for call in message.tool_calls:
-                if call["name"] == "python":
-                    return message.id, call["id"]
-    return None

@@ -74,6 +74,27 @@ def test_no_path_or_link_leads_out(read, root):
     assert read(".") == "notes.txt\norders/"
 
 
+def test_hidden_files_are_neither_read_nor_listed_unless_asked_for(read, root):
+    (root / ".git").mkdir()
+    for name in (".env", ".git/config", "orders/.key"):
+        (root / name).write_text("private")
+    (root / "settings").symlink_to(".env")
+    (root / "history").symlink_to(".git")
+    (root / ".alias").symlink_to("notes.txt")
+    paths = [".env", ".git/config", "orders/.key", "orders/../.env", "settings", "history/config"]
+    for path in [*paths, root / ".env", ".git", ".alias", ".missing"]:
+        with pytest.raises(ToolException, match="is hidden"):
+            read(path)
+    assert (read("."), read("orders")) == ("notes.txt\norders/", "orders/may.txt")
+    with pytest.raises(ToolException, match=r"does not exist\. Read \. to"):
+        read("env")
+
+    read_all = file_reader(root, hidden=True)
+    assert {read_all.invoke(path) for path in paths} == {"private"}
+    assert ".env" in read_all.invoke(".").splitlines()
+    assert file_reader(root / ".git").invoke("config") == "private"
+
+
 def test_links_that_stay_inside_work(read, root):
     (root / "latest").symlink_to("notes.txt")
     (root.parent / "alias").symlink_to(root)

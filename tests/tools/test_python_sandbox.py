@@ -1,17 +1,34 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
+from kit import call, results
 from langchain_core.tools import ToolException
+from langgraph.checkpoint.memory import InMemorySaver
 
+from glassloop import ScriptedModel, Threads, create_agent, open_checkpointer
 from glassloop.base.errors import UsageError
 from glassloop.tools import python_sandbox, sandbox
 
 
-def runner(**limits):
-    tool = python_sandbox(**limits)
-    return lambda code, thread="a": tool.invoke(
-        {"code": code}, {"configurable": {"thread_id": thread}}
-    )
+def agent_with(tool, saver, *code):
+    calls = [call("python", code=piece) for piece in code]
+    return create_agent(ScriptedModel([calls, "Done."]), [tool], checkpointer=saver)
+
+
+def on(thread):
+    return {"configurable": {"thread_id": thread}}
+
+
+def runner(tool=None, saver=None, **limits):
+    """Runs code as one turn of a thread, and raises a result that is an error."""
+    tool, saver = tool or python_sandbox(**limits), saver or InMemorySaver()
+
+    def run(code, thread="a"):
+        config = on(thread) if isinstance(thread, str) else thread
+        result = results(agent_with(tool, saver, code).invoke("Go.", config))[-1]
+        if result.status == "error":
+            raise ToolException(result.text)
+        return result.text
+
+    return run
 
 
 @pytest.fixture
@@ -61,16 +78,43 @@ def test_a_thread_keeps_its_definitions_to_itself(run):
         runner()("double(4)")
 
 
-def test_calls_outside_any_conversation_share_nothing(run):
-    run("x = 1", thread=None)
+def test_neither_a_deleted_thread_nor_another_store_sees_them():
+    tool, saver = python_sandbox(), open_checkpointer(":memory:")
+    runner(tool, saver)("salary = 81234")
     with pytest.raises(ToolException, match="NameError"):
-        run("x", thread=None)
+        runner(tool)("salary")
+    Threads(saver).delete("a")
+    with pytest.raises(ToolException, match="NameError"):
+        runner(tool, saver)("salary")
 
 
-def test_parallel_calls_on_a_thread_lose_nothing(run):
+def test_each_branch_of_a_thread_has_its_own():
+    tool, saver = python_sandbox(), InMemorySaver()
+    run, agent = runner(tool, saver), agent_with(tool, saver)
+    run("n = 1")
+    after_one = agent.get_state(on("a")).config
+    run("n += 10")
+    after_two = agent.get_state(on("a")).config
+    before_call = next(s for s in agent.get_state_history(on("a")) if s.next == ("tools",)).config
+    assert run("n", after_one) == "1"
+    for _ in range(2):
+        create_agent(ScriptedModel(["Done."]), [tool], checkpointer=saver).invoke(None, before_call)
+        assert run("n") == "11"
+    assert run("n", after_two) == "11"
+
+
+def test_calls_outside_any_conversation_share_nothing():
+    tool = python_sandbox()
+    assert tool.invoke({"code": "x = 1; x"}, on("a")) == "1"
+    with pytest.raises(ToolException, match="NameError"):
+        tool.invoke({"code": "x"}, on("a"))
+
+
+def test_parallel_calls_on_a_thread_lose_nothing():
+    tool, saver = python_sandbox(), InMemorySaver()
+    run = runner(tool, saver)
     run("seen = []")
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, [f"seen.append({n})" for n in range(8)]))
+    agent_with(tool, saver, *(f"seen.append({n})" for n in range(8))).invoke("Go.", on("a"))
     assert run("sorted(seen)") == str(list(range(8)))
 
 
@@ -79,7 +123,7 @@ def test_the_least_recent_thread_is_dropped_and_told():
     for thread in "abac":
         run("x = 1", thread)
     assert run("x", "a") == "1"
-    with pytest.raises(ToolException, match="sandbox was empty"):
+    with pytest.raises(ToolException, match="sandbox was reset"):
         run("x", "b")
 
 
@@ -88,7 +132,7 @@ def test_the_bytes_kept_are_bounded(run, monkeypatch):
     for thread in "ab":
         run("x = 'x' * 100_000", thread)
     assert run("len(x)", "b") == "100000"
-    with pytest.raises(ToolException, match="sandbox was empty"):
+    with pytest.raises(ToolException, match="sandbox was reset"):
         run("len(x)", "a")
 
 
