@@ -19,7 +19,7 @@ _GOES_WITH = {
     **dict.fromkeys(["rounds", "scenario"], (_SCRIPTED,)),
     **dict.fromkeys(["model", "tools", "tool", "mcp", "system"], (_QUESTIONS,)),
     **dict.fromkeys(["agent", "budget"], (_QUESTIONS, _STORED)),
-    "reuse_replies": (_QUESTIONS,),
+    **dict.fromkeys(["score", "repeats", "reuse_replies"], (_QUESTIONS,)),
     "graph": (_SCRIPTED, _QUESTIONS),
 }
 
@@ -48,8 +48,14 @@ def command(
         Option(metavar="NAME", help="Only this: done, never_stops, repeats, parallel or nested."),
     ] = None,
     questions: Annotated[
-        Path | None, Option(metavar="FILE", help="Ask a real model these, one a line.")
+        Path | None,
+        Option(metavar="FILE", help="Ask a real model: one a line, or a CSV of question,expected."),
     ] = None,
+    score: Annotated[
+        str | None,
+        Option(metavar="FILE.py:NAME", help="Your own score(answer, expected), from 0 to 1."),
+    ] = None,
+    repeats: Annotated[int, Option(help="Ask each question so often at each limit.")] = 1,
     model: options.Model = options.DEFAULT_MODEL,
     tools: options.ToolFiles = None,
     tool: options.ToolNames = None,
@@ -91,13 +97,13 @@ def command(
         if from_db is not None:
             run = partial(glassloop.sweep_stored, from_db, agent=agent, budget=budget)
         elif questions:
-            if len(graphs) > 1:
-                raise UsageError("--questions runs one graph. Give --graph once.")
             run = partial(
                 glassloop.sweep_questions,
                 *(model, gather_tools(tools, tool, mcp), questions),
                 system_prompt=system,
-                build=next(iter(graphs.values()), None),
+                build=graphs if len(graphs) > 1 else next(iter(graphs.values()), None),
+                score=load_object(score) if score else None,
+                repeats=repeats,
                 agent=agent,
                 budget=budget,
                 reuse_replies=reuse_replies,

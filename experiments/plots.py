@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from glassloop.base.errors import UsageError, check_choice, require
 from glassloop.base.text import one_line
-from glassloop.experiments.rows import File, check_writable
+from glassloop.experiments.rows import File, check_writable, grouped
 
 INK, FAINT = "#1f2328", "#59636e"
 CELL = 0.3
@@ -30,6 +30,7 @@ LOOKS = {
     "crashed": Look("crashed", "✕", "#d55e00", "white"),
     "runaway": Look("still running, so cut off", "∞", "#3d3d3d", "white"),
 }
+_HUES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 BROKEN = "left a tool call without a result"
 
 
@@ -86,6 +87,42 @@ def outcome_bars(
         axes.set(xticks=[], xlim=(0, 1.4 * max(amounts) or 1))
         _dress(axes, name)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    _save(figure, path)
+
+
+def score_lines(
+    results: Sequence[Any], spent: Mapping[str, Sequence[float]], title: str, path: File
+) -> None:
+    """Against the limit: the share that is right, and what was spent. Each graph is a line."""
+    limits = list(dict.fromkeys(str(result.setting) for result in results))
+    graphs = grouped(range(len(results)), lambda index: results[index].graph)
+    figure = _figure(path, results, 11, 4.6)
+    _title(figure, one_line(title, 95))
+    left, right = figure.subplots(1, 2, sharex=True)
+    ((name, amounts),) = spent.items()
+    for number, (graph, own) in enumerate(graphs.items()):
+        style = {"color": _HUES[number % len(_HUES)], "marker": "os^Dv"[number % 5]}
+        aside = 0.3 * (number - (len(graphs) - 1) / 2) / len(graphs)  # so that none hides another
+        x = {index: limits.index(str(results[index].setting)) + aside for index in own}
+        scored = [index for index in own if results[index].interval]
+        label = one_line(graph, 40).replace("$", r"\$")
+        left.plot([x[i] for i in scored], [results[i].score for i in scored], **style)
+        for index in scored:
+            left.vlines(x[index], *results[index].interval, color=style["color"], alpha=0.45)
+        right.plot([x[i] for i in own], [amounts[i] for i in own], label=f" {label}", **style)
+    names = {limit.rpartition("=")[0] for limit in limits}
+    shared = names.pop() if len(names) == 1 else ""
+    ticks = [limit.removeprefix(f"{shared}=") for limit in limits]
+    is_long = sum(map(len, ticks)) > 45
+    left.set_ylim(-0.03, 1.03)
+    left.yaxis.set_major_formatter("{x:.0%}")
+    right.set_ylim(0, 1.1 * max(amounts) or 1)
+    for axes, heading in ((left, "Share right, with its 95% interval"), (right, name)):
+        axes.set_xticks(range(len(ticks)), ticks, rotation=90 if is_long else 0)
+        axes.grid(axis="y", color="#e4e7eb")
+        _dress(axes, heading, shared)
+    if len(graphs) > 1:
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
     _save(figure, path)
 
 

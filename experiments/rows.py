@@ -121,9 +121,9 @@ def _saved(rows: Iterable[R], path: Path) -> Iterator[R]:
 
 def _cell(value: object) -> object:
     """Text that a spreadsheet would take for a formula gets the apostrophe that keeps it text."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and all(map(dataclasses.is_dataclass, value)):
         return json.dumps([vars(item) for item in value])
-    if not isinstance(value, str):
+    if isinstance(value, int | float | None):
         return value
-    text = printable(value)
+    text = printable(str(value))
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text

@@ -89,6 +89,20 @@ def test_questions(sweep, monkeypatch):
     assert (first["question"], first["answer"]) == ("'=A1", "'=pong")
 
 
+def test_two_graphs_with_a_scorer_of_your_own(sweep, monkeypatch):
+    Path("scored.csv").write_text("question;expected\nSay hello;6\n")
+    Path("h.py").write_text(f"{GRAPHS}\nscore = lambda answer, size: len(answer) == int(size)\n")
+    with FakeOllama(["Hello.", "Hi.", "Hello.", "Hello."]) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        status, lines, _ = sweep(
+            *("--model", "qwen3:4b", "--questions", "scored.csv", "--score", "h.py:score"),
+            *("--graph", "g.py:build", "--graph", "h.py:build", "--max-steps=1", "--repeats=2"),
+        )
+    assert status == 0
+    assert any(line.startswith("g.py:build, max_steps=1 1 50% (") for line in lines)
+    assert lines[-1].endswith("as well as the best is h.py:build, max_steps=1 (100%).")
+
+
 def test_ctrl_c_keeps_the_finished_rows(monkeypatch):
     with FakeOllama(["Hello.", calls(("ping", {"text": "ctrl-c"}))]) as server:
         monkeypatch.setenv("OLLAMA_HOST", server.url)
@@ -119,7 +133,7 @@ def test_from_db(sweep, monkeypatch):
         ("--questions empty.txt", "empty.txt holds no questions"),
         ("--questions missing.txt", "does not exist"),
         ("--questions q.txt", "Ollama"),
-        ("--questions q.txt --graph g.py:build --graph g.py:agent", "one graph"),
+        ("--questions q.txt --graph g.py:agent --graph g.py:build", "built already"),
         ("--graph g.py:number", "builds no graph"),
         ("--graph g.py:agent", "built already"),
         ("--graph g.py:nothing", "has no 'nothing'"),
