@@ -66,7 +66,7 @@ class LimitResult(Row):
 
     @property
     def label(self) -> str:
-        return f"{self.graph}, {self.setting}" if self.graph else str(self.setting)
+        return f"{self.graph} at {self.setting}" if self.graph else str(self.setting)
 
 
 class QuestionRows(Rows[QuestionRow]):

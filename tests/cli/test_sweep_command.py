@@ -99,8 +99,8 @@ def test_two_graphs_with_a_scorer_of_your_own(sweep, monkeypatch):
             *("--graph", "g.py:build", "--graph", "h.py:build", "--max-steps=1", "--repeats=2"),
         )
     assert status == 0
-    assert any(line.startswith("g.py:build, max_steps=1 1 50% (") for line in lines)
-    assert lines[-1].endswith("as well as the best is h.py:build, max_steps=1 (100%).")
+    assert any(line.startswith("g.py:build at max_steps=1 1 50% (") for line in lines)
+    assert lines[-1].endswith("as well as the best is h.py:build at max_steps=1 (100%).")
 
 
 def test_ctrl_c_keeps_the_finished_rows(monkeypatch):

@@ -119,7 +119,7 @@ def test_graphs_are_compared_on_the_same_questions(tmp_path):
     rows = sweep_questions(counting(), [add], needing(2, 3), max_steps="1..3", build=graphs)
     scores = {name: [r.score for r in own.by_limit()] for name, own in rows.by_graph().items()}
     assert scores == {"tight": [0, 0.5, 1], "$roomy$": [0.5, 1, 1]}
-    assert rows.least_limit().label == "$roomy$, max_steps=2"
+    assert rows.least_limit().label == "$roomy$ at max_steps=2"
     rows.plot(tmp_path / "q.svg")
     assert "roomy" in (tmp_path / "q.svg").read_text(encoding="utf-8")
 
