@@ -15,7 +15,7 @@ from glassloop.base.upstream.nodes import function_of
 from glassloop.graph.rewiring.own_routers import OwnRouter, PastHooks, Undeclared
 from glassloop.graph.roles import Ends, LoopGraph
 from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
-from glassloop.graph.runner import CompiledAgent
+from glassloop.graph.runner import CompiledAgent, durable
 from glassloop.graph.schema import Schemas
 from glassloop.graph.supersteps import supersteps
 from glassloop.nodes.model_call import MODEL_INPUT
@@ -231,8 +231,7 @@ def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> Compi
     plain = StateGraph.compile(graph, *args, **options)
     graph.state_schema = graph.layout.state_schema
 
-    agent = CompiledAgent.__new__(CompiledAgent)  # `compile` has no way to choose its class
-    vars(agent).update(vars(plain))
+    agent: CompiledAgent = durable(plain)
     agent.stream_channels = [key for key in graph.channels if key != TURN]
     if own_name:  # where streams and traces look for it
         agent.config = {"metadata": {"lc_agent_name": own_name}}

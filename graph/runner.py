@@ -1,25 +1,28 @@
-"""The compiled agent: what happens around each run of the graph.
+"""`durable`: what happens around each run of a compiled graph, be it our agent or your own.
 
 With a checkpointer, a run has a `Session`. It takes the thread's lock, and when new input follows
 a crash, it keeps what the crashed turn had finished and answers its open calls. With no input,
-`invoke(None, config)` goes on with the tasks that had not finished, and with the same books.
+`invoke(None, config)` goes on with the tasks that had not finished, and with the same counts.
 """
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
-from typing import Any
+from functools import cache
+from typing import Any, overload
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.prebuilt import ToolCallTransformer
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
-from glassloop.nodes.run import RUN, Run, depth_of, share_of
+from glassloop.nodes.run import RUN, Layout, Run, depth_of, share_of
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
@@ -27,18 +30,55 @@ PARALLEL_CALLS = 64
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 
-class CompiledAgent(CompiledBase):
-    """A `CompiledStateGraph` that also takes a bare string. Every way to run it ends in `stream`.
+@overload
+def durable(graph: CompiledStateGraph[Any, Any, Any, Any]) -> "CompiledAgent": ...
+@overload
+def durable(graph: Pregel[Any, Any, Any, Any]) -> "Durable": ...
+def durable(graph: Any) -> Any:
+    """The same compiled graph, with what `create_agent` has around each run.
 
-    It keeps what it knows on its builder, because `copy` and `with_config` drop other attributes.
+    With a checkpointer, runs on one thread take turns, each step is stored before the next starts,
+    and new input after a crash first answers the calls in `messages` that were left open.
+    """
+    check_compiled(graph)
+    if isinstance(graph, Durable):
+        return graph
+    wrapped: Any = object.__new__(_durable_class(graph.__class__))  # `compile` takes no class
+    vars(wrapped).update(vars(graph))
+    return wrapped
+
+
+def check_compiled(graph: object) -> None:
+    if isinstance(graph, StateGraph):
+        raise UsageError("This graph is not compiled yet. Pass graph.compile().")
+    if not isinstance(graph, Pregel):
+        raise UsageError(
+            f"Pass an agent from create_agent(...) or another compiled graph, not a "
+            f"{type(graph).__name__}."
+        )
+
+
+class Durable(CompiledBase):
+    """What `durable` adds to a graph's own class. Every way to run it ends in `stream`.
+
+    It has no attributes of its own, because `copy` and `with_config` would drop them.
     """
 
-    builder: Any
+    builder: Any = None
+
+    @property
+    def is_agent_graph(self) -> bool:
+        """Whether an `AgentGraph` compiled it, and so starts and ends each turn."""
+        return hasattr(self.builder, "layout")
+
+    @property
+    def layout(self) -> Layout:
+        return getattr(self.builder, "layout", None) or Layout()
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        input = _as_input(input)
+        input = self._as_input(input)
         given, session = run_now(self._prepare(input, config, kwargs, SYNC))
         chunks: Any = super().stream(input, given, **kwargs)
         with _ending(given):
@@ -49,7 +89,7 @@ class CompiledAgent(CompiledBase):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        input = _as_input(input)
+        input = self._as_input(input)
         given, session = await self._prepare(input, config, kwargs, ASYNC)
         chunks: Any = super().astream(input, given, **kwargs)
         chunks = session.shielded(chunks) if session else chunks
@@ -60,6 +100,17 @@ class CompiledAgent(CompiledBase):
                         yield chunk
             for chunk in session.held_back if session else ():
                 yield chunk
+
+    def _as_input(self, input: Any) -> Any:
+        """Text and messages become a state. A state of a user's own graph is left as it is."""
+        if "messages" in self.channels and isinstance(input, str | list | BaseMessage):
+            if isinstance(input, str) and not input.strip():
+                raise UsageError("The agent was given no messages: the question is empty.")
+            return {"messages": _input_messages(input)}
+        given = input.get("messages") if isinstance(input, Mapping) else None
+        if self.is_agent_graph and isinstance(given, str | list | tuple | BaseMessage):
+            return {**input, "messages": _input_messages(given)}
+        return input
 
     async def _prepare(
         self, input: Any, config: RunnableConfig | None, options: dict[str, Any], io: Io
@@ -88,8 +139,8 @@ class CompiledAgent(CompiledBase):
         nested, name = is_nested(config), None if self.name == "LangGraph" else self.name
         return Run(
             config,
-            self.builder.layout,
-            is_compiled=True,
+            self.layout,
+            is_compiled=self.is_agent_graph,
             started=time.time(),
             is_answer=(not outer or outer.is_answer) if nested else isinstance(input, Command),
             depth=depth_of(config) + 1 if nested else 1,
@@ -101,11 +152,11 @@ class CompiledAgent(CompiledBase):
         if self.checkpointer_for(config) is not None:
             if config["configurable"].get("thread_id") is None:
                 raise UsageError(
-                    "An agent with a checkpointer needs a thread_id. Pass "
+                    "A graph with a checkpointer needs a thread_id. Pass "
                     "config={'configurable': {'thread_id': '...'}}."
                 )
             return True
-        for spec in self.builder.nodes.values():
+        for spec in self.builder.nodes.values() if self.builder else ():
             if feature := getattr(spec.runnable, "needs_checkpointer", None):
                 raise UsageError(
                     f"{feature} pauses the run, which needs a checkpointer. Pass "
@@ -153,7 +204,7 @@ class CompiledAgent(CompiledBase):
             return [self._with_limit(one) for one in config]
         limit = full_config(self, config)["recursion_limit"]
         if is_default_limit(limit):
-            limit = max(limit, self.builder.layout.supersteps_for_turn)
+            limit = max(limit, self.layout.supersteps_for_turn)
         return {**(config or {}), "recursion_limit": limit}
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
@@ -178,6 +229,15 @@ class CompiledAgent(CompiledBase):
         return super().astream_events(input, self._with_limit(config), **kwargs)
 
 
+class CompiledAgent(Durable, CompiledStateGraph[Any, Any, Any, Any]):
+    """A durable `StateGraph`."""
+
+
+@cache
+def _durable_class(own: type) -> type:
+    return CompiledAgent if own is CompiledStateGraph else type(own.__name__, (Durable, own), {})
+
+
 @contextmanager
 def _ending(config: RunnableConfig) -> Iterator[None]:
     run: Run = config["configurable"][RUN]
@@ -189,18 +249,9 @@ def _ending(config: RunnableConfig) -> Iterator[None]:
         raise run.errors[0]
 
 
-def _as_input(input: Any) -> Any:
-    """Text and messages become a state. `None` and a `Command`, which resume, pass through."""
-    if isinstance(input, str) and not input.strip():
-        raise UsageError("The agent was given no messages: the question is empty.")
-    if isinstance(input, str | list | BaseMessage):
-        input = {"messages": input}
-    if not isinstance(input, Mapping) or not isinstance(
-        input.get("messages"), str | list | tuple | BaseMessage
-    ):
-        return input
+def _input_messages(given: Any) -> list[BaseMessage]:
     try:
-        return {**input, "messages": as_messages(input["messages"])}
+        return as_messages(given)
     except (NotImplementedError, ValueError, KeyError) as error:
         raise UsageError(
             f"The input's messages cannot be read: {str(error).splitlines()[0]} "

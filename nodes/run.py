@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import ToolCall
@@ -50,7 +50,10 @@ class Run:
     """One `invoke` or `stream`. A turn that is resumed takes several."""
 
     config: RunnableConfig
-    """As the run was given it: for a nested agent, that of the parent's task."""
+    """As the run was given it: for a nested agent, that of the parent's task.
+
+    On a plain `StateGraph`, it is that of the node's own task.
+    """
     layout: Layout = field(default_factory=Layout)
     is_compiled: bool = False
     """False on a plain `StateGraph`, where the nodes start and end each turn themselves."""
@@ -69,7 +72,7 @@ class Run:
         """The run that a node's task belongs to. `name` is the agent's, where the node knows it."""
         run: Run | None = config.get("configurable", {}).get(RUN)
         if run and run.depth == depth_of(config):
-            return run
+            return run if run.is_compiled else replace(run, config=config)
         return cls(config, budget=share_of(config, name))
 
 

@@ -11,7 +11,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.graph import END
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Send, TracePolicy, interrupt
 from pydantic import AfterValidator, ValidationError
@@ -41,7 +40,7 @@ NO_LIMIT: RunnableConfig = {"recursion_limit": DEFAULT_RECURSION_LIMIT}
 """What a task's config leaves out, and LangChain would fill in as 25."""
 
 
-class CompiledBase(CompiledStateGraph[Any, Any, Any, Any]):
+class CompiledBase(Pregel[Any, Any, Any, Any]):
     """A compiled graph that saves each superstep before the next, unless told otherwise."""
 
     def checkpointer_for(self, config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:

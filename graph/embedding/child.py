@@ -8,19 +8,9 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphDrained
-from langgraph.graph import StateGraph
-from langgraph.pregel import Pregel
 
-from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream.nesting import Compiled, Task
-
-
-def check_agent(agent: object) -> None:
-    if isinstance(agent, StateGraph):
-        raise UsageError("This graph is not compiled yet. Pass graph.compile().")
-    if not isinstance(agent, Pregel):
-        raise UsageError(f"Pass an agent from create_agent(...), not a {type(agent).__name__}.")
 
 
 def own_name(agent: Compiled) -> str | None:

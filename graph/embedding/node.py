@@ -13,7 +13,8 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream.nesting import Compiled, Task, node_around
-from glassloop.graph.embedding.child import check_agent, own_name, run_child
+from glassloop.graph.embedding.child import own_name, run_child
+from glassloop.graph.runner import check_compiled
 from glassloop.nodes.turn import value
 from glassloop.threads.history.channel import apply_writes
 
@@ -37,7 +38,7 @@ def as_node(
             messages are added to the parent's `messages`.
         remember: Let the agent see its own earlier turns in the parent's thread.
     """
-    check_agent(agent)
+    check_compiled(agent)
     for name, function in (("input", input), ("output", output)):
         if function is not None and not callable(function):
             raise UsageError(f"{name} must be a function of a state, not {function!r}.")

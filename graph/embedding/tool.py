@@ -16,9 +16,9 @@ from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.notices import why
 from glassloop.base.upstream.nesting import Compiled, Task
-from glassloop.graph.embedding.child import check_agent, own_name, run_child
+from glassloop.graph.embedding.child import own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
-from glassloop.graph.runner import CompiledAgent
+from glassloop.graph.runner import Durable, check_compiled
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET
 from glassloop.threads.reading import final_answer
 
@@ -42,7 +42,7 @@ def as_tool(
         name: The tool's name; by default, the agent's.
         description: What the agent can do, for the model that chooses among tools.
     """
-    check_agent(agent)
+    check_compiled(agent)
     name = name or own_name(agent)
     if not (isinstance(name, str) and _TOOL_NAME.fullmatch(name)):
         raise UsageError(
@@ -73,7 +73,7 @@ def as_tool(
     async def arun(task: str, runtime: _Runtime = None) -> Any:
         return await answer(task, runtime, ASYNC)
 
-    is_ours = isinstance(agent, CompiledAgent)
+    is_ours = isinstance(agent, Durable) and agent.is_agent_graph
     return StructuredTool(
         name=name,
         description=description or f"Give the agent {name} a task, and get its answer.",

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from glassloop.graph.factory import create_agent as create_agent
     from glassloop.graph.routing import route_agent as route_agent
     from glassloop.graph.routing import route_guard as route_guard
+    from glassloop.graph.runner import durable as durable
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
     from glassloop.nodes.budget import Budget as Budget
@@ -62,6 +63,7 @@ _HOMES = {
     "build_graph": "graph.builder",
     "create_agent": "graph.factory",
     "draw": "diagrams.export",
+    "durable": "graph.runner",
     "final_answer": "threads.reading.results",
     "format_trace": "threads.reading.results",
     "lock_thread": "threads.locks.thread_lock",

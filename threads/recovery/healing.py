@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.failures import not_run, outcome_unknown
@@ -42,11 +43,15 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     if isinstance(last, AIMessage) and (calls := open_calls(messages)):
         is_new = not open_calls(_messages(before))
         otherwise: Any = outcome_unknown
-        if await never_started(saved, is_new, graph.builder.layout.roles, saver, io):
+        if await never_started(saved, is_new, graph.layout.roles, saver, io):
             otherwise = partial(not_run, why="a new message came first")
-        books = after[TURN].get() if after[TURN].is_available() else {}
+        books = after[TURN].get() if TURN in after and after[TURN].is_available() else {}
         stand_in = Turn.of({TURN: books}).stand_in(otherwise)
-        tasks += [[("messages", [stand_in(call)])] for call in calls]
+        if isinstance(after["messages"], LastValue):  # with no reducer, a write is the whole list
+            tasks = [[write for write in task if write[0] != "messages"] for task in tasks]
+            tasks.append([("messages", [*after["messages"].get(), *map(stand_in, calls)])])
+        else:
+            tasks += [[("messages", [stand_in(call)])] for call in calls]
         tasks.sort(key=partial(_place, [call["id"] for call in last_round(messages)[0]]))
     return upstream.with_writes_before_input(saved, [write for task in tasks for write in task])
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph import START
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
@@ -52,6 +53,7 @@ class RunSaver(HistoryCheckingSaver):
         )
         """The root graph's."""
         self._graph, self._input, self._config = graph, input, config
+        self._messages = graph.channels.get("messages")
         self._at = _Position(is_loaded=upstream.is_replayed(config))
         self._pace = Pace(
             upstream.durability_of(config, options.get("durability")),
@@ -79,6 +81,8 @@ class RunSaver(HistoryCheckingSaver):
             await self._pace.resume(saved, self.saver, io)
             self._at.due = upstream.due_nodes(saved.checkpoint)
             return saved
+        if self._messages is None or not self._graph.builder:
+            return saved
         if await self._is_past(config, saved, io):
             return saved  # what followed it belongs to the branch that the user is leaving
         return await healed(saved, self._graph, self, io)
@@ -91,7 +95,7 @@ class RunSaver(HistoryCheckingSaver):
             and saved.checkpoint["id"] == where.get("checkpoint_id")
             and where.get("checkpoint_ns") == self._at.namespace
             and "messages" in channels
-            and isinstance(self._graph.channels["messages"], MessagesChannel)
+            and isinstance(self._messages, MessagesChannel)
             and isinstance(saver, Checkpointer)
         ):
             return await super().history(config, channels, io)
@@ -113,7 +117,7 @@ class RunSaver(HistoryCheckingSaver):
         where, at = config["configurable"], self._at
         if where["checkpoint_ns"] != at.namespace:
             return put
-        if not where.get("checkpoint_id") and upstream.is_delta(self._graph.channels["messages"]):
+        if not where.get("checkpoint_id") and upstream.is_delta(self._messages):
             checkpoint, new_versions = with_empty_start(checkpoint, new_versions)
         ran, at.due = at.due, upstream.due_nodes(checkpoint)
         note = self._pace.note(metadata.get("source"), ran, at.due)
@@ -146,13 +150,13 @@ class RunSaver(HistoryCheckingSaver):
     def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Another agent may have begun the turn, and its nodes have other names."""
         builder = self._graph.builder
-        absent = upstream.due_nodes(saved.checkpoint) - self._graph.nodes.keys()
+        absent = upstream.due_nodes(saved.checkpoint) - {START, *self._graph.nodes}
         if absent and upstream.is_interrupted(saved):
             raise UsageError(
                 f"The thread is paused in the node {min(absent)!r}, which this agent lacks. "
                 "Resume it with the graph that paused it, or send a new message."
             )
-        agent = builder.layout.roles.agent
+        agent = self._graph.layout.roles.agent
         return upstream.rerouted(saved, builder.nodes, builder.entry(agent)) if agent else saved
 
     async def _is_past(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:
