@@ -9,6 +9,7 @@ WHY: dict[str, str] = {
     "max_tool_calls": "the limit on tool calls is reached",
     "max_seconds": "the time limit is reached",
     "max_total_tokens": "the limit on tokens is reached",
+    "max_cost": "the limit on cost is reached",
     "repeating": "the same calls keep giving the same results",
     "recursion_limit": "the graph's recursion limit is reached",
     "bad_output": "the model gave no usable reply",

@@ -91,7 +91,7 @@ class Turn:
 
     def dump(self) -> dict[str, Any]:
         """Every checkpoint holds this, so what is empty is left out."""
-        spent = dict(vars(self.spent))
+        spent = dict(list(vars(self.spent).items())[:4])
         stored = {"tokens": spent.pop("total_tokens"), **spent}
         stored |= {key: getattr(self, key) for key in _AS_THEY_ARE}
         match self.last:

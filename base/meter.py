@@ -1,0 +1,355 @@
+"""The meter of one run: it counts what is spent, and tells the gates whether they may go on.
+
+Each run has one. It holds the run to its `Limits` and to the `Budget` that it shares, and knows
+the meter of the run around it, whose deadline and `cancel()` reach it too.
+"""
+
+import math
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.errors import GraphInterrupt
+
+from glassloop.base.budget import Budget
+from glassloop.base.counter import Counter
+from glassloop.base.limits import LimitReached, Limits
+from glassloop.base.notices import why
+from glassloop.base.spending import AMOUNTS, Spent
+from glassloop.base.tally import COUNT, TURN, spent_in
+from glassloop.base.upstream.tasks import channels_of, read_state, write_state
+from glassloop.base.usage import Usage
+
+RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
+
+_KEPT = (*AMOUNTS, "max_repeats", "on_limit")
+"""What a turn stores of `Limits` that came in the config, for a resume that brings none."""
+
+_NO_LIMITS = Limits(max_steps=None, max_repeats=None, tool_timeout=None, on_limit="stop")
+
+
+@dataclass
+class Work:
+    """What the code in this context does for a meter: a "step", a "hook" or a "tool"."""
+
+    meter: "Meter"
+    kind: str
+    has_asked: bool = False
+    tokens: int = 0
+
+
+_WORK: ContextVar[Work | None] = ContextVar("glassloop_work", default=None)
+
+
+class Meter:
+    def __init__(
+        self, config: RunnableConfig, *names: str | None, depth: int | None = None
+    ) -> None:
+        """For a run with this config, whose nodes are `depth` graphs deep.
+
+        `names` are what the agent may be called: its own name first.
+        """
+        self.outer = outer = _meter_around(config)
+        self.level: int = outer.level + 1 if outer else 0
+        # What `as_tool` calls an agent is in the metadata, but so is the name of any agent above.
+        called = config.get("metadata", {}).get("lc_agent_name")
+        names = (*names[:1], None if outer and called == outer.name else called, *names[1:])
+        self.name: str = next(filter(None, names), "agent")
+        self.budget: Budget | None = _budget_in(config) or (outer and outer.budget)
+        self._setting: Any = _setting(config, "limits") or (outer and outer._setting)
+        self._given = self._limits_for_this_run()
+        self.own_limits: Limits | None = None
+        """Those that the agent was built with."""
+        self.counts_steps = True
+        """False where an `AgentNode` keeps the turn's counts of steps and tool calls."""
+        self.counter = Counter(self)
+        self._lock, self._depth, self._superstep = threading.RLock(), depth, None
+        self._is_cancelled, self._wrap_up_until = False, 0.0
+        self._turn: Mapping[str, Any] = {}
+        self._spent = self._unstored = Spent()
+        self._unstored_calls: list[Usage] = []
+        self._clock = time.monotonic()
+
+    @classmethod
+    def of(cls, config: RunnableConfig | None = None) -> "Meter":
+        """That of the run which this code is in. Outside any run, one for the config's `Budget`."""
+        config = config or var_child_runnable_config.get() or {}
+        meter, budget = _meter_around(config), _budget_in(config)
+        if meter is None or budget not in (None, meter.budget):
+            meter = cls(config, None, config.get("metadata", {}).get("langgraph_node"))
+            meter._given = None  # `Limits` are for a turn, and there is none
+        meter.catch_up(config)
+        return meter
+
+    def cancel(self) -> None:
+        """End this run's turn, and those of the agents in it, as `cancelled`. From any thread."""
+        self._is_cancelled = True
+
+    # What is allowed
+
+    def limits_for(self, own: Limits | None) -> Limits | None:
+        """The `Limits` in force for a node that was built with `own`, with a person's grants."""
+        if self._given:
+            own = self._given(own)
+        elif "limits" in self._turn:
+            own = replace(own or _NO_LIMITS, **dict.fromkeys(_KEPT) | self._turn["limits"])
+        if own and (granted := self._turn.get("granted")):
+            raised = (name for name in AMOUNTS if name in granted and getattr(own, name))
+            own = own.raised_by({name: granted[name] for name in raised})
+        return own
+
+    @property
+    def limits(self) -> Limits:
+        return self.limits_for(self.own_limits) or _NO_LIMITS
+
+    @property
+    def repeatable(self) -> Collection[str]:
+        return self.limits.repeatable
+
+    @property
+    def caps_cost(self) -> bool:
+        return bool(self.limits.max_cost or (self.budget and self.budget.allowed.max_cost))
+
+    @property
+    def needs_usage(self) -> bool:
+        """Whether a cap depends on each call's tokens, so that a stream must be asked for them."""
+        shared = self.budget and self.budget.allowed.max_total_tokens
+        return bool(self.limits.max_total_tokens or shared or self.caps_cost)
+
+    def seconds_left(self) -> float:
+        """Until the nearest deadline: this turn's, the budget's, or that of a turn around it."""
+        return min(self._own_seconds(), self.budget.seconds_left() if self.budget else math.inf)
+
+    def _own_seconds(self) -> float:
+        left = self.outer._own_seconds() if self.outer else math.inf
+        if self._wrap_up_until:
+            return min(left, self._wrap_up_until - time.monotonic())
+        limits = self.limits
+        return min(left, limits.left("max_seconds", self.spent)) if limits.max_seconds else left
+
+    # Whether to go on. Each of these gives a `stop_reason`, or None for yes.
+
+    def aborted(self) -> str | None:
+        """What ends even a call that is under way."""
+        if self._was_cancelled():
+            return "cancelled"
+        if self.budget and self.budget.seconds_left() <= 0:
+            return "budget"
+        return "max_seconds" if self._own_seconds() <= 0 else None
+
+    def abort_reason(self) -> str | None:
+        """The same in words, as a `Deadline` takes it."""
+        return (reason := self.aborted()) and why(reason)
+
+    def stop_reason(self, *, for_step: bool = True) -> str | None:
+        """What forbids another model call. Steps and tool calls hold back only a step."""
+        if self._was_cancelled():
+            return "cancelled"
+        if self.budget and self.budget.is_used_up():
+            return "max_cost" if self.unpriced else "budget"
+        spent = self.spent if for_step else replace(self.spent, steps=0, tool_calls=0)
+        return self.limits.used_up(spent) or self.aborted()
+
+    def admit(self, *, is_step: bool) -> str | None:
+        """Ask before each request to a model. A step, which is one that offers tools, is counted.
+
+        Within a step that an `AgentNode` or its guard has begun, the answer stays yes.
+        """
+        if self._work("step"):
+            return self.aborted()
+        is_step = is_step and not self._work("tool")
+        with self._lock:
+            if reason := self.stop_reason(for_step=is_step and self.counts_steps):
+                return reason
+            return self.take_step() if is_step else None
+
+    def take_step(self) -> str | None:
+        if self.budget and not self.budget.take_step(self.name):
+            return "budget"
+        self._add(Spent(steps=int(self.counts_steps)))
+        return None
+
+    def take_tool_call(self, own: Limits | None = None) -> str | None:
+        """Count a tool call that is about to start, or say in words why it must not."""
+        if reason := self.abort_reason():
+            return reason
+        with self._lock:
+            if self.counts_steps:
+                self._add(Spent(tool_calls=1))
+                if (self.limits_for(own) or _NO_LIMITS).left("max_tool_calls", self._spent) < 0:
+                    return why("max_tool_calls")
+        return why("budget") if self.budget and not self.budget.take_tool_call(self.name) else None
+
+    def take_wrap_up(self, seconds: float) -> bool:
+        """Whether the guard may ask for a last answer. If so, the turn has that long for it."""
+        self._wrap_up_until = time.monotonic() + seconds
+        return not self.aborted() and (not self.budget or self.budget.take_wrap_up(self.level))
+
+    def stopped(self, reason: str) -> LimitReached:
+        """The error for code that asks a model and may not."""
+        return LimitReached(f"The model was not asked: {why(reason)} ({reason}).", reason)
+
+    @property
+    def unpriced(self) -> str | None:
+        """The model that a cap on cost has met and cannot count."""
+        shared = self.budget and self.budget.allowed.max_cost and self.budget.spent.unpriced
+        return shared or (self.limits.max_cost and self._spent.unpriced) or None
+
+    # Counting
+
+    @property
+    def spent(self) -> Spent:
+        """By the turn, as of now."""
+        return self._spent + Spent(seconds=time.monotonic() - self._clock)
+
+    def counting(self, config: RunnableConfig) -> RunnableConfig:
+        """The config, such that the models that are called with it count here."""
+        return merge_configs(config, {"callbacks": [self.counter]})
+
+    def count_call(self, usage: Usage) -> None:
+        """The price list is slow to load, so it is asked only if something may read the cost."""
+        wants_cost = self.budget or self.limits.max_cost or self.limits.stop_when
+        usage = usage.priced() if wants_cost else usage
+        unpriced = (usage.model or "unknown") if wants_cost and usage.cost is None else None
+        spent = Spent(0, 0, usage.total_tokens, 0, usage.cost or 0, usage.is_estimate, unpriced)
+        with self._lock:
+            self._add(spent)
+            self._unstored_calls.append(usage)
+            if work := self._work("step"):
+                work.tokens += usage.total_tokens
+        if self.budget:
+            self.budget.count(self.name, spent)
+
+    @contextmanager
+    def working(self, kind: str, tool_calls: int = 0) -> Iterator[Work]:
+        """Around a step, a hook or tool calls. Calls that pause are counted when they run again."""
+        started, token = time.monotonic(), _WORK.set(work := Work(self, kind))
+        try:
+            yield work
+        except GraphInterrupt:
+            self._add(Spent(tool_calls=-tool_calls * self.counts_steps))
+            if self.budget:
+                self.budget.count(self.name, Spent(tool_calls=-tool_calls))
+            raise
+        finally:
+            _WORK.reset(token)
+            if self.budget and kind != "hook":
+                self.budget.count(self.name, Spent(seconds=time.monotonic() - started))
+
+    def on_model_start(self) -> None:
+        """Code that has been given up on may run on in its thread, but it cannot ask again."""
+        if work := self._work("step", "hook", "tool"):
+            work.has_asked = True
+            if reason := self.aborted():
+                raise self.stopped(reason)
+
+    def _add(self, spent: Spent) -> None:
+        with self._lock:
+            self._spent, self._unstored = self._spent + spent, self._unstored + spent
+
+    def _work(self, *kinds: str) -> Work | None:
+        work = _WORK.get()
+        return work if work and work.meter is self and work.kind in kinds else None
+
+    def _was_cancelled(self) -> bool:
+        is_cancelled = self._is_cancelled or bool(self.budget and self.budget.is_cancelled)
+        return is_cancelled or bool(self.outer and self.outer._was_cancelled())
+
+    # The turn's totals are in the state, so that they outlast the run.
+
+    def catch_up(self, config: RunnableConfig) -> None:
+        """Read them, once in each superstep, if the config is that of one of the run's tasks."""
+        superstep = config.get("metadata", {}).get("langgraph_step")
+        if superstep != self._superstep and depth_of(config) == self._depth:
+            with self._lock:
+                if superstep != self._superstep:
+                    self.start_from(read_state(config, [TURN], own_writes=True).get(TURN) or {})
+                    self._superstep = superstep
+
+    def start_from(self, turn: Mapping[str, Any]) -> None:
+        self._turn, self._spent = turn, spent_in(turn) + self._unstored
+
+    def take_count(self) -> dict[str, Any]:
+        """What has been spent since this was last called, as base/tally.py describes it."""
+        with self._lock:
+            new, limits = self._unstored, self.limits
+            count: dict[str, Any] = {"usage": [call.dump() for call in self._unstored_calls]}
+            count.update(steps=new.steps, tool_calls=new.tool_calls, unpriced=new.unpriced)
+            self._unstored, self._unstored_calls = Spent(), []
+            if limits.max_seconds or limits.stop_when:
+                seconds = round(time.monotonic() - self._clock, 3)
+                count["seconds"], self._clock = seconds, self._clock + seconds
+                self._spent += Spent(seconds=seconds)
+            if self._given and (given := self._given(self.own_limits)):
+                kept = {name: getattr(given, name) for name in _KEPT if getattr(given, name)}
+                count["limits"] = kept if kept != self._turn.get("limits") else None
+            return {key: item for key, item in count.items() if item}
+
+    def store(self, config: RunnableConfig) -> None:
+        """At the end of each of the run's tasks."""
+        self.catch_up(config)
+        if TURN in channels_of(config) and (count := self.take_count()):
+            write_state(config, {TURN: {COUNT: count}})
+
+    def _limits_for_this_run(self) -> Callable[[Limits | None], Limits | None] | None:
+        """Only objects count, which no client of a server can send. The rest is the user's own."""
+        given = self._setting
+        if isinstance(given, Mapping):
+            if given.keys() & set(AMOUNTS) and not self.outer:
+                warnings.warn(_NOT_LIMITS, stacklevel=1)
+            given = given.get(self.name)
+        elif self.outer and self.outer._setting is given:
+            return None
+        return (
+            (lambda _: given) if isinstance(given, Limits) else given if callable(given) else None
+        )
+
+
+_NOT_LIMITS = 'The dict in config["configurable"]["limits"] is ignored. Pass Limits(...) there.'
+
+
+def depth_of(config: RunnableConfig) -> int:
+    """How many graphs a task is inside."""
+    parts = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
+    return sum(not part.isdecimal() for part in parts if part)
+
+
+def _setting(config: RunnableConfig, key: str) -> Any:
+    """LangGraph passes nothing down to a graph that is given a thread of its own, but we do."""
+    settings = config.get("configurable", {})
+    if key not in settings:
+        settings = (var_child_runnable_config.get() or {}).get("configurable", {})
+    return settings.get(key)
+
+
+def _budget_in(config: RunnableConfig) -> Budget | None:
+    budget = _setting(config, "budget")
+    return budget if isinstance(budget, Budget) else None  # anything else is the user's own
+
+
+def _meter_around(config: RunnableConfig) -> Meter | None:
+    """The innermost that the config or the context knows of."""
+    run, work = _setting(config, RUN), _WORK.get()
+    if hasattr(run, "meter") and not (work and work.meter.level > run.meter.level):
+        return cast(Meter, run.meter)
+    return work.meter if work else None
+
+
+class _CounterInContext:
+    """Adds the counter to a model that is given callbacks of its own, or is in no agent's run."""
+
+    def get(self) -> Counter | None:
+        if meter := _meter_around({}):
+            return meter.counter
+        return Meter.of().counter if _budget_in({}) else None
+
+
+register_configure_hook(cast(Any, _CounterInContext()), inheritable=False)
