@@ -55,3 +55,6 @@ REPAIRED = "repaired"
 ROOM = "room"
 """Beside `SHRUNK`, for a model that does not state its window: `{model, tokens}`. The thread's
 next request to that model is shrunk to as many estimated tokens."""
+
+SANDBOX = "sandbox"
+"""On a result of `python_sandbox`: the name of the state that the call left in that process."""

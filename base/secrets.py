@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
 HIDDEN = "***"
@@ -53,7 +53,7 @@ def without_secrets(text: str, known: Iterable[str] = ()) -> str:
     environment variables that are named like secrets, and the `known` ones, however short.
     """
     spans = [match.span(1) for pattern in _PATTERNS for match in pattern.finditer(text)]
-    for secret in (*known, *_secrets_in_environment()):
+    for secret in (*known, *secrets_among(os.environ.copy())):
         for spelling in _spellings(secret.strip()):
             spans += (match.span() for match in re.finditer(re.escape(spelling), text))
     parts: list[str] = []
@@ -65,8 +65,9 @@ def without_secrets(text: str, known: Iterable[str] = ()) -> str:
     return "".join(parts) + text[position:]
 
 
-def _secrets_in_environment() -> Iterator[str]:
-    for name, value in os.environ.copy().items():
+def secrets_among(variables: Mapping[str, str]) -> Iterator[str]:
+    """The values of the environment variables that are named like secrets."""
+    for name, value in variables.items():
         is_secret = len(value.strip()) >= SHORTEST_SECRET and _SECRET_VARIABLE.search(name)
         if is_secret and not os.path.exists(value):  # The path of a key's file is no secret.
             yield value

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from glassloop.base.io import Io
-from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SHRUNK
+from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SANDBOX, SHRUNK
 from glassloop.models.binding import Binding, bind, bind_wrap_up
 from glassloop.models.blocks import for_profile, without_made_up_id
 from glassloop.models.identity_cache import IdentityCache
@@ -201,7 +201,8 @@ def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMe
 
 def _timeless(message: BaseMessage) -> BaseMessage:
     """LangChain's cache keys on whole messages, so they go without what differs between runs."""
-    metadata = {k: v for k, v in message.response_metadata.items() if k not in (DURATION, RETRIES)}
+    varying = (DURATION, RETRIES, SANDBOX)
+    metadata = {k: v for k, v in message.response_metadata.items() if k not in varying}
     update: dict[str, Any] = {"response_metadata": metadata}
     if isinstance(message, AIMessage):
         update["usage_metadata"] = None

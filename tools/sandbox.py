@@ -16,11 +16,11 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import Field
 
 from glassloop.base.errors import UsageError, require
+from glassloop.base.metadata_keys import SANDBOX
 
 MAX_CODE = 50_000
 MAX_KEPT_BYTES = 256 * 2**20
 
-_WORKSPACE = "glassloop_sandbox"
 _GONE = "[The sandbox was reset, so what earlier calls defined is gone. Define it again.]"
 _EMPTY = "[The sandbox was empty at the start of this call. Define all that the code uses.]"
 
@@ -84,7 +84,7 @@ def python_sandbox(
             name="python",
             tool_call_id=runtime.tool_call_id,
             status="error" if outcome.failed else "success",
-            response_metadata={_WORKSPACE: name},
+            response_metadata={SANDBOX: name},
         )
 
     return python
@@ -133,7 +133,7 @@ def _workspace_names(runtime: ToolRuntime[Any, Any]) -> tuple[str, str | None]:
     messages = _messages(runtime.state)
     replies = [message.id for message in messages if isinstance(message, AIMessage)]
     results = [message for message in messages if isinstance(message, ToolMessage)]
-    names = [name for result in results if (name := result.response_metadata.get(_WORKSPACE))]
+    names = [name for result in results if (name := result.response_metadata.get(SANDBOX))]
     step = runtime.execution_info.checkpoint_id if runtime.execution_info else uuid4()
     return f"{step}:{replies[-1] if replies else ''}", names[-1] if names else None
 
