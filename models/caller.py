@@ -1,9 +1,10 @@
-"""The one seam between the graph and a model: a request goes in, a clean reply comes out."""
+"""Behind the gate: find each chat model's backend, and ask until the reply is of use."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 from pkgutil import resolve_name
-from typing import get_args
+from typing import Any, get_args
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -14,11 +15,16 @@ from glassloop.base.io import Io
 from glassloop.base.metadata_keys import CORRECTIONS, NOTE, STOP_REASON
 from glassloop.models.backend import Backend, Setup
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.replies import BadOutput, excerpt, marked
+from glassloop.models.replies import BadOutput, broken_call, excerpt, marked
 from glassloop.models.request import Log, Model, Request, ToolCalling
 from glassloop.models.retries import is_passing, logger
+from glassloop.models.toolbox import tool_name
+from glassloop.models.wrappers import chat_models, through_wrappers
 
 MAX_CORRECTIONS = 2
+
+TOOL_SETTINGS = "tool_settings"
+"""Where `Reliable.bind_tools` keeps its other arguments, for the real model's `bind_tools`."""
 
 BACKENDS = {
     "langchain_ollama": "ollama.backend:OllamaBackend",
@@ -35,31 +41,77 @@ BACKENDS = {
 """By the package of a chat model's first base class that is here: it speaks that one's API."""
 
 
-class ModelCaller:
-    """Calls models on behalf of one agent, for any number of threads at once."""
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `reliable`."""
 
-    def __init__(self, setup: Setup) -> None:
-        check_choice("tool_calling", setup.tool_calling, get_args(ToolCalling))
-        self._setup = setup
+    tool_calling: ToolCalling = "auto"
+    recover_calls: bool | None = None
+    record: bool = False
+    price: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("tool_calling", self.tool_calling, get_args(ToolCalling))
+
+    def given(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if value != getattr(Options, name)
+        }
+
+
+class ModelCaller:
+    """Calls models with one set of options, for any number of threads at once."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self._setup = options, Setup(options.tool_calling, options.recover_calls)
         self._backends: IdentityCache[Backend] = IdentityCache()
+        self._joined: IdentityCache[ModelCaller] = IdentityCache()
+
+    def joined_with(self, inner: "ModelCaller") -> "ModelCaller":
+        """The one caller for a model that is wrapped twice. Options given further out win."""
+        options = replace(inner.options, **self.options.given())
+        if options == inner.options:
+            return inner
+        return self._joined.get([inner], lambda: ModelCaller(options))
 
     async def reply(self, request: Request, io: Io) -> AIMessage:
         """One clean reply, with the usage and the events of every call that it took."""
-        if self._setup.tool_calling == "json":
-            _check_for_ollama(request)
-        request = replace(request, system=(), messages=[*request.system, *request.messages])
-        if isinstance(request.model, BaseChatModel):
-            return _with_log(await self._converse(request, io), request.log)
-        from glassloop.models.wrappers import through_wrappers
+        if self.options.tool_calling == "json":
+            self._check_for_ollama(request)
+        whole = replace(request, system=(), messages=[*request.system, *request.messages])
+        earlier = len(request.log.sent)
+        try:
+            return _with_log(await self._through_wrappers(whole, io), request.log)
+        finally:  # What a failed call was sent matters most.
+            if self.options.record or request.log.is_recorded:
+                from glassloop.models.recording import record
 
-        return _with_log(await through_wrappers(self._converse, request, io), request.log)
+                await record(request, request.log.sent[earlier:], io)
 
     async def has_native_output(self, request: Request, io: Io) -> bool:
-        for backend in map(self._backend, _chat_models(request)):
+        for backend in self._backends_in(request.model, request):
             loses_tools = request.wrap_up and backend.no_calls is None
             if not await backend.has_native_output(bool(request.tools) and not loses_tools, io):
                 return False
         return True
+
+    async def _through_wrappers(self, request: Request, io: Io) -> AIMessage:
+        if isinstance(request.model, BaseChatModel):
+            return await self._ask(request, io)
+        return await through_wrappers(self._ask, request, io)
+
+    async def _ask(self, request: Request, io: Io) -> AIMessage:
+        """A `reliable` model further in adds only its options: no call passes the gate twice."""
+        if inside := self._inside(request.model):
+            caller, model = inside
+            request.log.is_recorded |= caller.options.record
+            return await caller._through_wrappers(
+                with_bound_tools(replace(request, model=model)), io
+            )
+        if price := self.options.price:
+            metadata = {**request.config.get("metadata", {}), "glassloop_price": price}
+            request = replace(request, config={**request.config, "metadata": metadata})
+        return await self._converse(request, io)
 
     async def _converse(self, request: Request, io: Io) -> AIMessage:
         """Ask one chat model, and again with a correction while its reply is of no use."""
@@ -67,6 +119,8 @@ class ModelCaller:
         for corrections_left in range(MAX_CORRECTIONS, -1, -1):
             try:
                 reply = await backend.answer(request, io)
+                if reply.invalid_tool_calls and not request.settles_broken_calls:
+                    raise broken_call()
                 return marked(reply, NOTE, request.note) if request.note else reply
             except BadOutput as error:
                 if request.wrap_up:
@@ -92,17 +146,46 @@ class ModelCaller:
     def _backend(self, model: Model) -> Backend:
         return self._backends.get([model], lambda: _backend_for(model)(model, self._setup))
 
+    def _inside(self, model: Any) -> "tuple[ModelCaller, Model] | None":
+        """The caller and the model within a `Reliable`. None for any other model."""
+        inner = vars(model).get("caller")
+        return (self.joined_with(inner), model.wrapped) if isinstance(inner, ModelCaller) else None
+
+    def _backends_in(self, model: Model, request: Request) -> Iterator[Backend]:
+        for chat_model in chat_models(model, request.config):
+            if inside := self._inside(chat_model):
+                yield from inside[0]._backends_in(inside[1], request)
+            else:
+                yield self._backend(chat_model)
+
+    def _check_for_ollama(self, request: Request) -> None:
+        backends = self._backends_in(request.model, request)
+        if not any(type(backend).__name__ == "OllamaBackend" for backend in backends):
+            raise UsageError(
+                'tool_calling="json" needs an Ollama model, since it relies on constrained '
+                'decoding. Use tool_calling="auto" with this model.'
+            )
+
+
+def with_bound_tools(request: Request) -> Request:
+    """Take what `Reliable.bind_tools` has bound into the request. An agent's own tools win."""
+    bound = dict(request.bound)
+    tools, choice = bound.pop("tools", None) or (), bound.pop("tool_choice", None)
+    settings = {**bound.pop(TOOL_SETTINGS, {}), **request.settings}
+    if request.tools:
+        built_in = [tool for tool in tools if not tool_name(tool) and tool not in request.tools]
+        tools = [*request.tools, *built_in]
+    choice = request.tool_choice or choice
+    wrap_up = request.wrap_up or choice == "none"
+    return replace(
+        request, tools=tools, tool_choice=choice, wrap_up=wrap_up, settings=settings, bound=bound
+    )
+
 
 def _backend_for(model: Model) -> type[Backend]:
     packages = (kind.__module__.partition(".")[0] for kind in reversed(type(model).__mro__))
     place = next((BACKENDS[package] for package in packages if package in BACKENDS), None)
     return resolve_name(f"glassloop.models.{place}") if place else Backend
-
-
-def _chat_models(request: Request) -> list[Model]:
-    from glassloop.models.wrappers import chat_models
-
-    return chat_models(request.model, request.config)
 
 
 def _with_log(reply: AIMessage, log: Log) -> AIMessage:
@@ -112,11 +195,3 @@ def _with_log(reply: AIMessage, log: Log) -> AIMessage:
     usage = reduce(add_usage, usages[1:], usages[0]) if usages else reply.usage_metadata
     metadata = {**reply.response_metadata, **log.events}
     return reply.model_copy(update={"usage_metadata": usage, "response_metadata": metadata})
-
-
-def _check_for_ollama(request: Request) -> None:
-    if not any(_backend_for(model).__name__ == "OllamaBackend" for model in _chat_models(request)):
-        raise UsageError(
-            'tool_calling="json" needs an Ollama model, since it relies on constrained decoding. '
-            'Use tool_calling="auto" with this model.'
-        )

@@ -38,14 +38,18 @@ def as_sent(sent: Sent) -> dict[str, Any]:
     tools = options.pop("tools", None) or ()
     options |= options.pop("options", None) or {}  # where Ollama has its settings
     own = {name: getattr(model, name, None) for name in SETTINGS}
-    names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
     return {
-        "model": next((name for name in names if isinstance(name, str)), type(model).__name__),
+        "model": name_of(model),
         "messages": list(sent.messages),
         "tools": _tools(tools),
         "settings": _settings(own | options),
         "failed": sent.reply is None,
     }
+
+
+def name_of(model: Any) -> str:
+    names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
+    return next((name for name in names if isinstance(name, str)), type(model).__name__)
 
 
 def _settings(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import zstandard
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.base.id import uuid6
@@ -19,7 +19,7 @@ from langgraph.runtime import get_runtime
 from glassloop.base.io import Io
 from glassloop.base.recorded import CHANNEL, as_json, dictionary, digest, outlines, plain
 from glassloop.base.upstream.storage import CHECKPOINTER, Relay, Saver, durability_of, unwrapped
-from glassloop.models.caller import ModelCaller
+from glassloop.base.upstream.tasks import read_state
 from glassloop.models.outline import as_asked, as_sent
 from glassloop.models.request import Request, Sent
 
@@ -27,22 +27,18 @@ _latest: WeakKeyDictionary[Saver, bytes] = WeakKeyDictionary()
 """The last outline of each run. A run has a `Relay` of its own, and its thread to itself."""
 
 
-class RecordingCaller(ModelCaller):
-    async def reply(self, request: Request, io: Io) -> AIMessage:
-        earlier = len(request.log.sent)
-        try:
-            return await super().reply(request, io)
-        finally:  # what a failed call was sent matters most
-            try:
-                await _store(request, request.log.sent[earlier:], io)
-            except Exception:
-                logging.getLogger("glassloop").warning("A call was not recorded.", exc_info=True)
+async def record(request: Request, calls: Sequence[Sent], io: Io) -> None:
+    try:
+        await _store(request, calls, io)
+    except Exception:
+        logging.getLogger("glassloop").warning("A call was not recorded.", exc_info=True)
 
 
 async def _store(request: Request, calls: Sequence[Sent], io: Io) -> None:
-    saver, task = request.config["configurable"].get(CHECKPOINTER), get_runtime().execution_info
-    stores_steps = durability_of(request.config, None) != "exit"
-    if not (isinstance(saver, BaseCheckpointSaver) and task and stores_steps):
+    saver = request.config.get("configurable", {}).get(CHECKPOINTER)
+    if not isinstance(saver, BaseCheckpointSaver) or durability_of(request.config, None) == "exit":
+        return
+    if not (task := get_runtime().execution_info):
         return
     namespace = task.checkpoint_ns.rpartition("|")[0]
     where: RunnableConfig = {
@@ -64,7 +60,8 @@ async def _store(request: Request, calls: Sequence[Sent], io: Io) -> None:
 
 def _outline(request: Request, calls: Sequence[Sent]) -> bytes:
     """The request as JSON, with a digest in the place of each message that the thread holds."""
-    thread = {message.id: message for message in request.state["messages"] if message.id}
+    state = request.state or read_state(request.config, ["messages"], own_writes=False)
+    thread = {m.id: m for m in state.get("messages", ()) if isinstance(m, BaseMessage) and m.id}
 
     def entry(message: BaseMessage) -> Any:
         form, held = plain(message), thread.get(message.id)

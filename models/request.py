@@ -19,6 +19,13 @@ Tool = BaseTool | dict[str, Any]
 ToolCalling = Literal["auto", "native", "json"]
 
 
+class HangUp(BaseException):
+    """Raised at a token that nobody waits for, which closes the provider's stream.
+
+    It is no `Exception`, so that LangChain neither swallows nor retries it.
+    """
+
+
 @dataclass
 class Sent:
     """One call of a chat model: `model.invoke(messages, **options)`."""
@@ -39,6 +46,11 @@ class Log:
 
     sent: list[Sent] = field(default_factory=list)
     events: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    is_recorded: bool = False
+    """A model among the user's wrappers was given `record=True`."""
+
+    def clear(self) -> None:
+        self.sent, self.events = [], {}
 
     def add(self, key: str, **event: Any) -> None:
         self.events.setdefault(key, []).append(event)
@@ -64,6 +76,8 @@ class Request:
     """The estimated tokens to shrink the messages to, once the model has refused more."""
     repeatable: Collection[str] = ()
     """The tools whose calls may be repeated in JSON mode."""
+    settles_broken_calls: bool = False
+    """A call that cannot be parsed gets an error result. Otherwise the model is asked again."""
     needs_usage: bool = False
     """Tokens are capped, so a provider that reports none in a stream must be asked to."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -103,6 +117,12 @@ class Reply:
     def tokens(self) -> int:
         usage = message.usage_metadata if (message := self.message) else None
         return max(usage["total_tokens"] if usage else 0, self.tokens_in_all)
+
+    def settled(self, results: Sequence[ToolMessage]) -> "Reply":
+        """With these results too, for those of its calls that have none yet."""
+        answered = {getattr(message, "tool_call_id", None) for message in self.messages}
+        self.messages += [result for result in results if result.tool_call_id not in answered]
+        return self
 
     def take_results(self) -> list[ToolMessage]:
         """Remove the results at the end of the messages, and give them."""

@@ -5,19 +5,24 @@ import json
 import re
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 import typing_extensions
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import StructuredTool
+from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from glassloop.base.errors import UsageError
-from glassloop.base.failures import error_result
+from glassloop.base.failures import malformed
+from glassloop.base.io import Io
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.schemas import json_schema_faults, pydantic_faults
-from glassloop.models.request import Reply
+from glassloop.models.request import Reply, Request
+
+MAX_RETRIES = 2
+"""Times that a missing or invalid result is asked for again."""
 
 
 class Shape:
@@ -77,6 +82,27 @@ class Output:
             )
         return cls(schema, [Shape(schema, instructions)], "auto", instructions)
 
+    @classmethod
+    def by_method(cls, schema: Any, method: str | None = None, **_: Any) -> "Output":
+        """From the arguments of `with_structured_output`, whose schema may describe a function."""
+        if isinstance(schema, dict) and ("function" in schema or "parameters" in schema):
+            schema = convert_to_json_schema(schema)
+        output = typing.cast(Output, cls.of(schema))
+        return dataclasses.replace(output, mode="tool") if method == "function_calling" else output
+
+    async def added_to(
+        self, request: Request, can_be_native: Callable[[Request, Io], Awaitable[bool]], io: Io
+    ) -> tuple[Request, bool]:
+        """The request with the schema, and whether the model is held to that natively."""
+        if self.mode == "native" or (self.mode == "auto" and await can_be_native(request, io)):
+            settings = {**self.native_settings(), **request.settings}
+            notes = [request.note, self.instructions] if request.wrap_up else [request.note]
+            note = "\n\n".join(filter(None, notes)) or self.instructions or None
+            return dataclasses.replace(request, settings=settings, note=note), True
+        tools = [*request.tools, *(shape.tool for shape in self.shapes)]
+        choice = self.shapes[0].name if request.wrap_up and len(self.shapes) == 1 else "any"
+        return dataclasses.replace(request, tools=tools, tool_choice=choice), False
+
     def native_settings(self) -> dict[str, Any]:
         schema = {"name": self.shapes[0].name, "schema": self.shapes[0].json_schema}
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
@@ -111,7 +137,7 @@ class Output:
             result = shape.parse(calls[0]["args"])
         except ValueError as fault:
             text = self.complain(fault, message, calls)
-            refusals: list[BaseMessage] = [error_result(call, text) for call in calls]
+            refusals: list[BaseMessage] = [malformed(call, text) for call in calls]
             return Reply([message, *refusals], correction=text)
         receipt = ToolMessage(self.confirm(result), tool_call_id=calls[0]["id"], name=shape.name)
         return Reply([message, receipt], result=result)

@@ -29,9 +29,10 @@ Converse = Callable[[Request, Io], Awaitable[AIMessage]]
 async def through_wrappers(converse: Converse, request: Request, io: Io) -> AIMessage:
     """Run the user's wrappers, with `converse` asked wherever they would ask a chat model."""
     wrapped = swap_models(
-        request.model, lambda each: _StandIn(converse, replace(request, model=each)), request.config
+        request.model, lambda each: _Asker(converse, replace(request, model=each)), request.config
     )
-    return as_reply(await io.invoke(wrapped, request.messages, request.config))
+    twins = wrapped.invoke, wrapped.ainvoke
+    return as_reply(await io.either(*twins, request.messages, request.config, **request.bound))
 
 
 def swap_models(model: Model, swap: Callable[[Model], Model], config: RunnableConfig) -> Model:
@@ -71,6 +72,16 @@ def chat_models(model: Model, config: RunnableConfig) -> list[Model]:
     return found
 
 
+def first_model(model: Model) -> Model:
+    """The first choice of chat model, as far as that is known before a run."""
+    if isinstance(model, RunnableBindingBase):
+        return first_model(model.bound)
+    if isinstance(model, RunnableWithFallbacks):
+        return first_model(model.runnable)
+    steps = map(first_model, model.steps if isinstance(model, RunnableSequence) else ())
+    return next((step for step in steps if hasattr(step, "bind_tools")), model)
+
+
 def chosen_tools(model: Model, tools: Sequence[Tool]) -> Sequence[Tool]:
     """A model function chooses among the tools by binding them. Built-in tools are no choice."""
     bound = bound_tools(model)
@@ -90,7 +101,7 @@ def bound_tools(model: Model) -> Sequence[Any] | None:
     return next((tools for tools in map(bound_tools, steps) if tools is not None), None)
 
 
-class _StandIn(Runnable[Any, AIMessage]):
+class _Asker(Runnable[Any, AIMessage]):
     """Takes a chat model's place inside the user's wrappers. It adds no run to a trace."""
 
     def __init__(self, converse: Converse, request: Request) -> None:

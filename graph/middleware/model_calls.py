@@ -16,8 +16,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
 from glassloop.graph.middleware.hooks import hook_node, overriding
 from glassloop.graph.middleware.strategies import as_output, as_strategy
-from glassloop.models.reliable import Reply, Request
-from glassloop.nodes.model_call import Ask
+from glassloop.models.reliable import Ask, Reply, Request
 from glassloop.threads.history.channel import apply_writes
 
 

@@ -11,7 +11,7 @@ from glassloop.base.messages import NO_ID
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
-from glassloop.nodes.model_call import Ask
+from glassloop.models.reliable import Ask
 from glassloop.nodes.tools.convert import Tools, as_tools
 
 

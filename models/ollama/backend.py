@@ -154,7 +154,7 @@ class OllamaBackend(Backend):
         return [tools.function(name) for name in names]
 
     def _made(self, request: Request) -> Made:
-        return Made(self.toolbox(request), self.setup.repeatable)
+        return Made(self.toolbox(request), request.repeatable)
 
     def _json_mode(self, facts: Facts) -> bool:
         mode = self.setup.tool_calling

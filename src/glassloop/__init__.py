@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from glassloop.graph.routing import route_agent as route_agent
     from glassloop.graph.routing import route_guard as route_guard
     from glassloop.graph.runner import durable as durable
+    from glassloop.models.reliable import reliable as reliable
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
     from glassloop.nodes.budget import Budget as Budget
@@ -69,6 +70,7 @@ _HOMES = {
     "lock_thread": "threads.locks.thread_lock",
     "needed_recursion_limit": "experiments.needed",
     "open_checkpointer": "threads.stores.opening",
+    "reliable": "models.reliable",
     "replay": "experiments.replay",
     "route_agent": "graph.routing",
     "route_guard": "graph.routing",

@@ -15,8 +15,7 @@ from pydantic import BaseModel
 from glassloop import Limits, ScriptedModel, UsageError, create_agent, final_answer
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.metadata_keys import NOT_RUN, RECOVERED, UNKNOWN
-from glassloop.models.backend import Setup
-from glassloop.models.caller import ModelCaller
+from glassloop.models.caller import ModelCaller, Options
 from glassloop.models.request import Request
 from glassloop.models.resolve import resolve_model
 from glassloop.nodes.tools.convert import as_tools
@@ -120,7 +119,7 @@ def test_what_counts_as_already_made(plain, metadata, after, nudge, runs_again):
     result = ToolMessage("3", tool_call_id="1", response_metadata=metadata)
     thread = [HumanMessage("Go."), asked, result, *after]
     request = Request(resolve_model("m"), thread, tools=as_tools(TOOLS), note=nudge)
-    assert bool(run_now(ModelCaller(Setup()).reply(request, SYNC)).tool_calls) is runs_again
+    assert bool(run_now(ModelCaller(Options()).reply(request, SYNC)).tool_calls) is runs_again
 
 
 def test_the_stream_shows_the_answer_and_the_calls_but_no_json(plain):
