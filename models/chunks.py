@@ -40,7 +40,7 @@ async def astream(
     invoke: Callable[[RunnableConfig], Coroutine[Any, Any, AIMessage]], config: RunnableConfig
 ) -> AsyncIterator[AIMessageChunk]:
     pending: asyncio.Queue[AIMessageChunk | None] = asyncio.Queue()
-    put = partial(asyncio.get_running_loop().call_soon_threadsafe, pending.put_nowait)
+    put: Any = partial(asyncio.get_running_loop().call_soon_threadsafe, pending.put_nowait)
     listener = _Listener(put)
     call = asyncio.create_task(invoke(merge_configs(config, {"callbacks": [listener]})))
     call.add_done_callback(lambda _: put(None))
@@ -75,7 +75,7 @@ class _Listener(BaseCallbackHandler):
         piece = chunk.message
         extras = {key: item for key, item in piece.additional_kwargs.items() if key != "tool_calls"}
         if piece.content or extras:
-            words = AIMessageChunk(piece.content, additional_kwargs=extras, id=piece.id)
+            words = AIMessageChunk(content=piece.content, additional_kwargs=extras, id=piece.id)
             self._replies_shown.add(piece.id)
             is_call = piece.tool_call_chunks and not piece.text
             (self._call_blocks.append if is_call else self._put)(words)
@@ -91,7 +91,7 @@ class _Listener(BaseCallbackHandler):
             for at, call in enumerate(reply.tool_calls)
         ]
         yield AIMessageChunk(
-            "" if is_shown else reply.content,
+            content="" if is_shown else reply.content,
             additional_kwargs={} if is_shown else reply.additional_kwargs,
             id=reply.id,
             tool_call_chunks=calls,

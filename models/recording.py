@@ -64,7 +64,7 @@ def _outline(request: Request, calls: Sequence[Sent]) -> bytes:
     thread = {m.id: m for m in state.get("messages", ()) if isinstance(m, BaseMessage) and m.id}
 
     def entry(message: BaseMessage) -> Any:
-        form, held = plain(message), thread.get(message.id)
+        form, held = plain(message), thread.get(message.id or "")
         return digest(as_json(form)) if held is message or (held and plain(held) == form) else form
 
     asked, *sent = parts = [as_asked(request), *map(as_sent, calls)]

@@ -57,12 +57,11 @@ def reliable(
     `model` is a name or a chat model. `price` is (input, output), in dollars for a million
     tokens. The other arguments are those of `create_agent`.
     """
-    wrapped, caller = (
-        resolve_model(model),
-        ModelCaller(Options(tool_calling, recover_calls, record, price)),
-    )
+    wrapped = resolve_model(model)
+    caller = ModelCaller(Options(tool_calling, recover_calls, record, price))
     if isinstance(wrapped, Reliable):
-        wrapped, caller = wrapped.wrapped, caller.joined_with(wrapped.caller)
+        caller = caller.joined_with(wrapped.caller)
+        wrapped = wrapped.wrapped
     profile = getattr(first_model(wrapped), "profile", None)
     return Reliable(wrapped=wrapped, caller=caller).model_copy(update={"profile": profile})
 

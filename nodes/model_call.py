@@ -31,6 +31,8 @@ from glassloop.models.reliable import (
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 
+__all__ = ["MODEL_INPUT", "Ask", "ModelCall", "ModelLike"]
+
 State = Mapping[str, Any]
 ModelLike = str | Model | Callable[[Any, Any], Any]
 
