@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from glassloop.threads.reading import ThreadInfo
 
 command = typer.Typer(
-    help="List, show, export, delete and prune stored threads.", no_args_is_help=True
+    help="List, show, export, copy, delete and prune stored threads.", no_args_is_help=True
 )
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The thread.")]
@@ -99,6 +99,18 @@ def export(
             print(text, file=file)
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}. Name a new file.") from error
+
+
+@command.command()
+def copy(
+    thread: Id,
+    new: Annotated[str, typer.Argument(metavar="NEW_ID", help="An id that is not in use.")],
+    db: options.Db = None,
+) -> None:
+    """Copy a thread with all its steps, to go on from it and leave the original as it is."""
+    with _open(db) as threads:
+        threads.copy(thread, new)
+    print(f"Copied {one_line(thread)} to {one_line(new)}.")
 
 
 @command.command()

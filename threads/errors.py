@@ -7,5 +7,9 @@ class StorageError(GlassloopError):
     """Threads could not be read or written."""
 
 
+class StoreUnavailable(StorageError):
+    """The store did not answer, for as long as we would wait."""
+
+
 class ThreadBusy(GlassloopError, TimeoutError):
     """Another run kept the thread for longer than this one would wait."""

@@ -25,7 +25,7 @@ from glassloop.threads.reading import (
 )
 from glassloop.threads.stores.checkpointer import Checkpointer
 from glassloop.threads.stores.opening import open_checkpointer
-from glassloop.threads.stores.pruning import prune_thread
+from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
 
 
 class Threads:
@@ -87,21 +87,23 @@ class Threads:
             with lock_thread(self._saver, one):
                 self._saver.delete_thread(str(one))
 
+    def copy(self, thread_id: str, new_id: str) -> None:
+        """Copy a thread, with its earlier steps and any pause, once no run is using it."""
+        self._latest(thread_id)
+        self._ours("Copying").copy_thread(thread_id, new_id)
+
     def prune(self, *thread_id: str) -> int:
         """Drop the old checkpoints of these threads, or of all, and say how many went.
 
         The conversation, the state and any pause stay. Time travel to before now ends.
         """
-        if not isinstance(saver := self._saver, Checkpointer):
-            raise UsageError("Pruning needs a store that open_checkpointer has opened.")
-        saver.check_writable()
+        saver = self._ours("Pruning")
         for one in thread_id:
             self._latest(one)
         dropped, failures = 0, []
         for one in thread_id or saver.thread_ids():
             try:
-                with lock_thread(saver, one):
-                    dropped += prune_thread(saver, str(one), self._graph)
+                dropped += saver.prune_thread(one, self._graph)
             except GlassloopError as error:  # a busy or damaged thread must not hold up the rest
                 failures.append(error)
         if failures:
@@ -120,6 +122,12 @@ class Threads:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _ours(self, task: str) -> CheckpointerWithUpkeep:
+        if not isinstance(self._saver, CheckpointerWithUpkeep):
+            raise UsageError(f"{task} needs a store that open_checkpointer has opened.")
+        self._saver.check_writable()
+        return self._saver
 
     def _latest(self, thread_id: str) -> CheckpointTuple:
         if saved := self._saver.get_tuple({"configurable": {"thread_id": str(thread_id)}}):

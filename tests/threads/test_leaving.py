@@ -77,15 +77,15 @@ class SlowWrite:
     """Holds up the write of the model's reply."""
 
     def __init__(self, saver):
-        self.started, self.may_land, write = threading.Event(), threading.Event(), saver.put_writes
+        self.started, self.may_land, write = threading.Event(), threading.Event(), saver._commit
 
-        def put_writes(config, writes, *args):
+        def commit(writes):
             if "re: first" in str(writes) and not self.started.is_set():
                 self.started.set()
                 assert self.may_land.wait(PATIENCE)
-            write(config, writes, *args)
+            write(writes)
 
-        saver.put_writes = put_writes
+        saver._commit = commit
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

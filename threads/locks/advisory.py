@@ -2,29 +2,35 @@
 
 Such a lock belongs to a session of the server. A pooler may give each transaction another session,
 so behind one, a transaction stays open for as long as any lock is held.
+
+The runs' writes go over that connection too. So a write cannot land once its lock is lost.
 """
 
 import os
 import sys
 import threading
 import weakref
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
 
 from glassloop.threads.locks.files import lock_number
-from glassloop.threads.stores.postgres_server import Server
+from glassloop.threads.stores.postgres_server import Server, is_lost
 
 # So that the server notices within a minute that our machine has vanished, and frees its locks.
 _SET_UP = (
     "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 )
 # This level holds no snapshot between statements, and so holds up no vacuum.
-_PIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
-_NEWEST = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = %s"
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_STAY_OPEN = "SET LOCAL idle_in_transaction_session_timeout = 0"
+_UNLOCK = "SELECT count(pg_advisory_unlock(number)) FROM unnest(%s::bigint[]) number"
+
+NEWEST_CHECKPOINT = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = %s"
 
 _everyone: weakref.WeakSet["AdvisoryLocks"] = weakref.WeakSet()
 
@@ -33,8 +39,8 @@ _everyone: weakref.WeakSet["AdvisoryLocks"] = weakref.WeakSet()
 class _Held:
     session: psycopg.Connection[Any]
     """The lock went if this has ended."""
-    newest: str = ""
-    """The greatest checkpoint id that the holder has written, or written to."""
+    known: set[str | None] = field(default_factory=set)
+    """The checkpoints that the holder has written, or built on. None is an empty thread."""
 
 
 class AdvisoryLocks:
@@ -44,9 +50,9 @@ class AdvisoryLocks:
         self._mutex = threading.RLock()
         self._session: psycopg.Connection[Any] | None = None
         self._held: dict[int, _Held] = {}
-        self.is_pooled = False
-        self._schema = server.attempt(lambda: self._ask("SELECT current_schema()"), patient=False)
-        self._unpin()
+        self._to_free: list[int] = []
+        self._is_in_use = self.is_pooled = False
+        self._schema = server.attempt(self._current_schema, patient=False)
         _everyone.add(self)
 
     def number(self, thread_id: str) -> int:
@@ -54,76 +60,111 @@ class AdvisoryLocks:
 
     def try_lock(self, number: int) -> bool:
         def take() -> bool:
-            with self._mutex:
-                if session := self._take(number):
+            with self._using_session() as session:
+                if is_taken := self._ask("SELECT pg_try_advisory_lock(%s)", number):
                     self._held[number] = _Held(session)
-                self._unpin()
-                return session is not None
+                return bool(is_taken)
 
         return self._server.attempt(take)
 
     def unlock(self, number: int) -> None:
         if number in self._held:
-            with self._mutex, suppress(psycopg.Error):
+            with self._mutex:
                 if not self._held.pop(number).session.closed:
-                    self._ask("SELECT pg_advisory_unlock(%s)", number)
-                self._unpin()
+                    self._to_free.append(number)
+                if not self._is_in_use:  # the collector may close a stream during a statement
+                    self._tidy()
 
-    def confirm(self, thread_id: str, checkpoint_id: str) -> bool:
-        """Whether a run may write to this checkpoint. One that took no lock always may.
+    def execute_while_held(
+        self, threads: Iterable[tuple[str, set[str | None]]], statement: Any, values: list[Any]
+    ) -> None:
+        """Commit a statement that writes to these checkpoints of these threads.
 
-        A lock that went with its session is taken again, if no other run has used the thread.
+        A thread that nobody here has locked is a plain graph's, which may always write.
         """
-        number = self.number(thread_id)
-        with self._mutex:
-            if not (held := self._held.get(number)):
-                return True
-            held.newest = max(held.newest, checkpoint_id)
-            if not held.session.closed:
-                self._ask("SELECT 1")  # which fails if the session has ended
-            elif not (session := self._take(number)):
-                return False
-            elif (self._ask(_NEWEST, thread_id) or "") > held.newest:
-                self._ask("SELECT pg_advisory_unlock(%s)", number)
-                return False
-            else:
-                held.session = session
-            return True
-
-    def _take(self, number: int) -> psycopg.Connection[Any] | None:
-        return self._session if self._ask("SELECT pg_try_advisory_lock(%s)", number) else None
+        with self._using_session() as session:
+            for thread_id, checkpoint_ids in threads:
+                if held := self._held.get(self.number(thread_id)):
+                    held.known |= checkpoint_ids
+                    if held.session is not session:
+                        self._take_again(thread_id, held.known)
+                        held.session = session
+            try:
+                with psycopg.Cursor(session) as cursor:
+                    cursor.execute(statement, values, prepare=not self.is_pooled)
+            finally:
+                if self.is_pooled and not session.closed:  # after an error, this rolls back
+                    self._ask(f"COMMIT AND CHAIN; {_STAY_OPEN}")
 
     def close(self) -> None:
         if self._session:
             self._session.close()
 
-    def _ask(self, query: Any, *values: object) -> Any:
+    def _take_again(self, thread_id: str, known: set[str | None]) -> None:
+        """A lock that went with its session is good again, if no other run has used the thread."""
+        if self._ask("SELECT pg_try_advisory_lock(%s)", number := self.number(thread_id)):
+            if self._ask(NEWEST_CHECKPOINT, thread_id) in known:
+                return
+            self._to_free.append(number)
+        raise self._server.error(
+            f"the connection was lost, and another run took thread {thread_id!r} meanwhile. "
+            "This run has stopped; look at the thread before you try again."
+        )
+
+    def _current_schema(self) -> Any:
+        with self._using_session():
+            return self._ask("SELECT current_schema()")
+
+    @contextmanager
+    def _using_session(self) -> Iterator[psycopg.Connection[Any]]:
+        with self._mutex:
+            self._is_in_use = True
+            try:
+                if self._session is None or self._session.closed:
+                    self._connect()
+                assert self._session
+                if self.is_pooled and not self._is_pinned():
+                    self._ask(f"{_BEGIN}; {_STAY_OPEN}")
+                yield self._session
+            except psycopg.OperationalError as error:
+                if is_lost(error):
+                    self.close()
+                raise
+            finally:
+                self._tidy()
+
+    def _tidy(self) -> None:
+        """Free the locks that were let go, and then the pooler's session if none is left."""
+        self._is_in_use = True
         try:
-            if self._session is None or self._session.closed:
-                self._connect()
-            assert self._session
-            if self.is_pooled and not self._is_pinned():
-                self._session.execute(_PIN)
-            return self._session.execute(query, values).fetchall()[0][0]
+            with suppress(psycopg.Error):  # a session that has ended holds nothing
+                while self._to_free:
+                    numbers, self._to_free = self._to_free, []
+                    self._ask(_UNLOCK, numbers)
+                if self._is_pinned() and not self._held:
+                    self._ask("COMMIT")
+        finally:
+            self._is_in_use = False
+
+    def _ask(self, query: Any, *values: object) -> Any:
+        assert self._session
+        try:
+            cursor = self._session.execute(query, values)
+            return cursor.description and cursor.fetchall()[0][0]
         except BaseException:  # what the session holds is no longer known
             self.close()
             raise
 
     def _connect(self) -> None:
         """A pooler makes up the process id that it greets a client with."""
-        self._session = session = self._server.connect()
-        (pid,) = session.execute("SELECT pg_backend_pid()").fetchall()[0]
-        self.is_pooled = pid != session.info.backend_pid
+        self._session = self._server.connect()
+        self.is_pooled = self._ask("SELECT pg_backend_pid()") != self._session.info.backend_pid
         if not self.is_pooled:
-            session.execute(_SET_UP)
+            self._ask(_SET_UP)
 
     def _is_pinned(self) -> bool:
         status = self._session and self._session.pgconn.transaction_status
         return status == psycopg.pq.TransactionStatus.INTRANS
-
-    def _unpin(self) -> None:
-        if self._session and self._is_pinned() and not self._held:
-            self._session.commit()
 
     def disown(self) -> None:
         """In a forked child: its copy of the socket would keep a dead parent's locks alive."""

@@ -1,1 +1,5 @@
-"""The SQLite and Postgres checkpointers, and their upkeep."""
+"""The SQLite and Postgres checkpointers.
+
+`opening` picks `sqlite` or `postgres`. Both build on `checkpointer`, whose writes go through
+`writer`, and on `upkeep`, which deletes, copies and, with `pruning`, prunes.
+"""

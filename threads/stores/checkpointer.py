@@ -1,22 +1,26 @@
-"""What our two checkpointers share: one object for sync and async, with locks and upkeep."""
+"""What our two checkpointers share: one object for sync and async, with locks."""
 
-import asyncio
 import builtins
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from glassloop.base.upstream.statements import Statements, writing_to
 from glassloop.threads.errors import StorageError
-from glassloop.threads.locks.cancelling import start_in, to_the_end, wait_out
+from glassloop.threads.locks.cancelling import start_in, to_the_end
 from glassloop.threads.locks.pacing import give_way
 from glassloop.threads.stores.recent import RecentHistories
+from glassloop.threads.stores.writer import Write, Writer
 
 T = TypeVar("T")
+
+Sql = Callable[..., list[tuple[Any, ...]]]
+"""Runs a statement, with a `?` for each value that follows it, and gives its rows."""
 
 LOCK_TIMEOUT = 60.0
 """Seconds that a run waits for its thread."""
@@ -29,7 +33,6 @@ _BY_RECENCY = """
         WHERE thread_id = c.thread_id AND checkpoint_ns = '')
     ORDER BY checkpoint_id DESC
 """
-_LAST_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 
 class ProcessLocks(Protocol):
@@ -52,13 +55,16 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
 
     lock_timeout: float = LOCK_TIMEOUT
     locks: ProcessLocks | None = None
-    _STRAY_INPUT: str
-    """A query for the writes to `messages` by one task, before one checkpoint of a thread."""
+    TABLES: ClassVar[dict[str, str]]
+    """The tables that hold a thread, each with its columns after `thread_id`."""
+    WRITES: str
+    WRITTEN_VALUE: str
+    """The table of the tasks' writes, and its column for what was written."""
 
     def __init__(self, workers: int) -> None:
         self.recent = RecentHistories()
         self._workers = ThreadPoolExecutor(workers, thread_name_prefix="glassloop-store")
-        self._writing: dict[asyncio.Future[Any], str] = {}
+        self._writer = Writer(self._workers)
         self._pid = os.getpid()
 
     @abstractmethod
@@ -69,16 +75,16 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         """Close the connections."""
 
     @abstractmethod
-    def _column(self, query: str, *values: str) -> builtins.list[Any]:
-        """What a query of one column gives."""
+    def query(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
+        """An `Sql` whose statement is a transaction of its own. It must be safe to repeat."""
 
     @abstractmethod
-    def namespaces(self, thread_id: str) -> builtins.list[str]:
-        """The root graph's, which is "", and those of the graphs that ran inside it."""
+    def transaction(self, work: Callable[[Sql], T]) -> T:
+        """Do all of some work or none. It is done again if the connection was lost."""
 
     @abstractmethod
-    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
-        """Delete checkpoints in one transaction, and count them. Those spared lose their parent."""
+    def _commit(self, writes: builtins.list[Write]) -> None:
+        """Store all of these writes, or none."""
 
     def check_usable(self) -> None:
         """A child shares its parent's connections, and has neither its threads nor its locks."""
@@ -96,16 +102,40 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         """What a task wrote to `messages` on a checkpoint, before this one, that was not stored."""
         where = config["configurable"]
         keys = str(where["thread_id"]), where["checkpoint_ns"], where["checkpoint_id"], task_id
-        blobs = self._column(self._STRAY_INPUT, *keys)
-        return [self.serde.loads_typed(("msgpack", blob)) for blob in blobs]
+        rows = self.query(
+            f"SELECT {self.WRITTEN_VALUE} FROM {self.WRITES} "
+            "WHERE (thread_id, checkpoint_ns) = (?, ?) AND checkpoint_id < ? AND task_id = ? "
+            "AND channel = 'messages' ORDER BY checkpoint_id, idx",
+            *keys,
+        )
+        return [self.serde.loads_typed(("msgpack", blob)) for (blob,) in rows]
 
     def thread_ids(self, limit: int | None = None) -> builtins.list[str]:
         """The most recently used first."""
-        return self._column(_BY_RECENCY if limit is None else f"{_BY_RECENCY} LIMIT {limit:d}")
+        query = _BY_RECENCY if limit is None else f"{_BY_RECENCY} LIMIT {limit:d}"
+        return [thread_id for (thread_id,) in self.query(query)]
 
-    def delete_thread(self, thread_id: str) -> None:
-        self.drop(str(thread_id), up_to=_LAST_ID, but=())
-        self.recent.forget(str(thread_id))
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        """The root graph's, which is "", and those of the graphs that ran inside it."""
+        query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
+        return [namespace for (namespace,) in self.query(query, thread_id)]
+
+    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
+        self._writer.write(write, self._commit)
+        return stored
+
+    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+        write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
+        self._writer.write(write, self._commit)
+
+    def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
+        """What this method of LangGraph's saver would write, and what it returns."""
+        self.check_usable()
+        theirs = super(Checkpointer, writing_to(statements := Statements(), self))
+        stored = getattr(theirs, method)(config, *args)
+        ids = {one["configurable"].get("checkpoint_id") for one in (config, stored or config)}
+        return Write(str(config["configurable"]["thread_id"]), ids, statements), stored
 
     def __enter__(self) -> Self:
         return self
@@ -127,37 +157,23 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
             yield saved
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        stored = await self._write_aside(self.put, config, checkpoint, metadata, new_versions)
+        write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
+        await self._writer.awrite(write, self._commit)
         await give_way()
         return stored
 
     async def aput_writes(
         self, config: Any, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
-        await self._write_aside(self.put_writes, config, writes, task_id, task_path)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await self.aside(self.delete_thread, thread_id)
-
-    async def aprune(self, thread_ids: Any, **kwargs: Any) -> None:
-        await self.aside(self.prune, thread_ids, **kwargs)
+        write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
+        await self._writer.awrite(write, self._commit)
 
     async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
         return await self.aside(self.get_delta_channel_history, **kwargs)
 
     async def writes_landed(self, thread_id: str) -> None:
         """Wait for the writes to a thread that this event loop has under way."""
-        loop, writing = asyncio.get_running_loop(), self._writing.copy()
-        await wait_out([w for w, to in writing.items() if to == thread_id and w.get_loop() is loop])
-
-    async def _write_aside(self, write: Callable[..., T], config: Any, *args: Any) -> T:
-        self.check_usable()
-        call = start_in(self._workers, partial(write, config, *args))
-        self._writing[call] = str(config["configurable"]["thread_id"])
-        try:
-            return await to_the_end(call)
-        finally:
-            del self._writing[call]
+        await self._writer.landed(thread_id)
 
     async def aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call a function that uses this store, in one of its threads."""

@@ -3,47 +3,60 @@
 import builtins
 import math
 import os
+import re
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, ClassVar, TypeVar
 
 import psycopg
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
-from psycopg.rows import dict_row
+from psycopg.rows import dict_row, tuple_row
 from psycopg_pool import ConnectionPool
 
+from glassloop.base.upstream.statements import Statements
 from glassloop.threads.errors import StorageError
-from glassloop.threads.locks.advisory import AdvisoryLocks
-from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer
+from glassloop.threads.locks.advisory import NEWEST_CHECKPOINT, AdvisoryLocks
+from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer, Sql
 from glassloop.threads.stores.postgres_server import Server
 from glassloop.threads.stores.serializer import serializer
+from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
+from glassloop.threads.stores.writer import Write
 
 T = TypeVar("T")
 
 POOL_SIZE = 8
 
 _SET_UP_LOCK = 0x676C6173736C6F6F
-_HAS_INDEX = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(%s) AND indisvalid"
-_OLD = "thread_id = %(thread)s AND checkpoint_id <= %(up_to)s"
-_DROPPED = f"{_OLD} AND checkpoint_id <> ALL(%(spared)s)"
+_HAS_INDEX = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(?) AND indisvalid"
 _UNUSED_BLOBS = """
-    DELETE FROM checkpoint_blobs b WHERE thread_id = %(thread)s AND NOT EXISTS (
+    DELETE FROM checkpoint_blobs b WHERE thread_id = ? AND NOT EXISTS (
         SELECT FROM checkpoints c
         WHERE (c.thread_id, c.checkpoint_ns) = (b.thread_id, b.checkpoint_ns)
         AND c.checkpoint -> 'channel_versions' ->> b.channel = b.version)
 """
+_WRITE_TYPES = "text text text text text integer text text bytea"
+_COLUMN_TYPES = {
+    PostgresSaver.UPSERT_CHECKPOINTS_SQL: "text text text text jsonb jsonb",
+    PostgresSaver.UPSERT_CHECKPOINT_BLOBS_SQL: "text text text text text bytea",
+    PostgresSaver.INSERT_CHECKPOINT_WRITES_SQL: _WRITE_TYPES,
+    PostgresSaver.UPSERT_CHECKPOINT_WRITES_SQL: _WRITE_TYPES,
+}
 
 
-class PostgresCheckpointer(Checkpointer, PostgresSaver):
+class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
     locks: AdvisoryLocks
-    _STRAY_INPUT = """
-        SELECT blob FROM checkpoint_writes WHERE (thread_id, checkpoint_ns) = (%s, %s)
-        AND checkpoint_id < %s AND task_id = %s AND channel = 'messages' ORDER BY checkpoint_id, idx
-    """
+    TABLES: ClassVar = {
+        "checkpoints": "checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, "
+        "metadata",
+        "checkpoint_blobs": "checkpoint_ns, channel, version, type, blob",
+        "checkpoint_writes": "checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, "
+        "type, blob",
+    }
+    WRITES, WRITTEN_VALUE = "checkpoint_writes", "blob"
 
     def __init__(self, address: str, *, create: bool = True) -> None:
         Checkpointer.__init__(self, workers=POOL_SIZE)
@@ -61,7 +74,8 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
         )
         PostgresSaver.__init__(self, self._pool, serde=serializer())
         self.lock = nullcontext()  # type: ignore[assignment]  # it would idle all connections but one
-        self._finalizer = weakref.finalize(self, _close, self._pid, self._pool, self.locks)
+        # LangGraph may keep only a copy of this saver. The writer lives as long as any copy.
+        self._finalizer = weakref.finalize(self._writer, _close, self._pid, self._pool, self.locks)
         try:
             self._prepare(create)
         except BaseException:
@@ -69,10 +83,10 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
             raise
 
     def _prepare(self, create: bool) -> None:
-        (has_tables,) = self._column("SELECT to_regclass('checkpoint_migrations') IS NOT NULL")
+        [(has_tables,)] = self.query("SELECT to_regclass('checkpoint_migrations') IS NOT NULL")
         if not (has_tables or create):
             raise self.error("it holds no threads. Check the address.")
-        applied = self._column("SELECT v FROM checkpoint_migrations") if has_tables else []
+        applied = self.query("SELECT v FROM checkpoint_migrations") if has_tables else []
         if len(applied) < len(self.MIGRATIONS) or (create and not self._has_index()):
             # A statement that waited for the lock would deadlock with CREATE INDEX CONCURRENTLY.
             while not self.locks.try_lock(_SET_UP_LOCK):
@@ -84,7 +98,7 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
             self.locks.unlock(_SET_UP_LOCK)
 
     def _has_index(self) -> bool:
-        return bool(self._column(_HAS_INDEX, "glassloop_recency"))
+        return bool(self.query(_HAS_INDEX, "glassloop_recency"))
 
     def _add_index(self) -> None:
         """Only the tables' owner can. Without it, a list of threads is slower."""
@@ -115,58 +129,66 @@ class PostgresCheckpointer(Checkpointer, PostgresSaver):
     def get_delta_channel_history(self, **kwargs: Any) -> Any:
         return self._attempt(super().get_delta_channel_history, **kwargs)
 
-    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        write = partial(super().put, _for_json(config), checkpoint, metadata, new_versions)
-        return self._write(config["configurable"]["thread_id"], checkpoint["id"], write)
-
-    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
-        write = partial(super().put_writes, config, writes, task_id, task_path)
-        where = config["configurable"]
-        self._write(where["thread_id"], where["checkpoint_id"], write)
-
-    def namespaces(self, thread_id: str) -> builtins.list[str]:
-        return self._column(
-            "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = %s", thread_id
-        )
-
-    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
-        values = {"thread": thread_id, "up_to": up_to, "spared": [*but]}
-
-        def delete() -> int:
-            with self._pool.connection() as connection, connection.transaction():
-                connection.execute(f"DELETE FROM checkpoint_writes WHERE {_DROPPED}", values)
-                deleted = connection.execute(f"DELETE FROM checkpoints WHERE {_DROPPED}", values)
-                connection.execute(_UNUSED_BLOBS, values)
-                connection.execute(
-                    f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {_OLD}", values
-                )
-                return int(deleted.rowcount)
-
-        return self._write(thread_id, up_to, delete)
-
-    def _write(self, thread_id: str, checkpoint_id: str, write: Callable[[], T]) -> T:
-        """Write, unless the thread's lock went with a connection and another run has had it."""
-
-        def fenced() -> T:
-            if not self.locks.confirm(str(thread_id), checkpoint_id):
-                raise self.error(
-                    f"the connection was lost, and another run took thread {thread_id!r} "
-                    "meanwhile. This run has stopped; look at the thread before you try again."
-                )
-            return write()
-
-        return self._attempt(fenced)
-
-    def _column(self, query: Any, *values: str) -> builtins.list[Any]:
-        def read() -> builtins.list[Any]:
+    def query(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
+        def run() -> builtins.list[tuple[Any, ...]]:
             with self._pool.connection() as connection:
-                return [item for row in connection.execute(query, values) for item in row.values()]
+                return _rows(connection, statement, *values)
 
-        return self._attempt(read)
+        return self._attempt(run)
+
+    def transaction(self, work: Callable[[Sql], T]) -> T:
+        def run() -> T:
+            with self._pool.connection() as connection, connection.transaction():
+                return work(partial(_rows, connection))
+
+        return self._attempt(run)
+
+    def _change_thread(self, thread_id: str, change: Callable[[Sql], Any]) -> Any:
+        """This may take long, so it only checks the lock, and leaves the locks' connection free."""
+        [(newest,)] = self.query(NEWEST_CHECKPOINT.replace("%s", "?"), thread_id)
+
+        def fenced(sql: Sql) -> Any:
+            self.locks.execute_while_held([(thread_id, {newest, None})], "SELECT", [])
+            return change(sql)
+
+        return self.transaction(fenced)
+
+    def _drop_unused_values(self, sql: Sql, thread_id: str) -> None:
+        sql(_UNUSED_BLOBS, thread_id)
+
+    def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
+        return super()._as_write(method, _for_json(config) if method == "put" else config, *args)
+
+    def _commit(self, writes: builtins.list[Write]) -> None:
+        merged = Statements()
+        for write in writes:
+            for statement, rows in write.statements.items():
+                merged.executemany(statement, rows)
+        if used := tuple(sorted(statement for statement, rows in merged.items() if rows)):
+            columns = [[*column] for one in used for column in zip(*merged[one], strict=True)]
+            threads = [(write.thread_id, write.checkpoint_ids) for write in writes]
+            self._attempt(self.locks.execute_while_held, threads, _as_one(used), columns)
 
     def _attempt(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         self.check_usable()
         return self._server.attempt(partial(function, *args, **kwargs))
+
+
+def _rows(connection: psycopg.Connection[Any], statement: str, *values: object) -> list[Any]:
+    with connection.cursor(row_factory=tuple_row) as cursor:
+        cursor.execute(statement.replace("?", "%s"), values)
+        return cursor.fetchall() if cursor.description else []
+
+
+@cache
+def _as_one(inserts: tuple[str, ...]) -> str:
+    """LangGraph's INSERTs of one row as a single statement, which takes an array for a column."""
+    parts = []
+    for number, insert in enumerate(inserts):
+        arrays = ", ".join(f"%b::{kind}[]" for kind in _COLUMN_TYPES[insert].split())
+        of_arrays = re.sub(r"VALUES \(.*\)", f"SELECT * FROM unnest({arrays})", insert)
+        parts.append(f"insert_{number} AS ({of_arrays.strip().rstrip(';')})")
+    return f"WITH {', '.join(parts)} SELECT"
 
 
 def _for_json(config: Any) -> Any:

@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
-from glassloop.threads.errors import StorageError
+from glassloop.threads.errors import StorageError, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -49,24 +49,31 @@ class Server:
             try:
                 return work()
             except psycopg.Error as error:
-                state = error.sqlstate or _LOST[0]
-                is_lost = isinstance(error, psycopg.OperationalError) and state.startswith(_LOST)
-                if not is_lost or time.monotonic() >= deadline:
-                    fix = "Check the address, and that the server runs." if is_lost else ""
-                    failure = self.error(f"{self._first_line(error)}. {_FIXES.get(state, fix)}")
+                if not is_lost(error):
+                    fix = _FIXES.get(error.sqlstate or "", "")
+                    failure = self.error(f"{self._first_line(error)}. {fix}")
+                    break
+                if time.monotonic() >= deadline:
+                    fix = "Check the address, and that the server runs."
+                    failure = self.error(f"{self._first_line(error)}. {fix}", StoreUnavailable)
                     break
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
         raise failure  # out here, so that it does not carry the driver's error with it
 
-    def error(self, why: str) -> StorageError:
-        return StorageError(f"Cannot keep threads in {self._name}: {why.strip()}")
+    def error(self, why: str, kind: type[StorageError] = StorageError) -> StorageError:
+        return kind(f"Cannot keep threads in {self._name}: {why.strip()}")
 
     def _first_line(self, error: psycopg.Error) -> str:
         text = str(error)
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return one_line(text.partition("\n")[0], 400).rstrip(".")
+
+
+def is_lost(error: psycopg.Error) -> bool:
+    state = error.sqlstate or _LOST[0]
+    return isinstance(error, psycopg.OperationalError) and state.startswith(_LOST)
 
 
 def _parsed(address: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Dropping a thread's old checkpoints, and keeping all that it needs to go on."""
+"""Making a thread's latest checkpoints stand alone, so that those before them can be dropped."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,15 +13,13 @@ from glassloop.threads.errors import StorageError
 from glassloop.threads.history.channel import history_channel
 from glassloop.threads.history.checking import HistoryCheckingSaver
 from glassloop.threads.stores.checkpointer import Checkpointer
+from glassloop.threads.stores.serializer import LEAVES_OBJECTS_PACKED
 
 
-def prune_thread(saver: Checkpointer, thread_id: str, graph: Any = None) -> int:
-    """Keep only the latest checkpoint of each graph that is still in play. Count the others.
-
-    Each is first made to stand alone, which changes nothing that can be read. One transaction
-    then deletes the rest. The caller holds the thread's lock; what a plain graph, which takes
-    none, adds meanwhile stays.
-    """
+def make_latest_stand_alone(
+    saver: Checkpointer, thread_id: str, graph: Any
+) -> tuple[str, list[str]]:
+    """Give the newest checkpoint's id, and the ids to keep. Nothing that can be read changes."""
     latest = {name: _latest(saver, thread_id, name) for name in saver.namespaces(thread_id)}
     ids = {saved.checkpoint["id"] for saved in latest.values()}
     kept = {name: saved for name, saved in latest.items() if _is_in_play(name, saved, ids)}
@@ -29,8 +28,7 @@ def prune_thread(saver: Checkpointer, thread_id: str, graph: Any = None) -> int:
             _store_whole(saver, saved, _channels(graph, name, keys, thread_id))
             if not _latest(saver, thread_id, name).checkpoint["channel_values"].keys() >= {*keys}:
                 raise StorageError(f"Thread {thread_id!r} was not pruned: a copy was not stored.")
-    spared = [saved.checkpoint["id"] for saved in kept.values()]
-    return saver.drop(thread_id, up_to=max(ids), but=spared) if ids else 0
+    return max(ids, default=""), [saved.checkpoint["id"] for saved in kept.values()]
 
 
 def _latest(saver: Checkpointer, thread_id: str, namespace: str) -> CheckpointTuple:
@@ -61,7 +59,12 @@ def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Ma
 
 def _store_whole(saver: Checkpointer, saved: CheckpointTuple, specs: Mapping[str, Any]) -> None:
     channels = run_now(upstream.load_channels(specs, saved, HistoryCheckingSaver(saver), SYNC))
-    whole = upstream.with_whole_values(saved, {key: channels[key].get() for key in specs})
+    # The other values stay packed: this process may lack their classes, or not be allowed them.
+    unpacks_nothing = copy.copy(saver)
+    unpacks_nothing.serde = LEAVES_OBJECTS_PACKED
+    packed = unpacks_nothing.get_tuple(saved.config)
+    assert packed
+    whole = upstream.with_whole_values(packed, {key: channels[key].get() for key in specs})
     versions = {key: saved.checkpoint["channel_versions"][key] for key in specs}
     root: Any = {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
     saver.put(saved.parent_config or root, whole.checkpoint, whole.metadata, versions)

@@ -4,12 +4,16 @@ import logging
 import reprlib
 from typing import Any
 
+import ormsgpack
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from glassloop.base.upstream.packing import INT, packer
 
 logger = logging.getLogger("glassloop")
+
+LEAVES_OBJECTS_PACKED = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
+"""What this loads is stored again as the very same bytes."""
 
 
 def serializer() -> JsonPlusSerializer:

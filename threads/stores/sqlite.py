@@ -1,23 +1,29 @@
 """LangGraph's SQLite saver, safe to open from many processes, and with clear errors."""
 
 import builtins
-import json
+import logging
 import os
 import random
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from glassloop.threads.errors import StorageError
+from glassloop.threads.errors import StorageError, StoreUnavailable
 from glassloop.threads.locks.files import locks_beside
-from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer
+from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer, Sql
 from glassloop.threads.stores.serializer import serializer
+from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
+from glassloop.threads.stores.writer import Write
+
+T = TypeVar("T")
+
+logger = logging.getLogger("glassloop")
 
 MEMORY = ":memory:"
 
@@ -26,8 +32,8 @@ BUSY_SECONDS = 30
 
 _SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, and writes over it.
 
-_OLD = "thread_id = :thread AND checkpoint_id <= :up_to"
-_DROPPED = f"{_OLD} AND checkpoint_id NOT IN (SELECT value FROM json_each(:spared))"
+ERASE_SECONDS = 5
+"""How long a deletion waits for another program's read, which keeps the deleted pages in use."""
 
 _NO_ROOM = "Free some space or check the disk; what was stored before is safe."
 _FAULTS = {
@@ -41,11 +47,13 @@ _FAULTS = {
 }
 
 
-class SqliteCheckpointer(Checkpointer, SqliteSaver):
-    _STRAY_INPUT = """
-        SELECT value FROM writes WHERE (thread_id, checkpoint_ns) = (?, ?) AND checkpoint_id < ?
-        AND task_id = ? AND channel = 'messages' ORDER BY checkpoint_id, idx
-    """
+class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
+    TABLES: ClassVar = {
+        "checkpoints": "checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, "
+        "metadata",
+        "writes": "checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, value",
+    }
+    WRITES, WRITTEN_VALUE = "writes", "value"
 
     def __init__(self, where: str, *, create: bool = True) -> None:
         Checkpointer.__init__(self, workers=1)
@@ -98,6 +106,7 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0.005, 0.05))
+        self.conn.execute("PRAGMA secure_delete = ON")
         with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
 
@@ -113,9 +122,10 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
-        """As the base class's, which however commits the half of a transaction that failed."""
+        """All or nothing is written, and a read sees one moment. The base class has neither."""
         self.check_usable()
         with self.lock, self._explained(), self.conn, closing(self.conn.cursor()) as cursor:
+            cursor.execute("BEGIN IMMEDIATE" if transaction else "BEGIN")
             yield cursor
 
     def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
@@ -136,25 +146,35 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
         """LangGraph's version, less the random part that only its other savers need."""
         return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
-    def namespaces(self, thread_id: str) -> builtins.list[str]:
-        query = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
-        return self._column(query, thread_id)
+    def query(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
+        with self.cursor(transaction=False) as cursor:
+            return cursor.execute(statement, values).fetchall()
 
-    def drop(self, thread_id: str, *, up_to: str, but: Collection[str]) -> int:
-        values = {"thread": thread_id, "up_to": up_to, "spared": json.dumps([*but])}
+    def transaction(self, work: Callable[[Sql], T]) -> T:
         with self.cursor() as cursor:
-            cursor.execute(f"DELETE FROM writes WHERE {_DROPPED}", values)
-            deleted = cursor.execute(f"DELETE FROM checkpoints WHERE {_DROPPED}", values).rowcount
-            cursor.execute(
-                f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {_OLD}", values
-            )
+            return work(lambda statement, *values: cursor.execute(statement, values).fetchall())
+
+    def _commit(self, writes: builtins.list[Write]) -> None:
+        with self.cursor() as cursor:
+            for write in writes:
+                for statement, rows in write.statements.items():
+                    cursor.executemany(statement, rows)
+
+    def _erase_deleted(self, *, wait: bool) -> None:
+        """The deleted pages are zeros by now, but their old versions are still in the log."""
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
-            self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
-        return deleted
-
-    def _column(self, query: str, *values: str) -> builtins.list[Any]:
-        with self.cursor() as cursor:
-            return [item for (item,) in cursor.execute(query, values)]
+            self.conn.executescript("PRAGMA incremental_vacuum")
+            self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000 * wait}")
+            try:
+                (was_busy, *_) = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            finally:
+                self.conn.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+            if was_busy and wait:
+                logger.warning(
+                    "Another program is reading %s. The deleted text stays in its files until the "
+                    "next deletion, or until all have closed it.",
+                    self._where,
+                )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -164,12 +184,13 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
             other = f"{str(error).rstrip('.')}."
             if isinstance(error, sqlite3.ProgrammingError) and "closed" in other:
                 other = "its checkpointer was closed. Keep that open while the agent is in use."
-            raise self.error(_FAULTS.get(_code(error), other)) from error
+            kind = StoreUnavailable if _code(error) == sqlite3.SQLITE_BUSY else StorageError
+            raise self.error(_FAULTS.get(_code(error), other), kind) from error
         except OSError as error:
             raise self.error(f"{error.strerror} ({error.filename}). Check the path.") from error
 
-    def error(self, why: str) -> StorageError:
-        return StorageError(f"Cannot keep threads in {self._where}: {why}")
+    def error(self, why: str, kind: type[StorageError] = StorageError) -> StorageError:
+        return kind(f"Cannot keep threads in {self._where}: {why}")
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -1,0 +1,25 @@
+"""The rows that LangGraph's SQL savers would write, so that the format stays theirs."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+S = TypeVar("S")
+
+
+class Statements(dict[str, list[Sequence[Any]]]):
+    """The rows for each SQL statement. It is filled as if it were a cursor."""
+
+    def execute(self, sql: str, row: Sequence[Any]) -> None:
+        self.setdefault(sql, []).append(row)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.setdefault(sql, []).extend(rows)
+
+
+def writing_to(statements: Statements, saver: S) -> S:
+    """A copy of a `SqliteSaver` or a `PostgresSaver` that writes to no database."""
+    twin = copy.copy(saver)
+    vars(twin)["cursor"] = vars(twin)["_cursor"] = lambda **_: nullcontext(statements)
+    return twin

@@ -1,0 +1,106 @@
+"""Deleting, copying and pruning a thread, each in one transaction and under the thread's lock."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack
+from typing import Any
+
+from glassloop.base.errors import UsageError, check_choice
+from glassloop.threads.locks.thread_lock import lock_thread
+from glassloop.threads.stores.checkpointer import Checkpointer, Sql
+from glassloop.threads.stores.pruning import make_latest_stand_alone
+
+
+class CheckpointerWithUpkeep(Checkpointer):
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread for good, once no run is using it."""
+        thread_id = str(thread_id)
+
+        def delete(sql: Sql) -> None:
+            for table in self.TABLES:
+                sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+
+        with lock_thread(self, thread_id):
+            self._change_thread(thread_id, delete)
+        self.recent.forget(thread_id)
+        self._erase_deleted(wait=True)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread with all its checkpoints to a new id, once no run is using it."""
+        source, target = str(source_thread_id), str(target_thread_id)
+
+        def copy(sql: Sql) -> None:
+            for table, columns in self.TABLES.items():
+                rows = f"SELECT ?, {columns} FROM {table} WHERE thread_id = ?"
+                into = f"{table} (thread_id, {columns})"
+                sql(f"INSERT INTO {into} {rows} ON CONFLICT DO NOTHING", target, source)
+
+        with ExitStack() as locks:
+            for thread_id in sorted({source, target}):  # in one order, or two copies could deadlock
+                locks.enter_context(lock_thread(self, thread_id))
+            if self.namespaces(target):
+                raise UsageError(f"Thread {target!r} exists already. Copy to a new id.")
+            self._change_thread(target, copy)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """LangGraph's way to prune. `Threads.prune` also counts, and can use the graph."""
+        prune = self._pruner(thread_ids, strategy)
+        for thread_id in thread_ids:
+            prune(thread_id)
+
+    def prune_thread(self, thread_id: str, graph: Any = None) -> int:
+        """Keep only the latest checkpoint of each graph that is still in play. Count the others.
+
+        What a plain graph, which takes no lock, adds meanwhile stays.
+        """
+        thread_id = str(thread_id)
+
+        def drop(sql: Sql) -> int:
+            old = "thread_id = ? AND checkpoint_id <= ?"
+            dropped = f"{old} AND checkpoint_id NOT IN ({', '.join('?' * len(kept))})"
+            values = thread_id, newest, *kept
+            [(count,)] = sql(f"SELECT count(*) FROM checkpoints WHERE {dropped}", *values)
+            for table in (self.WRITES, "checkpoints"):
+                sql(f"DELETE FROM {table} WHERE {dropped}", *values)
+            sql(f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {old}", *values[:2])
+            self._drop_unused_values(sql, thread_id)
+            return int(count)
+
+        with lock_thread(self, thread_id):
+            newest, kept = make_latest_stand_alone(self, thread_id, graph)
+            count = self._change_thread(thread_id, drop) if kept else 0
+        self._erase_deleted(wait=False)
+        return count
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._aside_with_locks(self.delete_thread, thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._aside_with_locks(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        prune = self._pruner(thread_ids, strategy)
+        for thread_id in thread_ids:
+            await self._aside_with_locks(prune, thread_id)
+
+    def _pruner(self, thread_ids: Sequence[str], strategy: str) -> Callable[[str], object]:
+        if isinstance(thread_ids, str):
+            raise UsageError(f"prune takes a list of ids. Write [{thread_ids!r}].")
+        check_choice("strategy", strategy, ("keep_latest", "delete"))
+        return self.delete_thread if strategy == "delete" else self.prune_thread
+
+    async def _aside_with_locks(self, change: Callable[..., object], *thread_ids: str) -> None:
+        """Wait for the locks out here: the run that has one needs the store's threads to end."""
+        async with AsyncExitStack() as locks:
+            for thread_id in sorted(set(map(str, thread_ids))):
+                await locks.enter_async_context(lock_thread(self, thread_id))
+            await self.aside(change, *thread_ids)
+
+    def _change_thread(self, thread_id: str, change: Callable[[Sql], Any]) -> Any:
+        """A transaction of the one who holds this thread's lock."""
+        return self.transaction(change)
+
+    def _drop_unused_values(self, sql: Sql, thread_id: str) -> None:
+        """For a store that keeps a checkpoint's values in a table of their own."""
+
+    def _erase_deleted(self, *, wait: bool) -> None:
+        """For a store whose files are ours: leave nothing in them of what was deleted."""
