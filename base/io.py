@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
+from glassloop.base.shared_loop import in_shared_loop
 from glassloop.base.workers import in_thread
 
 T = TypeVar("T")
@@ -41,7 +42,13 @@ class Io:
         result = function(*args)
         if not inspect.iscoroutine(result):
             return result
-        return await result if self.is_async else in_thread(asyncio.run, result).result()
+        if self.is_async:
+            return await result
+        job = in_shared_loop(result)
+        try:
+            return job.result()
+        finally:
+            job.cancel()  # after Ctrl-C
 
     async def blocking(self, function: Callable[..., T], *args: Any) -> T:
         """Call a blocking function without holding up the event loop."""

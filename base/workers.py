@@ -5,12 +5,14 @@ Starting a thread for each call is the largest cost of a round, so idle ones are
 """
 
 import asyncio
+import atexit
 import contextvars
+import ctypes
 import os
 import queue
 import threading
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -25,12 +27,23 @@ MOST_AT_ONCE = 64
 MOST_GIVEN_UP = 256
 """Calls of one sync tool that nobody waits for, and that still hold a thread. More are refused."""
 
+EXIT_SECONDS = 0.5
+"""How long the process's exit waits for the calls that were given up to stop."""
+
+
+class Job(Future[T]):
+    """A call in another thread."""
+
+    thread_id: int | None = None
+
+
 _jobs: queue.SimpleQueue[Any]
 _mutex: threading.Lock
 _workers: int
 _spare: int
 """Idle workers, less the jobs that wait for one."""
-_given_up: dict[Future[Any], str]
+_given_up: dict[Job[Any], str | None]
+"""With the lane of each."""
 _gates: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -50,11 +63,10 @@ def gate(name: object, places: int) -> asyncio.Semaphore:
 
 
 @asynccontextmanager
-async def lane(name: str, is_async: bool) -> AsyncIterator[list[Future[Any]]]:
+async def lane(name: str, is_async: bool) -> AsyncIterator[None]:
     """A place among the threads of one tool, so that one that hangs holds up only its own calls.
 
-    Put the call in the list. To leave the block before it has ended is to give it up, which frees
-    the place. A sync run has a thread for each call anyway, and so never waits.
+    A sync run has a thread for each call anyway, and so never waits.
     """
     async with gate(name, MOST_AT_ONCE) if is_async else nullcontext():
         if [*_given_up.values()].count(name) >= MOST_GIVEN_UP:
@@ -62,20 +74,32 @@ async def lane(name: str, is_async: bool) -> AsyncIterator[list[Future[Any]]]:
                 f"this call was not run, because {MOST_GIVEN_UP} earlier calls of the tool still "
                 "hang. Go on without it."
             )
-        calls: list[Future[Any]] = []
-        try:
-            yield calls
-        finally:
-            for call in calls:
-                if not call.done():
-                    _given_up[call] = name
-                    call.add_done_callback(_given_up.pop)
+        yield
 
 
-def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
+def give_up(job: Job[Any], lane: str | None) -> None:
+    """Note that nobody waits for a job any more."""
+    _given_up[job] = lane
+    job.add_done_callback(lambda _: _given_up.pop(job))
+
+
+@atexit.register
+def _stop_given_up() -> None:
+    """Python kills a daemon thread wherever it is, and inside an extension that aborts the process.
+
+    So each gets a `SystemExit` first. One that is blocked does not notice, and does no harm.
+    """
+    jobs = [*_given_up]
+    for thread_id in {job.thread_id for job in jobs if job.thread_id}:
+        raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+        raise_in_thread(ctypes.c_ulong(thread_id), ctypes.py_object(SystemExit))
+    wait(jobs, EXIT_SECONDS)
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Job[T]:
     """Start a call in a daemon thread, in a copy of this context."""
     global _workers, _spare
-    future: Future[T] = Future()
+    future: Job[T] = Job()
     future.set_running_or_notify_cancel()
     with _mutex:
         if _spare <= 0:
@@ -102,8 +126,9 @@ def _work() -> None:
                     return
 
 
-def _do(future: Future[Any], context: contextvars.Context, function: Any, args: Any) -> None:
+def _do(future: Job[Any], context: contextvars.Context, function: Any, args: Any) -> None:
     global _spare
+    future.thread_id = threading.get_ident()
     settle: Callable[[Any], None]
     try:
         settle, outcome = future.set_result, context.run(function, *args)

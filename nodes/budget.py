@@ -12,12 +12,12 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
+from glassloop.base.deadline import Deadline
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io
 from glassloop.base.notices import why
 from glassloop.models.reliable import Reply
 from glassloop.nodes.limits import Spent, check_amounts, left, used_up
-from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline, Timer
 
 T = TypeVar("T")
 Logic = Callable[[RunnableConfig, Io], Awaitable[T]]
@@ -166,9 +166,8 @@ class _Brake(BaseCallbackHandler):
             var_child_runnable_config.set(config)  # in a context of its own
             return await logic(config, io)
 
-        timer = Timer(None, Deadline(outer=CALLERS_DEADLINE.get()), self.is_off)
         try:
-            return cast(T, await timer.run(braked, io))
+            return cast(T, await Deadline(None, self.is_off).run(braked, io))
         except ToolTimeout:
             return None
 

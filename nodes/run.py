@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from glassloop.nodes.timeouts import CALLERS_DEADLINE, Deadline
+from glassloop.base.deadline import Deadline
 
 if TYPE_CHECKING:
     from glassloop.nodes.budget import Share
@@ -62,7 +62,7 @@ class Run:
     """False if the run is known to bring no person's answer to a pause."""
     depth: int = 1
     """How many graphs its nodes are inside."""
-    deadline: Deadline = field(default_factory=lambda: Deadline(outer=CALLERS_DEADLINE.get()))
+    deadline: Deadline = field(default_factory=Deadline)
     errors: list[Exception] = field(default_factory=list)
     """To be raised once the state is stored."""
     budget: "Share | None" = None
@@ -88,7 +88,7 @@ def share_of(config: RunnableConfig, *names: str | None) -> "Share | None":
     """
     around = var_child_runnable_config.get() or {}
     settings = {**around.get("configurable", {}), **config.get("configurable", {})}
-    caller = CALLERS_DEADLINE.get()
+    caller = Deadline.current()
     outer: Any = settings[RUN].budget if RUN in settings else caller and caller.share
     if (budget := settings.get("budget", outer and outer.budget)) is None:
         return None

@@ -18,12 +18,12 @@ from glassloop.base.errors import check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.endings import is_ending, loop_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state, saver_of
 
 with private_names_of("langgraph"):
     from langgraph._internal._constants import (
-        CONFIG_KEY_CALL,
         CONFIG_KEY_CHECKPOINT_MAP,
         CONFIG_KEY_REPLAY_STATE,
         CONFIG_KEY_RESUMING,
@@ -80,13 +80,13 @@ class Task:
         """Names this task among all of its thread's, and stays the same when it is resumed."""
         self.is_stored = saver_of(config) is not None
         self._loops: tuple[Any, ...] = self._settings.get(_LOOPS, ())
-        if caller := self._settings.get(CONFIG_KEY_CALL):
-            self._loops += (caller.keywords["schedule_task"].__self__,)
+        if loop := loop_of(config):
+            self._loops += (loop,)
 
     @property
     def is_abandoned(self) -> bool:
         """Whether a run around this task has ended, or only waits for its tasks so that it can."""
-        return any(not loop.stack._exit_callbacks for loop in self._loops)
+        return any(map(is_ending, self._loops))
 
     @property
     def has_outer_graph(self) -> bool:

@@ -14,6 +14,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import error_result, not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
@@ -31,10 +32,10 @@ from glassloop.base.upstream.tool_node import (
     settings_of,
     with_body_inside,
 )
+from glassloop.base.upstream.tool_traces import traced_to_its_end
 from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
 from glassloop.nodes.run import Run
-from glassloop.nodes.timeouts import Deadline, Timer, survive
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET, Tools, as_tools
 from glassloop.nodes.tools.errors import (
     ErrorHandling,
@@ -101,21 +102,22 @@ class ToolsNode(ToolNodeBase):
 
     def timer(
         self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], turn: Turn, run: Run
-    ) -> Timer:
+    ) -> Deadline:
         """For these calls, one after the other."""
         names = [call["name"] for call in calls]
         tools = [known.get(name) for name in names]
         marks = [(tool and tool.metadata) or {} for tool in tools]
         all_ours = all(KEEPS_BUDGET in mark for mark in marks)
-        seconds, deadline = None, Deadline(outer=run.deadline, share=run.budget)
+        seconds, outer = None, run.deadline
         if limits := self.limits:
             pairs = zip(names, marks, strict=True)
             each = [limits.timeout_for(name, is_agent=IS_AGENT in mark) for name, mark in pairs]
             seconds = None if None in each else sum(filter(None, each))
             if limits.max_seconds:
                 spent = turn.timed(run.started).spent
-                deadline.at = time.monotonic() + left(limits, "max_seconds", spent, turn.granted)
-        return Timer(seconds, deadline, run.budget.is_off if run.budget and not all_ours else None)
+                outer = Deadline(left(limits, "max_seconds", spent, turn.granted), outer=outer)
+        abort_reason = run.budget.is_off if run.budget and not all_ours else None
+        return Deadline(seconds, abort_reason, outer=outer, share=run.budget)
 
     async def _answer(self, request: ToolCallRequest, turn: Turn, run: Run, io: Io) -> Any:
         call, started = request.tool_call, time.perf_counter()
@@ -177,7 +179,8 @@ class ToolsNode(ToolNodeBase):
         timer = partial(self.timer, [call], {call["name"]: tool}, turn, run)
         if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
             try:
-                return await timer().run_blocking(partial(self.execute, request), io, tool.name)
+                with traced_to_its_end(request) as traced:
+                    return await timer().run_blocking(partial(self.execute, traced), io, tool.name)
             except NotImplementedError:  # how a BaseTool says that it is async only
                 if hasattr(tool, "func") or not has_async_body(tool):
                     raise

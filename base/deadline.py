@@ -1,0 +1,203 @@
+"""Waiting for a tool or a model so that the turn, and the process, can go on without it."""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphDrained
+
+from glassloop.base import workers
+from glassloop.base.errors import ToolTimeout
+from glassloop.base.io import Io, run_now
+from glassloop.base.shared_loop import in_shared_loop
+from glassloop.base.upstream.endings import checkpoint_of, waits_after_ctrl_c
+
+POLL_SECONDS = 0.1
+"""Between looks at what no timeout covers: an `abort_reason`, Ctrl-C, and the end of the run."""
+
+RUNS_DEADLINE = "__glassloop_deadline"
+"""In a run's config: its `Deadline`."""
+
+BLOCKING_STEPS = "__glassloop_blocking_steps"
+"""In a stored run's config: the steps under way that have started a sync tool, by checkpoint."""
+
+_FATAL: tuple[type[BaseException], ...] = (SystemExit, StopIteration, CancelledError)
+
+_current: ContextVar["Deadline | None"] = ContextVar("glassloop_deadline", default=None)
+
+
+class Deadline:
+    """How long a run or a call is wanted. Each lies inside the run or the call that started it.
+
+    The `run` methods wait for a piece of work. They raise `ToolTimeout` after `seconds`, or when
+    `abort_reason()` gives one, and `GraphDrained` when a deadline around this one is given up.
+    Async work is then cancelled. A thread cannot be, so it runs on, and can look at `passed`.
+    """
+
+    def __init__(
+        self,
+        seconds: float | None = None,
+        abort_reason: Callable[[], str | None] | None = None,
+        *,
+        outer: "Deadline | None" = None,
+        share: Any = None,
+    ) -> None:
+        self._seconds = math.inf if seconds is None else seconds
+        self._abort_reason, self._outer = abort_reason, outer or self._innermost()
+        self._depth: int = self._outer._depth + 1 if self._outer else 0
+        self._until, self._given_up_at = time.monotonic() + self._seconds, math.inf
+        self._thread, self._config = threading.get_ident(), var_child_runnable_config.get() or {}
+        self.share = share
+        """The caller's in a `Budget`, which binds an agent inside the tool too."""
+
+    @staticmethod
+    def current() -> "Deadline | None":
+        """That of the call which this code is inside."""
+        return _current.get()
+
+    @property
+    def passed(self) -> bool:
+        """Whether this deadline, or one around it, is out of time or was given up."""
+        now = time.monotonic()
+        return any(now >= min(one._until, one._given_up_at) for one in self._outwards())
+
+    def give_up(self, after: float = 0) -> None:
+        """No more sync tools start inside this deadline, and `after` seconds all waiting ends."""
+        self._given_up_at = min(self._given_up_at, time.monotonic() + after)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a part of the work that has a deadline of its own. The seconds start anew after."""
+        self._seconds_left()
+        self._until = math.inf
+        try:
+            yield
+        finally:
+            self._until = time.monotonic() + self._seconds
+
+    async def run(self, logic: Callable[[Io], Any], io: Io) -> Any:
+        """Run shared logic, in the style of the run."""
+        if not io.is_async:
+            return await self.run_blocking(lambda: run_now(logic(io)), io)
+        return await self.run_async(lambda: logic(io), io)
+
+    async def run_blocking(self, body: Callable[[], Any], io: Io, lane: str | None = None) -> Any:
+        """Run a sync body. A tool names its `lane`, and its seconds start once it has a place."""
+
+        def work() -> Any:
+            with self._inside():
+                try:
+                    return body()
+                except BaseException as error:
+                    raise_survivable(error, asyncio.CancelledError)
+
+        async with workers.lane(lane, io.is_async) if lane else nullcontext():
+            if lane:
+                self._start_tool()
+            self._seconds_left()
+            if not (io.is_async or self._needs_watching()):
+                return work()
+            return await self._wait(workers.in_thread(work), io, lane)
+
+    async def run_async(self, body: Callable[[], Awaitable[Any]], io: Io) -> Any:
+        """Run an async body. A sync run has it run on the shared loop, and waits outside that."""
+
+        async def work() -> Any:
+            with self._inside():
+                return await survive(body())
+
+        self._seconds_left()
+        return await self._wait(
+            asyncio.create_task(work()) if io.is_async else in_shared_loop(work()), io
+        )
+
+    @staticmethod
+    def _innermost() -> "Deadline | None":
+        """That of the call or of the run which this code is in, whichever lies inside the other."""
+        settings = (var_child_runnable_config.get() or {}).get("configurable", {})
+        around = filter(None, [_current.get(), settings.get(RUNS_DEADLINE)])
+        return max(around, key=lambda one: one._depth, default=None)
+
+    def _outwards(self) -> Iterator["Deadline"]:
+        deadline: Deadline | None = self
+        while deadline:
+            yield deadline
+            deadline = deadline._outer
+
+    def _needs_watching(self) -> bool:
+        """In the thread that began the run, Ctrl-C reaches the work itself."""
+        is_limited = self._seconds < math.inf or self._abort_reason is not None
+        return is_limited or any(one._thread != threading.get_ident() for one in self._outwards())
+
+    def _start_tool(self) -> None:
+        if any(one._given_up_at < math.inf for one in self._outwards()):
+            raise GraphDrained("the run is ending")
+        steps = self._config.get("configurable", {}).get(BLOCKING_STEPS, set())
+        steps.add(checkpoint_of(self._config))
+        self._until = time.monotonic() + self._seconds
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+            self._until, self._outer = math.inf, None  # what it has left running is on its own
+
+    async def _wait(self, call: Any, io: Io, lane: str | None = None) -> Any:
+        """The result of a task, or of a job in another thread."""
+        awaited = asyncio.wrap_future(call) if io.is_async else call
+        try:
+            while not awaited.done():
+                left = self._seconds_left()
+                if io.is_async:  # the end of an async run arrives as a cancellation
+                    left = min(left, POLL_SECONDS if self._abort_reason else self._seconds)
+                    await asyncio.wait([awaited], timeout=None if left == math.inf else left)
+                else:
+                    with suppress(TimeoutError, CancelledError):
+                        call.exception(min(left, POLL_SECONDS))
+        except BaseException:
+            self.give_up()
+            awaited.cancel()
+            if isinstance(call, workers.Job):
+                workers.give_up(call, lane)
+            raise
+        if awaited.cancelled():
+            raise RuntimeError("the tool was cancelled from within")
+        awaited.exception()  # or asyncio reports it as never retrieved
+        return call.result()  # not asyncio's copy, which strips a TimeoutError of its traceback
+
+    def _seconds_left(self) -> float:
+        """It raises if the work is no longer wanted."""
+        now = time.monotonic()
+        for one in self._outwards():
+            if now >= one._given_up_at or waits_after_ctrl_c(one._config):
+                raise GraphDrained("the run has ended")
+        if self._abort_reason and (reason := self._abort_reason()):
+            raise ToolTimeout(reason)
+        if now >= self._until:
+            raise ToolTimeout(f"it timed out after {self._seconds:g} seconds")
+        return self._until - now
+
+
+def raise_survivable(error: BaseException, *more: type[BaseException]) -> NoReturn:
+    """Make an ordinary error of one that would end a task, an event loop or the process."""
+    is_group = isinstance(error, BaseExceptionGroup) and not isinstance(error, Exception)
+    if is_group or isinstance(error, (*_FATAL, *more)):
+        raise RuntimeError(f"the tool raised {error!r}") from error
+    raise error
+
+
+async def survive(body: Awaitable[Any]) -> Any:
+    try:
+        return await body
+    except BaseException as error:
+        raise_survivable(error)
