@@ -16,7 +16,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.prebuilt import ToolCallTransformer
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
@@ -176,6 +176,18 @@ class Durable(CompiledBase):
         from glassloop.threads.recovery.session import lock_for_edit
 
         return lock_for_edit(self, config)
+
+    def get_state(self, config: RunnableConfig, **kwargs: Any) -> StateSnapshot:
+        return run_now(self._get_state(config, kwargs, SYNC))
+
+    async def aget_state(self, config: RunnableConfig, **kwargs: Any) -> StateSnapshot:
+        return await self._get_state(config, kwargs, ASYNC)
+
+    async def _get_state(self, config: RunnableConfig, kwargs: Any, io: Io) -> StateSnapshot:
+        from glassloop.threads.history.checking import despite_pruning
+
+        twins = super().get_state, super().aget_state
+        return await despite_pruning(lambda: io.either(*twins, config, **kwargs))
 
     def relay_for_state(self, saver: Any) -> Any:
         from glassloop.threads.history.checking import HistoryCheckingSaver

@@ -1,21 +1,14 @@
-"""`history="delta"`: a thread is stored as its writes, and now and then whole.
+"""`history="delta"`: a thread is stored as its writes, and now and then whole."""
 
-It is rebuilt at each load. So its reducer, `add_messages` made safe to replay, takes many writes
-at once, and must give the same messages, ids included, however they are batched.
-"""
-
-import uuid
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, Self
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base.errors import UsageError
-from glassloop.base.messages import as_messages
 from glassloop.threads.history.copies import are_same, copies
+from glassloop.threads.history.reducer import IndexedReducer
+from glassloop.threads.history.reducer import apply_writes as apply_writes
 
 SNAPSHOT_EVERY = 1000
 """Updates between two whole copies, at the most."""
@@ -28,8 +21,6 @@ SHARE = 1 / 3
 
 The copies of a thread that only grows then add up to three times its size.
 """
-
-_id = attrgetter("id")
 
 
 class MessagesChannel(DeltaChannel[Any]):
@@ -60,6 +51,7 @@ class MessagesChannel(DeltaChannel[Any]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         loaded = super().from_checkpoint(checkpoint)
+        loaded.reducer = IndexedReducer()
         if loaded.value:
             loaded._stored, loaded.value = _plain(loaded.value), copies(loaded.value)
         return loaded
@@ -86,67 +78,12 @@ class MessagesChannel(DeltaChannel[Any]):
 
     def copy(self) -> Any:
         """For a router, which reads the state with its node's writes. None of that is stored."""
-        return _plain(list(self.value)) if self.is_available() else history_channel()
+        return _plain(list(self.value), self.reducer) if self.is_available() else history_channel()
 
 
 def history_channel() -> MessagesChannel:
     return MessagesChannel(apply_writes)
 
 
-def _plain(messages: list[Any]) -> DeltaChannel[Any]:
-    return DeltaChannel(apply_writes).from_checkpoint(messages)
-
-
-def apply_writes(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
-    """Append new messages, replace known ones by id, and honour each `RemoveMessage`."""
-    if appended := _only_new(thread, writes):
-        return [*thread, *appended]
-    by_id = {getattr(message, "id", None): message for message in thread}
-    if None in by_id:  # an `Overwrite` goes past the reducer, and may leave raw values
-        by_id, writes = {}, [list(thread), *writes]
-    for written in writes:
-        _apply(by_id, as_messages(written))
-    return list(by_id.values())
-
-
-def _only_new(thread: Sequence[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
-    """The written messages, if they are only to be appended: the case of each round."""
-    new: list[Any] = [
-        item for written in writes for item in (written if type(written) is list else [None])
-    ]
-    if not set(map(type, new)) <= {HumanMessage, AIMessage, ToolMessage}:
-        return []
-    ids = set(map(_id, new))
-    try:
-        is_new = len(ids) == len(new) and None not in ids and ids.isdisjoint(map(_id, thread))
-    except AttributeError:
-        return []
-    return new if is_new else []
-
-
-def _apply(by_id: dict[str | None, BaseMessage], messages: list[BaseMessage]) -> None:
-    removed: set[str | None] = set()
-    for message in messages:
-        if not isinstance(message, RemoveMessage):
-            if message.id is None:
-                message = _with_id(message, after=next(reversed(by_id), None))
-            by_id[message.id] = message
-            removed.discard(message.id)
-        elif message.id == REMOVE_ALL_MESSAGES:
-            by_id.clear()
-            removed.clear()
-        elif message.id in by_id:
-            removed.add(message.id)
-        else:
-            raise UsageError(
-                f"Cannot remove message {message.id!r}: the thread has no message with that id. "
-                "Take the id from state['messages']."
-            )
-    for message_id in removed:
-        del by_id[message_id]
-
-
-def _with_id(message: BaseMessage, after: str | None) -> BaseMessage:
-    """Tuples and strings are stored without an id, and a random one would change at each load."""
-    derived = uuid.uuid5(uuid.NAMESPACE_OID, ascii((after, message.type, message.content)))
-    return message.model_copy(update={"id": str(derived)})
+def _plain(messages: list[Any], reducer: Any = None) -> DeltaChannel[Any]:
+    return DeltaChannel(reducer or IndexedReducer()).from_checkpoint(messages)

@@ -4,8 +4,8 @@ A delta history is rebuilt from the writes of a checkpoint's ancestors, back to 
 Where an ancestor is missing, savers give what is left and say nothing.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -20,8 +20,22 @@ from glassloop.base.upstream.storage import (
     with_whole_values,
 )
 from glassloop.threads.errors import StorageError
-from glassloop.threads.history.channel import apply_writes
+from glassloop.threads.history.reducer import apply_writes
 from glassloop.threads.stores.checkpointer import Checkpointer
+
+T = TypeVar("T")
+
+_DAMAGED = (
+    "has lost part of its history: it is stored as changes, and some of its earlier checkpoints "
+    "were deleted. Restore them from a backup, or delete the thread. To drop old checkpoints "
+    "safely, use `glassloop threads prune`."
+)
+
+
+class HistoryLost(StorageError):
+    """The ancestors of a checkpoint are missing."""
+
+    checkpoint_id = ""
 
 
 class HistoryCheckingSaver(Relay):
@@ -41,10 +55,18 @@ class HistoryCheckingSaver(Relay):
             saved = await super().load(config, io)
         histories = dict(await super().history(config, channels, io))
         for key, history in histories.items():
-            histories[key] = saved and await self._whole(saved, key, history, io)
-            if not histories[key]:
-                raise history_lost(config["configurable"]["thread_id"])
+            whole = saved and await self._whole(saved, key, history, io)
+            histories[key] = whole or await self._since_prune(config, key, io)
         return histories
+
+    async def _since_prune(self, config: RunnableConfig, key: str, io: Io) -> Any:
+        """A prune during this read has either made the checkpoint whole, or dropped it."""
+        place = config["configurable"]["thread_id"], config["configurable"]["checkpoint_id"]
+        if not (saved := await super().load(config, io)):
+            raise history_lost(*place, "was pruned or deleted while it was read. Read it again.")
+        if key not in (values := saved.checkpoint["channel_values"]):
+            raise history_lost(*place)
+        return {"seed": values[key], "writes": []}
 
     async def _whole(self, saved: CheckpointTuple, key: str, history: Any, io: Io) -> Any:
         """The history, or None if a part of it is missing."""
@@ -96,9 +118,19 @@ def with_first_input(saver: Saver, oldest: CheckpointTuple) -> CheckpointTuple:
     return with_whole_values(oldest, {"messages": apply_writes([], writes)}) if writes else oldest
 
 
-def history_lost(thread_id: object) -> StorageError:
-    return StorageError(
-        f"Thread {str(thread_id)!r} has lost part of its history: it is stored as changes, and "
-        "some of its earlier checkpoints were deleted. Restore them from a backup, or delete the "
-        "thread. To drop old checkpoints safely, use `glassloop threads prune`."
-    )
+def history_lost(thread_id: object, checkpoint_id: str = "", why: str = _DAMAGED) -> HistoryLost:
+    lost = HistoryLost(f"Thread {str(thread_id)!r} {why}")
+    lost.checkpoint_id = checkpoint_id
+    return lost
+
+
+async def despite_pruning(read: Callable[[], Awaitable[T]]) -> T:
+    """Read again if a prune came between two queries. Real damage is at the same place twice."""
+    failed_at = None
+    while True:
+        try:
+            return await read()
+        except HistoryLost as lost:
+            if lost.checkpoint_id == failed_at:
+                raise
+            failed_at = lost.checkpoint_id

@@ -6,12 +6,15 @@ from the checkpoints since, whichever process wrote those, and only from what is
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-MOST_THREADS = 32
+from glassloop.threads.history.copies import bytes_if_copied_whole
+
+MOST_BYTES = 64 * 2**20
+"""Of all the histories together. Those that were run longest ago go first."""
 
 FEWEST_MESSAGES = 100
 """A shorter thread is read anew as quickly."""
@@ -22,19 +25,31 @@ MOST_CHECKPOINTS = 32
 Load = Callable[[RunnableConfig], CheckpointTuple | None]
 
 
+class _Known(NamedTuple):
+    checkpoint_id: str
+    history: Any
+    size: float
+
+
+_UNKNOWN = _Known("", {"seed": None, "writes": []}, 0)
+
+
 class RecentHistories:
-    """Give these only to a `MessagesChannel`, which leaves what it is loaded from alone."""
+    """Give these only to a `MessagesChannel`, which hands out copies of what it is loaded from.
+
+    A history with a value that a copy would share, such as an array, is not kept.
+    """
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._known: dict[tuple[str, str], tuple[str, Any]] = {}
+        self._known: dict[tuple[str, str], _Known] = {}
 
     def has(self, saved: CheckpointTuple) -> bool:
         return _place(saved) in self._known
 
     def caught_up(self, saved: CheckpointTuple, load: Load) -> Any:
         """The history of a checkpoint's messages, or None if it is not near to one that we have."""
-        known_id, known = self._known.get(_place(saved), ("", None))
+        known_id, known, _ = self._known.get(_place(saved), _UNKNOWN)
         writes: list[Any] = []
         for _ in range(MOST_CHECKPOINTS):
             if saved.checkpoint["id"] == known_id:
@@ -49,11 +64,20 @@ class RecentHistories:
 
     def keep(self, saved: CheckpointTuple, history: Any) -> None:
         seed = history.get("seed") or ()
+        messages = getattr(seed, "value", seed)
         with self._mutex:
-            self._known.pop(_place(saved), None)
-            if len(getattr(seed, "value", seed)) >= FEWEST_MESSAGES:
-                self._known[_place(saved)] = saved.checkpoint["id"], history
-            if len(self._known) > MOST_THREADS:
+            known = self._known.pop(_place(saved), _UNKNOWN)
+        if len(messages) < FEWEST_MESSAGES:
+            return
+        if seed is known.history["seed"]:  # it was caught up, so only the rest is yet to be weighed
+            size, rest = known.size, history["writes"][len(known.history["writes"]) :]
+        else:
+            size, rest = 0, [messages, *history["writes"]]
+        if (size := size + bytes_if_copied_whole(rest)) > MOST_BYTES:
+            return
+        with self._mutex:
+            self._known[_place(saved)] = _Known(saved.checkpoint["id"], history, size)
+            while sum(one.size for one in self._known.values()) > MOST_BYTES:
                 del self._known[next(iter(self._known))]
 
     def forget(self, thread_id: str) -> None:
