@@ -9,7 +9,9 @@ from glassloop.base.text import one_line
 from glassloop.cli import options
 
 _STYLES = {"call": "cyan", "result": "green", "error": "red", "crash": "red", "route": "dim"}
-_STYLES |= dict.fromkeys(("stop", "note", "edit", "paused", "pending"), "yellow")
+_STYLES |= dict.fromkeys(
+    ("stop", "note", "edit", "asks", "paused", "pending", "not run", "unknown"), "yellow"
+)
 
 
 def command(

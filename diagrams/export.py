@@ -15,11 +15,12 @@ from glassloop.diagrams.formats.dot import to_dot
 from glassloop.diagrams.formats.images import to_png, to_svg
 from glassloop.diagrams.formats.mermaid import to_mermaid
 from glassloop.diagrams.formats.outline import to_outline
-from glassloop.diagrams.overlay import fitting, lay_over, lay_route, outcome, what_ran
+from glassloop.diagrams.overlay import fitting, lay_over, lay_route, what_ran
 from glassloop.diagrams.page.document import to_page
 from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.retrace import retrace
 from glassloop.diagrams.structure import compiled, picture_of
+from glassloop.diagrams.wording import outcome
 from glassloop.threads.reading import Saver, StoredTurn, choose_turn, read_turns
 
 FORMATS: dict[str, Callable[[Picture, bool], str | bytes]] = {

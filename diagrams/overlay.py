@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
-from glassloop.base.notices import WHY
 from glassloop.diagrams.picture import (
     WIDTH,
     Kind,
@@ -21,13 +20,14 @@ from glassloop.diagrams.picture import (
     duration,
     plain,
 )
+from glassloop.diagrams.wording import tokens
 from glassloop.threads.reading import (
-    Step,
+    StoredStep,
     StoredTurn,
     by_agent,
     has_failed,
     has_run,
-    seconds_in,
+    was_invalid,
 )
 
 MAX_FAILURES = 5
@@ -50,10 +50,12 @@ def lay_route(picture: Picture, turns: Sequence[StoredTurn]) -> None:
         )
     for edge in picture.edges.values():
         edge.taken = 0
+    tool_nodes = {visit.node for visit in visits if visit.kind == "tool"}
     for _, superstep in groupby(visits, lambda visit: visit.checkpoint_id):
-        for way in dict.fromkeys(way for visit in superstep for way in ways(picture, visit)):
+        taken = Counter(way for visit in superstep for way in ways(picture, visit))
+        for way, times in taken.items():  # each branch counts, but a round of calls is one
             edge = picture.edges.get(way) or picture.connect(*way, "not declared")
-            edge.taken = (edge.taken or 0) + 1
+            edge.taken = (edge.taken or 0) + (times if tool_nodes.isdisjoint(way) else 1)
     for name, node in picture.nodes.items():
         own = [visit for visit in visits if visit.node == name]
         node.skipped = not own and not (name == END and _reached_end(picture))
@@ -103,7 +105,9 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
             found[visit.node] = Note(f"crashed here: {plain(visit.error, WIDTH)}", "bad")
         elif visit.status == "paused":
             found[visit.node] = Note("paused here", "pause")
-        elif visit.status == "waiting":
+        elif visit.status == "closed":
+            found[visit.node] = Note("paused here, until a later message", "pause")
+        elif visit.status == "held":
             found.setdefault(visit.node, Note("stopped before this ran", "pause"))
         elif visit.status == "pending":
             found.setdefault(visit.node, Note("did not finish", "pause"))
@@ -115,24 +119,7 @@ def _stops(turn: StoredTurn) -> dict[str, Note]:
     return found
 
 
-def why(reason: str) -> str:
-    return WHY.get(reason, "a rule of its own ended the turn")
-
-
-def outcome(turn: StoredTurn) -> str:
-    """How the turn ended, as a sentence without its full stop."""
-    steps = f" after {counted(turn.step_count, 'step')}" if turn.step_count else ""
-    if turn.ending == "handed off":
-        return f"Handed off{steps}"
-    if turn.stop_reason is None:
-        where = "; ".join(f"{name}: {note.text}" for name, note in _stops(turn).items())
-        return plain(f"Unfinished{steps}" + (f" ({where})" if where else ""))
-    if turn.is_cut_short:
-        return plain(f"Stopped{steps}: {why(turn.stop_reason)} ({turn.stop_reason})")
-    return f"Done{steps}" + ("" if turn.stop_reason == "done" else f" ({turn.stop_reason})")
-
-
-def ways(picture: Picture, visit: Step) -> list[tuple[str, str]]:
+def ways(picture: Picture, visit: StoredStep) -> list[tuple[str, str]]:
     if visit.status != "finished":
         return []
     to_end = picture.edges.get((visit.node, END))
@@ -144,23 +131,33 @@ def _reached_end(picture: Picture) -> bool:
     return any(edge.taken for (_, target), edge in picture.edges.items() if target == END)
 
 
-def _note_work(node: Node, visits: list[Step]) -> None:
+def _note_work(node: Node, visits: list[StoredStep]) -> None:
     finished = [visit for visit in visits if visit.status == "finished"]
     results = sum(has_run(m) for visit in finished for m in visit.messages)
     is_tools = node.kind == "tools" and any(visit.messages for visit in finished)
     count = counted(results, "call") if is_tools else counted(len(finished), "run")
-    seconds = seconds_in(finished)
+    seconds = _seconds_in(finished)
     if finished:
         node.note(count if seconds is None else f"{count}, {duration(seconds)}", "run")
 
 
+def _seconds_in(visits: list[StoredStep]) -> float | None:
+    """The time that steps took, where those of one superstep ran side by side."""
+    timed = (visit for visit in visits if visit.seconds is not None)
+    supersteps = groupby(timed, lambda visit: visit.checkpoint_id)
+    longest = [max(visit.seconds or 0 for visit in together) for _, together in supersteps]
+    return sum(longest) if longest else None
+
+
 def _note_failures(node: Node, messages: list[BaseMessage]) -> None:
-    """Name each tool that failed, with its last error."""
+    """Name each tool that failed or was called wrongly, with its last error."""
     by_tool: dict[str, list[str]] = defaultdict(list)
-    for result in filter(has_failed, messages):
-        by_tool[result.name or "a tool"].append(result.text)
+    for result in messages:
+        if has_failed(result) or was_invalid(result):
+            how = "failed" if has_run(result) else "refused"
+            by_tool[f"{plain(result.name or 'a tool', WIDTH)} {how}"].append(result.text)
     for tool, texts in list(by_tool.items())[:MAX_FAILURES]:
-        node.note(f"{plain(tool, WIDTH)} failed ×{len(texts)}", "bad")
+        node.note(f"{tool} ×{len(texts)}", "bad")
         for line in textwrap.wrap(plain(texts[-1], 2 * WIDTH), WIDTH - 8):
             node.note(line, "bad")
     if len(by_tool) > MAX_FAILURES:
@@ -170,9 +167,9 @@ def _note_failures(node: Node, messages: list[BaseMessage]) -> None:
 def _note_agents(node: Node, turns: list[StoredTurn]) -> None:
     """A line for each agent that ran inside a node, and one for each way that it was stopped."""
     for name, own in by_agent(turns).items():
-        steps, tokens = sum(t.step_count for t in own), sum(t.tokens for t in own)
-        spent = [counted(steps, "step"), *([counted(tokens, "token")] if tokens else [])]
-        node.note(f"{plain(name, WIDTH)}: {', '.join(spent)}", "run")
+        steps = counted(sum(turn.step_count for turn in own), "step")
+        used = tokens(usage for turn in own for usage in turn.usages)
+        node.note(f"{plain(name, WIDTH)}: {', '.join(filter(None, [steps, used]))}", "run")
         for reason, times in Counter(t.stop_reason for t in own if t.is_cut_short).items():
             node.note(f"stopped: {reason}" + (f" ×{times}" if times > 1 else ""), "bad")
 
@@ -187,7 +184,7 @@ def what_ran(turns: Sequence[StoredTurn]) -> Picture:
         for target in visit.went_to or ([END] if visit.status == "finished" else []):
             picture.connect(visit.node, target)
     for name, node in picture.nodes.items():
-        own = (visit for visit in visits if visit.node == name and not visit.calls)
+        own = (visit for visit in visits if visit.node == name and visit.kind != "tool")
         inner = [turn for visit in own for turn in visit.nested]
         if any(visit.node == START for turn in inner for visit in turn.visits):
             node.inside = what_ran(inner)

@@ -15,11 +15,12 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError
+from glassloop.base.fates import Refused, fate_of
 from glassloop.base.messages import as_messages
-from glassloop.base.metadata_keys import DURATION, NOT_RUN, STOP_REASON
+from glassloop.base.metadata_keys import DURATION, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
-from glassloop.threads.reading import Step, StoredTurn
+from glassloop.threads.reading import StoredStep, StoredTurn, is_question
 
 Stop = tuple[str, list[BaseMessage]]
 """A node that is known to have run, and what it wrote."""
@@ -51,7 +52,7 @@ def retrace(picture: Picture, result: Any) -> StoredTurn:
         path += [(node, written), *((name, []) for name in passed)]
     never, onward = datetime.min, [(node,) for node, _ in path[1:]]
     steps = tuple(
-        Step(
+        StoredStep(
             "node",
             node,
             never,
@@ -65,7 +66,7 @@ def retrace(picture: Picture, result: Any) -> StoredTurn:
         )
         for i, ((node, written), went_to) in enumerate(zip(path, [*onward, ()], strict=True))
     )
-    question = Step("input", "", never, never, messages=tuple(messages[:1]))
+    question = StoredStep("input", "", never, never, messages=tuple(messages[:1]))
     replies = sum(node == models[0] and bool(written) for node, written in stops)
     return StoredTurn(never, never, (question, *steps), replies, reason)
 
@@ -75,7 +76,7 @@ def _latest_turn(messages: list[BaseMessage], steps: int | None) -> list[BaseMes
     replies = 0
     for index in reversed(range(len(messages))):
         replies += isinstance(messages[index], AIMessage) and not _is_guards(messages[index])
-        if messages[index].type == "human" and replies >= (steps or 0):
+        if is_question(messages[index]) and replies >= (steps or 0):
             return messages[index:]
     if replies < (steps or 0):
         raise _needs_thread("Some of this turn's messages were removed")
@@ -93,7 +94,7 @@ def _stops(
             stops[-1][1].append(message)
         elif guards and _is_guards(message):
             last = stops[-1][1] if stops else []
-            if last and all(NOT_RUN in m.response_metadata for m in last):
+            if last and all(map(_was_refused_at_the_end, last)):
                 stops.pop()  # the guard answered these calls
             elif not stops or stops[-1][0] != model:
                 stops.append((model, []))  # it saw the limit, and called no model
@@ -103,6 +104,11 @@ def _stops(
     if is_ours and stops and stops[-1][0] in tools:
         stops.append((model, []))
     return stops
+
+
+def _was_refused_at_the_end(message: BaseMessage) -> bool:
+    refusals = Refused("limit"), Refused("ended")
+    return isinstance(message, ToolMessage) and fate_of(message) in refusals
 
 
 def _is_guards(message: BaseMessage) -> bool:

@@ -28,7 +28,7 @@ class AgentTurn:
 
 def ending_of(turn: StoredTurn) -> str | None:
     """The stop reason, or "handed off": such a turn has none, and yet is over."""
-    return None if turn.ending == "unfinished" else turn.ending
+    return turn.ending if turn.status == "handed off" else turn.stop_reason
 
 
 def agents_in(turn: StoredTurn) -> list[StoredTurn]:

@@ -68,7 +68,7 @@ class Threads:
     def export(self, thread_id: str) -> dict[str, Any]:
         """The thread as JSON's types. Its `messages` are valid input for an agent."""
         messages = self.messages(thread_id)
-        info = thread_info(str(thread_id), self._latest(thread_id), messages)
+        info = thread_info(self._saver, self._latest(thread_id))
         exported = {
             "thread_id": info.id,
             "updated": info.updated.isoformat(),

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from glassloop.base.metadata_keys import NOTE
 from glassloop.base.text import printable
-from glassloop.threads.reading import Sent
+from glassloop.threads.reading import RecordedCall, calls_as_made, has_failed
 
 Json = dict[str, Any]
 
@@ -40,7 +40,13 @@ class Content:
             self._by_identity[id(message)] = self._add(self.messages, shown), message
         return self._by_identity[id(message)][0]
 
-    def request(self, sent: Sent, conversation: str) -> int:
+    def reply(self, reply: AIMessage) -> int:
+        """As the model made it, whatever a person has edited since."""
+        if calls_as_made(reply) == reply.tool_calls:
+            return self.message(reply)
+        return self._add(self.messages, _message(reply, as_made=True))
+
+    def request(self, sent: RecordedCall, conversation: str) -> int:
         """Add a call, which follows the last one in the same conversation."""
         if id(sent.tools) not in self._by_identity:
             tools = list(map(_tool, sent.tools))
@@ -103,19 +109,20 @@ def _jsonable(value: Any) -> Any:
     return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
 
 
-def _message(message: BaseMessage) -> Json:
+def _message(message: BaseMessage, *, as_made: bool = False) -> Json:
     text = "\n".join(filter(None, [message.text, *_attachments(message)]))
     shown: Json = {"role": _ROLES.get(message.type, message.type), "text": printable(text)}
     if isinstance(message, ToolMessage):
-        shown["role"] = "error" if message.status == "error" else "result"
+        shown["role"] = "error" if has_failed(message) else "result"
         shown |= {"name": printable(message.name or ""), "id": message.tool_call_id}
     elif isinstance(message, AIMessage):
         shown["thinking"] = thinking_of(message)
-        calls = [(c, fields_of(c["args"])) for c in message.tool_calls]
+        calls = calls_as_made(message) if as_made else message.tool_calls
+        read = [(c, fields_of(c["args"])) for c in calls]
         unread = [(c, [("unreadable", as_text(c["args"]))]) for c in message.invalid_tool_calls]
         shown["calls"] = [
             {"name": as_text(call["name"]), "id": call["id"], "fields": fields}
-            for call, fields in (*calls, *unread)
+            for call, fields in (*read, *unread)
         ]
     return shown
 

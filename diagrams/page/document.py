@@ -16,10 +16,10 @@ from glassloop.diagrams.formats.images import to_svg
 from glassloop.diagrams.formats.outline import to_outline
 from glassloop.diagrams.page.content import Json
 from glassloop.diagrams.page.rows import Rows
-from glassloop.diagrams.page.wording import ending_of, question_of
+from glassloop.diagrams.page.wording import question_of
 from glassloop.diagrams.picture import Picture, plain
-from glassloop.diagrams.timeline import agents_in, spent
-from glassloop.threads.reading import Saver, StoredTurn, read_asked
+from glassloop.diagrams.wording import agents_in, how_to_go_on, outcome, spent
+from glassloop.threads.reading import Saver, StoredTurn, read_requests
 
 _SCRIPTS = ("text.js", "request.js", "detail.js", "steps.js", "page.js")
 
@@ -28,7 +28,7 @@ def to_page(
     picture: Picture, horizontal: bool, saver: Saver, thread: str, turns: Mapping[int, StoredTurn]
 ) -> str:
     """The page for some of a thread's turns, which are given by their numbers."""
-    rows, shown = Rows(picture, cache(partial(read_asked, saver, thread))), []
+    rows, shown = Rows(picture, cache(partial(read_requests, saver, thread))), []
     for number, turn in turns.items():
         first = len(rows.rows)
         rows.add(turn)
@@ -57,14 +57,15 @@ def to_page(
 
 def _turn(turn: StoredTurn) -> Json:
     asked = (question_of(step, turn) for step in turn.steps if step.kind == "input")
-    crashed = any(step.status == "failed" and not step.was_cancelled for step in turn.steps)
-    tone = "bad" if crashed or turn.is_cut_short else "good" if turn.stop_reason else "pause"
+    is_bad = turn.status == "crashed" or turn.is_cut_short
+    tone = "bad" if is_bad else "good" if turn.stop_reason else "pause"
     return {
         "question": plain(next(asked, "")),
-        "outcome": ending_of(turn),
+        "outcome": outcome(turn),
+        "next": how_to_go_on(turn),
         "agents": agents_in(turn),
         "tone": tone,
-        "spent": spent([inner for _, inner in turn.walk()], turn.seconds),
+        "spent": spent(turn),
         "started": turn.started.isoformat(),
     }
 

@@ -10,7 +10,7 @@ from glassloop.diagrams.page.content import Content
 from glassloop.diagrams.page.sections import Recorded, Section, Sections
 from glassloop.diagrams.page.wording import facts_of, problem_of, seconds_of, summary_of, title_of
 from glassloop.diagrams.picture import Node, Picture, duration, plain
-from glassloop.threads.reading import Step, StoredTurn
+from glassloop.threads.reading import StoredStep, StoredTurn
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,20 @@ class Rows:
         self, turn: StoredTurn, start: datetime, parent: int | None, level: Picture | None
     ) -> None:
         """`level` is the part of the picture that shows this turn's graph, if any does."""
-        sent = self._sent_in(turn.namespace) if turn.is_ours else {}
+        sent = self._sent_in(turn.namespace)
         around = [] if parent is None else self.rows[parent].lit[:1]
         number, together = 0, Counter(step.checkpoint_id for step in turn.visits)
         for step in turn.steps:
             node = level.nodes.get(step.node) if level else None
             number += step.kind == "model"
             sections = self._sections.of(step, turn, sent)
-            calls = self._sections.calls_of(step)
             is_shared = together[step.checkpoint_id] > 1
             seconds = seconds_of(step, is_shared=is_shared)
             self.rows.append(
                 Row(
                     step.kind,
-                    plain(title_of(step, turn, calls, is_nested=parent is not None), 60),
-                    plain(summary_of(step, turn, calls)),
+                    plain(title_of(step, turn, is_nested=parent is not None), 60),
+                    plain(summary_of(step, turn)),
                     parent,
                     plain(turn.name, 60),
                     number,
@@ -71,7 +70,9 @@ class Rows:
                     "" if seconds is None else duration(seconds),
                     facts_of(step, start, seconds),
                     plain(problem_of(step, turn)),
-                    step.status in ("paused", "waiting", "pending") and not step.nested,
+                    step.status in ("paused", "held", "pending")
+                    and turn.is_latest
+                    and not step.nested,
                     self._lit(level, node, step) if level and node else around,
                     sections,
                 )
@@ -81,7 +82,7 @@ class Rows:
                 inside = node.inside if node and drawn_in(node, [inner]) else None
                 self._add(inner, start, index, inside)
 
-    def _lit(self, level: Picture, node: Node, step: Step) -> list[str]:
+    def _lit(self, level: Picture, node: Node, step: StoredStep) -> list[str]:
         targets = (level.nodes[to] for _, to in ways(level, step) if to in level.nodes)
         edges = (f"{self._ids[node]}--{self._ids[target]}" for target in dict.fromkeys(targets))
         return [self._ids[node], *edges]

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base import metadata_keys as keys
-from glassloop.diagrams.overlay import why
+from glassloop.base.fates import AnsweredByPerson, Rejected, Unknown, fate_of
 from glassloop.diagrams.page.content import (
     Content,
     Json,
@@ -17,13 +17,14 @@ from glassloop.diagrams.page.content import (
     paragraphs,
     thinking_of,
 )
-from glassloop.diagrams.page.wording import decided_in, decisions_in, ending_of, listed, written_by
+from glassloop.diagrams.page.wording import why_no_reply, written_by
 from glassloop.diagrams.picture import counted, duration
-from glassloop.diagrams.timeline import UNFINISHED, spent
+from glassloop.diagrams.wording import UNFINISHED, outcome, question_in, spent, verb_for, why
 from glassloop.threads.reading import (
-    Asked,
+    Decision,
     Pause,
-    Step,
+    RecordedRequest,
+    StoredStep,
     StoredTurn,
     call_text,
     changes,
@@ -32,7 +33,7 @@ from glassloop.threads.reading import (
 )
 
 Tone = Literal["plain", "ours", "bad", "pause", "missing"]
-Recorded = Mapping[str, Sequence[Asked]]
+Recorded = Mapping[str, Sequence[RecordedRequest]]
 """The requests of one graph's tasks, by the task's id."""
 
 
@@ -71,17 +72,9 @@ class Sections:
 
     def __init__(self, content: Content) -> None:
         self._content = content
-        self._calls: dict[str | None, ToolCall] = {}
 
-    def calls_of(self, step: Step) -> list[ToolCall]:
-        """Those that a step was sent, or else those that its results answer."""
-        ids = (m.tool_call_id for m in step.made if isinstance(m, ToolMessage))
-        return list(step.calls) or [self._calls[id] for id in ids if id in self._calls]
-
-    def of(self, step: Step, turn: StoredTurn, sent: Recorded) -> list[Section]:
+    def of(self, step: StoredStep, turn: StoredTurn, sent: Recorded) -> list[Section]:
         requests = list(self._requests(step, turn, sent))  # first, as they hold earlier messages
-        for message in (*step.messages, *(edit.new for edit in step.edits)):
-            self._calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
         return [
             *_standing(step, turn),
             *(section for pause in step.pauses for section in _pause(pause, step, turn)),
@@ -95,7 +88,7 @@ class Sections:
     def _shown(self, messages: Sequence[BaseMessage]) -> list[Json]:
         return [{"message": self._content.message(message)} for message in messages]
 
-    def _given(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
+    def _given(self, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
         if step.kind == "input":
             if turn.earlier:
                 title = (
@@ -105,17 +98,25 @@ class Sections:
             if step.messages:
                 yield Section("Input", self._shown(step.messages))
         elif step.kind == "tool":
-            for call in (calls := self.calls_of(step)):
-                title = f"Arguments of {call['name']}" if calls[1:] else "Arguments"
-                yield Section(title, [_fields(call["args"]) if call["args"] else text("None.")])
+            for one in step.calls:
+                title = f"Arguments of {one.call['name']}" if step.calls[1:] else "Arguments"
+                if one.original:
+                    yield Section(title, [_edit(one.original, one.call)], tag="edited")
+                else:
+                    yield Section(title, [_arguments(one.call)])
         if step.sent is not None:
             yield Section("Sent to this node", [_value(step.sent)])
 
-    def _made(self, message: BaseMessage, step: Step, turn: StoredTurn) -> Iterator[Section]:
-        metadata, index = message.response_metadata, self._content.message(message)
+    def _made(self, message: BaseMessage, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
+        metadata, content = message.response_metadata, self._content
+        index = (
+            content.reply(message) if isinstance(message, AIMessage) else content.message(message)
+        )
         body = {"message": index, "bare": True}
         if reason := metadata.get(keys.STOP_REASON):
             yield ours(as_text(reason), "Ended the turn", text(f"{reason}: {why(reason)}."))
+        if cause := metadata.get("wrap_up_failed"):
+            yield Section("The wrap-up failed", [code(cause)], "bad")
         if isinstance(message, AIMessage) and _is_notice(message):
             yield ours("", "Wrote this in place of an answer", body)
         elif isinstance(message, AIMessage):
@@ -123,7 +124,8 @@ class Sections:
                 yield Section("Thinking", [{**text(thinking), "quiet": True}])
             yield Section("Reply", [body])
         elif not isinstance(message, ToolMessage):
-            yield Section("Added to the thread", self._shown([message]))
+            title = "A person steered the turn" if step.kind == "steer" else "Added to the thread"
+            yield Section(title, self._shown([message]))
         elif turn.is_ours and step.kind == "model" and keys.UNKNOWN not in metadata:
             tag = "corrected" if message.status == "error" else ""
             yield ours(tag, f"Answered the call of {message.name} itself", body)
@@ -134,16 +136,11 @@ class Sections:
                 else Section("Result", [body])
             )
         else:
-            is_unrun = keys.NOT_RUN in metadata
-            fate = "which did not run" if is_unrun else "whose outcome is unknown"
-            call = self._calls.get(message.tool_call_id)
-            about = [code(call_text(call))] if call and step.kind != "tool" else []
-            tag = "healed" if step.kind == "repair" else "not run" if is_unrun else "unknown"
-            yield ours(tag, f"Answered a call {fate}", *about, body)
+            yield _without_a_run(message, step, body)
         if isinstance(message, AIMessage):
             yield from _interventions(message)
 
-    def _changes(self, step: Step, turn: StoredTurn) -> Iterator[Section]:
+    def _changes(self, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
         if turn.is_ours and step.node in ("agent", "guard") and _rewrites(step):
             what = text("Each call must have one result, directly after it.")
             yield ours("healed", "Put the thread in order", what)
@@ -158,7 +155,9 @@ class Sections:
             title = "Values given" if step.kind == "input" else "Wrote to the state"
             yield Section(title, [_fields(written)])
 
-    def _requests(self, step: Step, turn: StoredTurn, recorded: Recorded) -> Iterator[Section]:
+    def _requests(
+        self, step: StoredStep, turn: StoredTurn, recorded: Recorded
+    ) -> Iterator[Section]:
         replies = [message for message in step.made if isinstance(message, AIMessage)]
         requests = recorded.get(step.task_id, ())
         self._content.add_notes(request.note for request in requests)
@@ -179,17 +178,37 @@ class Sections:
                 yield missing("Sent to the model", "Not recorded. To keep it, pass record=True.")
 
 
-def _standing(step: Step, turn: StoredTurn) -> Iterator[Section]:
+def _without_a_run(result: ToolMessage, step: StoredStep, body: Json) -> Section:
+    """For a result that no tool gave."""
+    own = (one.call for one in step.calls if one.result is result and step.kind != "tool")
+    parts = [*(code(call_text(call)) for call in own), body]
+    match fate_of(result):
+        case AnsweredByPerson():
+            return Section(
+                "A person answered, and the call did not run", parts, "pause", "answered"
+            )
+        case Rejected():
+            return Section("A person rejected the call", parts, "pause", "rejected")
+        case Unknown():
+            tag, title = "unknown", "Answered a call whose outcome is unknown"
+        case _:
+            tag, title = "not run", "Answered a call which did not run"
+    return ours("healed" if step.kind == "repair" else tag, title, *parts)
+
+
+def _standing(step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
     """What kept the step from going as usual."""
     if step.was_cancelled:
         yield Section("Cancelled", [text("The run was cancelled during this step.")], "pause")
     elif step.error:
         title = "Crashed" if step.status == "failed" else "Crashed, and the run went on"
         yield Section(title, [code(step.error)], "bad")
-    if step.status in ("waiting", "pending"):
+    if step.status in ("held", "closed", "pending"):
         yield Section("Unfinished", [text(f"This step {UNFINISHED[step.status]}.")], "pause")
-    if decided := decided_in(step):
-        yield ours("", "Went on without a reply", text(f"{decided[0].upper()}{decided[1:]}."))
+    if step.refusal and step.pauses:
+        yield Section("Refused an answer, and kept waiting", [code(step.refusal)], "pause")
+    if cause := why_no_reply(step):
+        yield ours("", "Went on without a reply", text(f"{cause[0].upper()}{cause[1:]}."))
     if step.status == "handed_off":
         yield Section("Handed off", [text("The graph around this one went on from here.")])
     if not step.node and step.kind not in ("update", "repair"):
@@ -225,7 +244,7 @@ def _interventions(reply: AIMessage) -> Iterator[Section]:
         yield ours("note", "Told the model", text("\n\n".join(rest)))
 
 
-def _rewrites(step: Step) -> bool:
+def _rewrites(step: StoredStep) -> bool:
     written = (m for key, write in step.writes if key == "messages" for m in changes(write))
     return any(message.id == REMOVE_ALL_MESSAGES for message in written)
 
@@ -241,25 +260,50 @@ def _corrections(reply: AIMessage) -> list[str]:
     return [one["note"] for one in reply.response_metadata.get(keys.CORRECTIONS, ()) if one["note"]]
 
 
-def _pause(pause: Pause, step: Step, turn: StoredTurn) -> Iterator[Section]:
-    question = text("Not stored.") if pause.question is None else _value(pause.question)
+def _pause(pause: Pause, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
     answer = _value(pause.answer) if pause.is_answered else text("None was given.")
-    if requests := listed(pause.question, "action_requests"):
-        question = code("\n".join(call_text(request) for request in requests))
-    if step.kind == "guard" and isinstance(pause.question, Mapping):
-        question = text(pause.question.get("message", pause.question))
-    if decisions := decisions_in(pause):
-        answer = code("\n".join(decisions))
-    pair = beside({**question, "label": "Question"}, {**answer, "label": "Answer"})
-    if turn.is_ours and step.kind in ("approval", "guard"):
-        yield ours("asked", "Asked a person", pair)
+    if pause.decisions:
+        parts = list(map(_decision, pause.decisions))
+    elif pause.calls:
+        parts = [_arguments(call, f"Asks about {call['name']}") for call in pause.calls]
+        parts.append({**answer, "label": "Answer"})
     else:
-        yield Section("Paused for a person", [pair], "pause", "asked")
+        asked = question_in(pause, step)
+        question = text(asked) if step.kind == "guard" else _value(asked)
+        question = text("Not stored.") if asked is None else question
+        parts = [beside({**question, "label": "Question"}, {**answer, "label": "Answer"})]
+    if turn.is_ours and step.kind in ("approval", "guard"):
+        yield ours("asked", "Asked a person", *parts)
+    else:
+        yield Section("Paused for a person", parts, "pause", "asked")
+
+
+def _decision(decision: Decision) -> Json:
+    if decision.edited:
+        return _edit(decision.call, decision.edited)
+    call = _arguments(decision.call, f"{verb_for(decision).capitalize()}: {decision.call['name']}")
+    return beside(call, text(decision.message, "The person said")) if decision.message else call
+
+
+def _edit(before: ToolCall, after: ToolCall) -> Json:
+    """Both forms in full. The second one's label names what was changed."""
+    old, new = dict(fields_of(before["args"])), dict(fields_of(after["args"]))
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    changed = ["the tool"] * (before["name"] != after["name"]) + changed
+    return beside(
+        _arguments(before, f"The model asked for {before['name']}"),
+        _arguments(
+            after, f"Edited to {after['name']} (changed: {', '.join(changed) or 'nothing'})"
+        ),
+    )
+
+
+def _arguments(call: ToolCall, label: str = "") -> Json:
+    return {**(_fields(call["args"]) if call["args"] else text("None.")), "label": as_text(label)}
 
 
 def _nested(turn: StoredTurn) -> Section:
-    turns = [inner for _, inner in turn.walk()]
-    told = text(f"{ending_of(turn)}. {spent(turns, turn.seconds)}.")
+    told = text(f"{outcome(turn)}. {spent(turn)}.")
     return Section(f"Ran {turn.name}", [told], "bad" if turn.is_cut_short else "plain")
 
 

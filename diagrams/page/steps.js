@@ -86,6 +86,7 @@ function turnView(turn) {
       link("outcome", last, turn.outcome),
       problems.length && !(problems[0] === last && turn.tone === "bad") && link("problem", problems[0],
         el("b", problems.length > 1 ? `First of ${problems.length} problems` : "Problem"), problems[0].problem)),
+    turn.next && el("div.next", turn.next),
     ribbonView(turn),
     turn.agents.length && el("ul.agents", turn.agents.map((line) => el("li", line))));
   return turn.view;

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 
 from glassloop.base.text import one_line
 from glassloop.experiments.replay.places import Place
-from glassloop.threads.reading import Step, StoredTurn
+from glassloop.threads.reading import StoredStep, StoredTurn
 
 Kind = Literal["route", "call", "pause", "stop_reason", "request", "error"]
 
@@ -47,7 +47,7 @@ class _Event:
     key: Any
     text: str = field(compare=False)
     number: int = field(compare=False)
-    step: Step | None = field(default=None, compare=False)
+    step: StoredStep | None = field(default=None, compare=False)
 
 
 def is_open(turn: StoredTurn) -> bool:
@@ -56,7 +56,7 @@ def is_open(turn: StoredTurn) -> bool:
     return is_held or turn.stop_reason in (None, *BY_CHANCE)
 
 
-def number_of(step: Step | None, turn: StoredTurn) -> int:
+def number_of(step: StoredStep | None, turn: StoredTurn) -> int:
     """A step's number: that of the model call which it is, or which it follows."""
     count = 0
     for other in turn.visits:
@@ -113,7 +113,9 @@ def first_difference(
     return held
 
 
-def twins(played: StoredTurn, places: Mapping[str, Place]) -> Iterator[tuple[Step, Step]]:
+def twins(
+    played: StoredTurn, places: Mapping[str, Place]
+) -> Iterator[tuple[StoredStep, StoredStep]]:
     """Each played step that stands for a stored one, after that one."""
     for step in played.visits:
         if (place := places.get(step.task_id)) and place.step:
@@ -153,7 +155,7 @@ def _events(turn: StoredTurn, by_route: bool, *, whole: bool = False) -> Iterato
             yield _Event("route", step.node, f"the node {step.node}", at, step)
         if step.kind == "model":
             yield from _replies(step, at)
-        if step.pauses and not step.calls:  # a tool's own pause goes with the tool
+        if step.pauses and step.kind != "tool":  # a tool's own pause goes with the tool
             asked = calls_asked_about(step.pauses[-1].question)
             about = " and ".join(call_text({"name": name, "args": args}) for name, args in asked)
             yield _Event(
@@ -167,7 +169,7 @@ def _events(turn: StoredTurn, by_route: bool, *, whole: bool = False) -> Iterato
         yield _Event("stop_reason", "done", stop.text, stop.number) if is_alike else stop
 
 
-def _replies(step: Step, number: int) -> Iterator[_Event]:
+def _replies(step: StoredStep, number: int) -> Iterator[_Event]:
     for reply in step.made:
         if isinstance(reply, AIMessage):
             text = " and ".join(map(call_text, reply.tool_calls)) or f"the answer {reply.text!r}"
@@ -182,7 +184,7 @@ def _stop(turn: StoredTurn, number: int) -> _Event:
     return _Event("stop_reason", turn.stop_reason, f"the turn ends as {turn.stop_reason}", number)
 
 
-def _is_at_fault(step: Step, is_played: bool) -> bool:
+def _is_at_fault(step: StoredStep, is_played: bool) -> bool:
     """Whether the graph's own code failed. A stored model or tool that did is not played again."""
     is_own = is_played or step.kind not in ("model", "tool")
     has_failed = step.status == "failed" and not str(step.error).startswith(_NO_FAULT)

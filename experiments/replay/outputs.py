@@ -12,7 +12,7 @@ from langgraph.types import Command, Send
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.subjects import Graph
 from glassloop.nodes.turn import TURN, Turn, booked
-from glassloop.threads.reading import Step, StoredTurn, has_run
+from glassloop.threads.reading import StoredStep, StoredTurn, has_run, was_invalid
 
 _JUMPS = {"end": END, "model": "agent"}
 
@@ -20,7 +20,7 @@ _JUMPS = {"end": END, "model": "agent"}
 @dataclass
 class Result:
     call: ToolCall
-    step: Step
+    step: StoredStep
     message: ToolMessage | None
     """None if the tool handed off, or an agent inside it did not come to its end."""
     taker: tuple[str, str | None] | None = None
@@ -69,7 +69,7 @@ class Outputs:
         messages = [result if _answers(m, stored.tool_call_id) else m for m in update["messages"]]
         return Command(update={**update, "messages": messages}, goto=onward)
 
-    def of_node(self, step: Step, turn: StoredTurn | None) -> Command[Any]:
+    def of_node(self, step: StoredStep, turn: StoredTurn | None) -> Command[Any]:
         keys = {*step.update, "messages"}
         writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
         # Another agent's routes lead to nodes that this one lacks. A jump is in the state.
@@ -79,12 +79,12 @@ class Outputs:
             goto = [jump]
         return Command(update=writes, goto=goto)
 
-    def _tool_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:
+    def _tool_routes(self, step: StoredStep, turn: StoredTurn | None) -> list[Any]:
         if turn and turn.is_ours and not step.went_to:  # our loop has an edge out of its tools
             return [END]
         return [] if step.node in self._routed else self._own_routes(step, turn)
 
-    def _own_routes(self, step: Step, turn: StoredTurn | None) -> list[Any]:
+    def _own_routes(self, step: StoredStep, turn: StoredTurn | None) -> list[Any]:
         """Where a step went by a `Command`. That is not stored apart from where its edges led."""
         usual = {end for start, end in self._edges if start == step.node}
         for other in turn.visits if turn and step.kind == "tool" else ():
@@ -96,7 +96,7 @@ class Outputs:
         return [*(node for node in step.went_to if node not in usual), *sends]
 
 
-def update_of(step: Step, but: Collection[str] = ()) -> dict[str, Any]:
+def update_of(step: StoredStep, but: Collection[str] = ()) -> dict[str, Any]:
     written = (item for key, item in step.writes if key == "messages")
     messages = [m for item in written for m in (item if isinstance(item, list) else [item])]
     others = {key: item for key, item in step.update.items() if key not in but}
@@ -109,15 +109,22 @@ def _results_of(turn: StoredTurn) -> Iterator[Result]:
     for step in turn.visits:
         for message in (*step.messages, *(edit.new for edit in step.edits)):
             calls |= {call["id"]: call for call in getattr(message, "tool_calls", ())}
-        calls |= {call["id"]: call for call in step.calls}
-        results = {m.tool_call_id: m for m in step.messages if has_run(m) and step.kind == "tool"}
+        calls |= {c.call["id"]: c.call for c in step.calls}
+        results = {
+            m.tool_call_id: m
+            for m in step.messages
+            if isinstance(m, ToolMessage)
+            and (
+                step.kind == "approval" or (step.kind == "tool" and (has_run(m) or was_invalid(m)))
+            )
+        }
         has_begun = step.nested or step.status == "handed_off"
-        for call_id in results or [call["id"] for call in step.calls if has_begun]:
+        for call_id in results or [c.call["id"] for c in step.calls if has_begun]:
             if call_id in calls:
                 yield Result(calls[call_id], step, results.get(call_id or ""))
 
 
-def _held_by(step: Step) -> Command[Any] | None:
+def _held_by(step: StoredStep) -> Command[Any] | None:
     """The command of a tool that had to wait for the other calls of its round."""
     books = (Turn.load(booked({}, item)) for key, item in step.writes if key == TURN)
     return next((command for turn in books for _, command in turn.held), None)

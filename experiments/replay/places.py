@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.config import get_config
 
-from glassloop.threads.reading import Kind, Step, StoredTurn, mark
+from glassloop.threads.reading import StepKind, StoredStep, StoredTurn, content_key
 
 _TASK_IDS = re.compile(r":[^|]*")
 
@@ -22,7 +22,7 @@ class Place:
     outer: "Place | None"
     """The task that runs this task's graph."""
     turn: StoredTurn | None
-    step: Step | None = None
+    step: StoredStep | None = None
     answers_given: int = 0
     is_live: bool = False
     """It runs one of the `live_tools`, which may call what it likes."""
@@ -76,7 +76,7 @@ class Places:
     def find(self, namespace: str) -> Place | None:
         return self._places.get(namespace)
 
-    def step_for(self, place: Place, kind: Kind) -> Step | None:
+    def step_for(self, place: Place, kind: StepKind) -> StoredStep | None:
         """The task's stored step. Another agent's nodes have other names, so a kind will do."""
         with self._lock:
             if place.step is None and place.turn:
@@ -85,12 +85,12 @@ class Places:
                 self.take(place, next(steps, None))
             return place.step
 
-    def take(self, place: Place, step: Step | None) -> None:
+    def take(self, place: Place, step: StoredStep | None) -> None:
         place.step = step
         if step:
             self._taken.add(step.task_id)
 
-    def left_in(self, turn: StoredTurn | None) -> list[Step]:
+    def left_in(self, turn: StoredTurn | None) -> list[StoredStep]:
         visits = (step for step in (turn.visits if turn else ()) if step.kind != "input")
         return [step for step in visits if step.task_id not in self._taken]
 
@@ -122,12 +122,12 @@ class Places:
 def _without_ids(value: Any) -> Any:
     """An input in a form that is equal from run to run."""
     if isinstance(value, BaseMessage):
-        return mark(value)
+        return content_key(value)
     if isinstance(value, dict):
         return {key: _without_ids(item) for key, item in value.items()}
     return list(map(_without_ids, value)) if isinstance(value, list | tuple) else repr(value)
 
 
-def _chosen(steps: list[Step], send: int | None) -> Step | None:
+def _chosen(steps: list[StoredStep], send: int | None) -> StoredStep | None:
     together = [step for step in steps if step.superstep == steps[0].superstep]
     return min(together, key=lambda step: step.send_index != send, default=None)

@@ -29,10 +29,9 @@ from glassloop.models.reliable import Request
 from glassloop.nodes.state import TURN
 from glassloop.nodes.tools.convert import IS_AGENT
 from glassloop.nodes.tools.node import ToolsNode
-from glassloop.threads.reading.records import Step, StoredTurn, has_run
-from glassloop.threads.reading.sent import Asked
+from glassloop.threads.reading import RecordedRequest, StoredStep, StoredTurn, has_run
 
-Recorded = Callable[[str], Mapping[str, list[Asked]]]
+Recorded = Callable[[str], Mapping[str, list[RecordedRequest]]]
 """The requests of a namespace, by their tasks' ids."""
 
 AS_STORED = "glassloop_as_stored"
@@ -109,7 +108,7 @@ class Player(StandIn):
         step = self._instead_of(place, f"{place.node} is one of your own in the agent's place")
         return update_of(step, but=_BOOKS)
 
-    def _requests_of(self, place: Place) -> list[Asked]:
+    def _requests_of(self, place: Place) -> list[RecordedRequest]:
         if not (place.turn and place.step):
             return []
         return self._recorded(place.turn.namespace).get(place.step.task_id, [])
@@ -195,7 +194,7 @@ class Player(StandIn):
         output = self._outputs.of_node(step, place.turn)
         return as_of_today(output, place) if self.live.model else output
 
-    def _instead_of(self, place: Place, why: str) -> Step:
+    def _instead_of(self, place: Place, why: str) -> StoredStep:
         if not place.step or place.step.status != "finished":
             self._halt(*self._lack(place, "route", f"the node {why}"))
         place.not_run = why
@@ -207,13 +206,16 @@ class Player(StandIn):
     def _lack(self, place: Place, kind: Kind, found: str) -> list[Difference]:
         """That is a difference, unless the stored turn went no further itself."""
         turn, step = place.turn, place.step
-        was_done = step and any(m.type == "ai" or has_run(m) for m in step.made)
+        was_done = step and any(m.type == "ai" or has_run(m) or was_refused(m) for m in step.made)
         if turn and is_open(turn) and not was_done:
             if is_open(self._turn):
                 return []
             if not self.live.model and (outer := place.went_on_in):
                 self.bar(outer.namespace, "an agent that did not finish")
-        expected = " and ".join(map(call_text, step.calls if step else ())) or f"no such {kind}"
+        expected = (
+            " and ".join(call_text(c.call) for c in (step.calls if step else ()))
+            or f"no such {kind}"
+        )
         if step and step.calls and any(map(was_refused, step.made)):
             expected += " is refused"
         if kind == "route" and not step and (left := self.places.left_in(turn)):

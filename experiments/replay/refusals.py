@@ -1,7 +1,6 @@
 """Whether a tools node turns a call away before its tool runs: then, and today."""
 
 import copy
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -9,14 +8,11 @@ from langchain_core.messages import BaseMessage, ToolCall
 from pydantic import BaseModel, ValidationError
 
 from glassloop.nodes.tools.schemas import json_schema_faults
-from glassloop.threads.reading import has_failed
-
-_REFUSED = re.compile(r"Error(: .+ is not a valid tool,|: invalid arguments for | invoking tool ')")
-"""How such a result begins, ours or the prebuilt's."""
+from glassloop.threads.reading import was_invalid
 
 
 def was_refused(result: BaseMessage | None) -> bool:
-    return result is not None and has_failed(result) and bool(_REFUSED.match(result.text))
+    return was_invalid(result)
 
 
 def refusal(call: ToolCall, tool: Any) -> str | None:

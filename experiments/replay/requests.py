@@ -9,20 +9,20 @@ from langchain_core.messages import BaseMessage
 
 from glassloop.base.recorded import as_json, plain
 from glassloop.models.reliable import Request, as_asked
-from glassloop.threads.reading.sent import Asked
+from glassloop.threads.reading import RecordedRequest
 
 _LEAD = 30
 """The characters that are shown before the first one that differs."""
 
 
-def change_in(request: Request, recorded: Sequence[Asked]) -> tuple[str, str] | None:
+def change_in(request: Request, recorded: Sequence[RecordedRequest]) -> tuple[str, str] | None:
     """What was expected and what was found, unless the step made this very request."""
     today = as_asked(request)
     changes = [next(_changes(asked, today), None) for asked in recorded]
     return changes[0] if changes and all(changes) else None
 
 
-def _changes(asked: Asked, today: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _changes(asked: RecordedRequest, today: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for index, (old, new) in enumerate(zip_longest(asked.messages, today["messages"])):
         is_lost = old is None and index < len(asked.messages)
         if not is_lost and not (old and new and _is_same(plain(old), plain(new))):

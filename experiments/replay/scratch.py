@@ -10,14 +10,14 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
-from glassloop.threads.reading import Saver, branches
+from glassloop.threads.reading import Saver, read_branches
 
 
 class Past:
     """A thread as it stood before each of its turns, which are asked for in order."""
 
     def __init__(self, source: Saver, thread: str) -> None:
-        found = branches(source.list({"configurable": {"thread_id": thread}}))
+        found = read_branches(source.list({"configurable": {"thread_id": thread}}))
         # Of the nested graphs, only one with a memory of its own outlives its task.
         kept = (saved for name, branch in found.items() if ":" not in name for saved in branch)
         self._ahead = deque(sorted(kept, key=lambda saved: saved.checkpoint["id"]))

@@ -31,7 +31,14 @@ from glassloop.experiments.replay.scratch import Past, ReadOnly
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.threads.reading import Saver, Step, StoredTurn, final_answer, read_asked, read_turns
+from glassloop.threads.reading import (
+    Saver,
+    StoredStep,
+    StoredTurn,
+    final_answer,
+    read_requests,
+    read_turns,
+)
 
 _NO_ENTRYPOINT = "Only the runs of a StateGraph can be replayed"
 _CHANGED_REPLY = (
@@ -56,7 +63,7 @@ def why_not(turn: StoredTurn) -> str | None:
     return None
 
 
-def _came_with_an_answer(update: Step, turn: StoredTurn) -> bool:
+def _came_with_an_answer(update: StoredStep, turn: StoredTurn) -> bool:
     """Whether it is the `update` of a `Command(resume=...)`, and so can be given again."""
     beside = [step for step in turn.visits if step.checkpoint_id == update.checkpoint_id]
     inner = [
@@ -80,7 +87,7 @@ class Stage:
         settings = {**given.get("configurable", {}), "thread_id": thread}
         self._config: Any = {**given, "configurable": settings}
         self._past, self._io = Past(saver, thread), SYNC
-        self.recorded = cache(partial(read_asked, saver, thread))
+        self.recorded = cache(partial(read_requests, saver, thread))
 
     def play(
         self, agent: Any, stored: StoredTurn, number: int, *, compares_requests: bool = True
@@ -180,7 +187,7 @@ def _start_of(place: Place) -> str:
     return place.step.checkpoint_id if place.step else ""
 
 
-def _changed_replies(played: StoredTurn, player: Player) -> list[tuple[BaseMessage, BaseMessage]]:
+def _changed_replies(played: StoredTurn, player: Player) -> list[tuple[BaseMessage, Any]]:
     """Each stored reply that did not come out of its step as it went in, and what did come out."""
     places, changed = player.places.by_task(), []
     for step in (step for _, turn in played.walk() for step in turn.visits):

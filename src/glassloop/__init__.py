@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from glassloop.models.reliable import reliable as reliable
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
+    from glassloop.nodes.approval import ApprovalNode as ApprovalNode
     from glassloop.nodes.budget import Budget as Budget
     from glassloop.nodes.guard import GuardNode as GuardNode
     from glassloop.nodes.limits import LimitReached as LimitReached
@@ -38,14 +39,15 @@ if TYPE_CHECKING:
     from glassloop.threads.errors import StorageError as StorageError
     from glassloop.threads.errors import ThreadBusy as ThreadBusy
     from glassloop.threads.locks.thread_lock import lock_thread as lock_thread
-    from glassloop.threads.reading.results import final_answer as final_answer
-    from glassloop.threads.reading.results import format_trace as format_trace
+    from glassloop.threads.reading import final_answer as final_answer
+    from glassloop.threads.reading import format_trace as format_trace
     from glassloop.threads.stores.opening import open_checkpointer as open_checkpointer
     from glassloop.threads.threads import Threads as Threads
 
 _HOMES = {
     "AgentGraph": "graph.agent_graph",
     "AgentNode": "nodes.agent",
+    "ApprovalNode": "nodes.approval",
     "AgentState": "nodes.state",
     "Budget": "nodes.budget",
     "GlassloopError": "base.errors",
@@ -65,8 +67,8 @@ _HOMES = {
     "create_agent": "graph.factory",
     "draw": "diagrams.export",
     "durable": "graph.runner",
-    "final_answer": "threads.reading.results",
-    "format_trace": "threads.reading.results",
+    "final_answer": "threads.reading",
+    "format_trace": "threads.reading",
     "lock_thread": "threads.locks.thread_lock",
     "needed_recursion_limit": "experiments.needed",
     "open_checkpointer": "threads.stores.opening",

@@ -202,7 +202,7 @@ def test_all_that_glassloop_did_is_shown_as_its_own(show):
     assert f'The model wrote {written} Read as echo(text="hi")' in ours(page, 4)
     assert "Threw a reply away" in ours(page, 4)
     assert page.locator(".message .brand").count() == 1
-    assert 'Question echo(text="hi") Answer edited to echo(text="bye")' in ours(page, 5)
+    assert 'for echo text "hi" Edited to echo (changed: text) text "bye"' in ours(page, 5)
     assert "Told the model" not in ours(page, 4)  # the correction says it already
 
 

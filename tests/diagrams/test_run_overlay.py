@@ -87,7 +87,7 @@ def test_an_interrupt_point_and_a_crash():
     with contextlib.suppress(RuntimeError):
         agent.invoke(None, THREAD)
     assert re.match("crashed here: .*gone", notes(agent, "agent", thread="t")[-1])
-    assert "Unfinished after 1 step" in draw(agent, thread="t")
+    assert "Crashed in agent after 1 step" in draw(agent, thread="t")
 
 
 def test_choosing_a_turn():

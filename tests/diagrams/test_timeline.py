@@ -1,4 +1,4 @@
-"""What a timeline says of calls that were held back, cut short or edited."""
+"""What a timeline says of calls that were held back, cut short or decided by a person."""
 
 import asyncio
 import re
@@ -6,13 +6,25 @@ import time
 
 import pytest
 from kit import THREAD, add, call
-from langchain_core.messages import AIMessage
+from langchain import agents
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
-from langgraph.types import Command
-from picture_kit import graph_of, notes
+from langgraph.types import Command, Send
+from picture_kit import around, graph_of, notes, taken
 
-from glassloop import Limits, ScriptedModel, Threads, as_node, create_agent, draw
+from glassloop import (
+    Limits,
+    ScriptedModel,
+    Threads,
+    UsageError,
+    as_node,
+    create_agent,
+    draw,
+    format_trace,
+    open_checkpointer,
+)
 from glassloop.diagrams.timeline import summary, timeline
 from glassloop.threads.reading import read_turns
 
@@ -92,9 +104,130 @@ def test_an_edit_is_not_put_in_the_models_mouth():
     agent.invoke(Command(resume={"decisions": [edit]}), THREAD)
     assert [line for line in lines(agent) if line[1] != "route"][1:4] == [
         ("agent", "call", "add(a=1, b=2)"),
-        ("approve", "edit", "add(a=4, b=5)"),
+        ("approve", "person", "edited add(a=1, b=2) to add(a=4, b=5)"),
         ("tools", "result", "add: 9"),
     ]
+
+
+def summed_up(graph, turn=-1):
+    return "\n".join(summary(read_turns(graph.checkpointer, "t")[turn]))
+
+
+def asking(replies, **options):
+    options = {"approve": ["add"], "checkpointer": InMemorySaver(), **options}
+    return create_agent(ScriptedModel(replies), [add], **options)
+
+
+def decide(*decisions):
+    return Command(resume={"decisions": list(decisions)})
+
+
+@pytest.mark.parametrize("how", ["approve", "middleware", "prebuilt"])
+def test_a_call_that_a_person_answered_or_rejected_neither_ran_nor_failed(how):
+    model = ScriptedModel([[call("add", a=n, b=1) for n in range(3)], "Done."])
+    create = agents.create_agent if how == "prebuilt" else create_agent
+    middleware = {"middleware": [HumanInTheLoopMiddleware({"add": True})]}
+    options = {"approve": ["add"]} if how == "approve" else middleware
+    agent = create(model, [add], checkpointer=InMemorySaver(), **options)
+    agent.invoke({"messages": "Add."}, THREAD)
+    answers = {"type": "reject"}, {"type": "respond", "message": "7"}, {"type": "approve"}
+    traced = format_trace(agent.invoke(decide(*answers), THREAD))
+    kinds = sorted(line[:8].strip() for line in traced.splitlines() if "add:" in line)
+    assert kinds == ["not run", "person", "result"]
+    assert "Done after 2 steps. 1 tool call, " in summed_up(agent)
+    assert "failed" not in draw(agent, thread="t")
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_malformed_answer_leaves_the_thread_paused_with_its_question(is_nested):
+    agent = asking([call("add", a=1, b=2), "Done."], checkpointer=None)
+    graph = (around(agent).compile() if is_nested else agent).copy(
+        {"checkpointer": InMemorySaver()}
+    )
+    graph.invoke({"messages": ["Add."]}, THREAD)
+    with pytest.raises(UsageError):
+        graph.invoke(Command(resume="yes"), THREAD)
+    told = [line[1:] for line in lines(graph)]
+    assert ("asks", "add(a=1, b=2)") in told
+    assert any(text.startswith("An answer was refused") for _, text in told)
+    assert re.match(r'(?s)Paused in .*Go on with invoke\(Command\(resume=\{"dec', summed_up(graph))
+    assert Threads(graph).list()[0].status == "paused"
+    graph.invoke(decide({"type": "approve"}), THREAD)
+    assert "crash" not in [kind for _, kind, _ in lines(graph)]
+    assert summed_up(graph).splitlines()[0].endswith("with its pauses.")
+
+
+def test_a_crash_after_an_answer_is_no_pause_in_the_list_either():
+    agent = asking([call("add", a=1, b=2), RuntimeError("gone")], checkpointer=None)
+    graph = around(agent).compile(InMemorySaver())
+    graph.invoke({"messages": ["Add."]}, THREAD)
+    with pytest.raises(RuntimeError):
+        graph.invoke(decide({"type": "approve"}), THREAD)
+    assert re.match(r"(?s)Crashed in inner.*Go on with invoke\(None, config\)", summed_up(graph))
+    assert Threads(graph).list()[0].status == "unfinished"
+
+
+@pytest.mark.parametrize("options", [{}, {"approve": None, "interrupt_before": ["tools"]}])
+def test_a_pause_that_a_later_message_closed_does_not_wait(options):
+    agent = asking([call("add", a=1, b=2), "Then not."], **options)
+    agent.invoke("Add.", THREAD)
+    assert "Go on with" in summed_up(agent)
+    agent.invoke("Never mind.", THREAD)
+    assert "closed by a later message" in summed_up(agent, 0)
+    assert "Go on with" not in summed_up(agent, 0)
+    assert timeline(read_turns(agent.checkpointer, "t")[0])[-1].kind == "closed"
+
+
+def test_an_approval_has_each_call_whole_and_pruning_keeps_its_edit_apart():
+    long, edited = call("add", a="x" * 300, b="eve@example.com"), call("add", a=4, b=5)
+    with open_checkpointer(":memory:") as saver:
+        agent = asking([long, "Done."], checkpointer=saver)
+        agent.invoke("Add.", THREAD)
+        assert lines(agent)[-2][2].endswith('b="eve@example.com")')
+        agent.invoke(decide({"type": "edit", "edited_action": edited}), THREAD)
+        Threads(agent).prune()
+        asked, edit = [line[1:] for line in lines(agent)[1:3]]
+        assert (asked[0], edit) == ("call", ("edit", "add(a=4, b=5)"))
+        assert asked[1].startswith('add(a="xxx')
+        (one,) = next(step.calls for step in read_turns(saver, "t")[0].steps if step.calls)
+        assert (one.original["args"], one.call["args"]) == (long["args"], edited["args"])
+
+
+def test_a_turn_takes_as_long_as_the_clock_says():
+    def nap() -> str:
+        """Sleep."""
+        time.sleep(0.1)
+        return "Rested."
+
+    model = ScriptedModel([[call("nap")] * 4, "Done."])
+    agent = create_agent(model, [nap], checkpointer=InMemorySaver())
+    agent.invoke("Go.", {**THREAD, "max_concurrency": 1})
+    (turn,) = read_turns(agent.checkpointer, "t")
+    agent.update_state(THREAD, {"messages": [("ai", "Later.")]})
+    assert 0.4 <= turn.seconds == read_turns(agent.checkpointer, "t")[0].seconds
+
+
+def test_parallel_branches_are_named_by_their_input_and_each_counts():
+    agent = create_agent(ScriptedModel(["Done."], loop=True))
+    graph = graph_of("join").add_node("write", as_node(agent)).add_edge("write", "join")
+    graph.add_conditional_edges(START, lambda _: [Send("write", t) for t in "ABC"], ["write"])
+    graph = graph.compile(InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    answered = [node for node, kind, _ in lines(graph) if kind == "answer"]
+    assert answered == [f"write[{topic}]/agent" for topic in "ABC"]
+    assert taken(graph, thread="t", depth=0)["START", "write"] == 3
+
+
+def test_a_steered_message_is_no_question():
+    steered = HumanMessage("Briefly.", response_metadata={"steered": True})
+    graph = graph_of().add_node("agent", lambda _: {"messages": [steered]}).add_edge(START, "agent")
+    with open_checkpointer(":memory:") as saver:
+        graph = graph.compile(saver)
+        graph.invoke({"messages": ["Go."]}, THREAD)
+        for _ in ("as stored", "pruned"):
+            assert [line[1:] for line in lines(graph)] == [("user", "Go."), ("steer", "Briefly.")]
+            assert [step.kind for step in read_turns(saver, "t")[0].steps] == ["input", "steer"]
+            Threads(saver).prune()
 
 
 def workflow():

@@ -23,7 +23,7 @@ from model_kit import PLUS, TOOLS, calls_of, plus, text_of
 from pydantic import BaseModel
 
 from glassloop import ModelError, ScriptedModel, UsageError, create_agent, reliable
-from glassloop.threads.reading.sent import read_sent
+from glassloop.threads.reading import read_requests
 
 SUM = ("plus", {"a": 1, "b": 2})
 WRITTEN = f"<think>secret plan</think>Wait. <tool_call>{PLUS}</tool_call>"
@@ -209,7 +209,7 @@ def test_its_options_hold_in_an_agent(wrap):
     )
     result = create_agent(wrap(model), TOOLS, checkpointer=saver).invoke("Go.", THREAD)
     assert result["messages"][-1].text == PLUS
-    assert [len(calls) for calls in read_sent(saver, "t").values()] == [1]
+    assert [len(request.calls) for [request] in read_requests(saver, "t").values()] == [1]
 
 
 def test_middleware_sees_the_users_own_model():
@@ -223,7 +223,8 @@ def test_a_node_of_ones_own_is_recorded():
     saver = InMemorySaver()
     model = reliable(ScriptedModel(["", "Fine."]), record=True)
     one_node(model, checkpointer=saver).invoke({"messages": "Go."}, THREAD)
-    [calls] = read_sent(saver, "t").values()
+    [requests] = read_requests(saver, "t").values()
+    calls = [call for request in requests for call in request.calls]
     assert [sent.messages[0].text for sent in calls] == ["Go.", "Go."]
     assert reliable(ScriptedModel(["Fine."]), record=True).invoke("Go.").text == "Fine."
 

@@ -11,7 +11,7 @@ from langchain_core.messages import RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from glassloop import ScriptedModel, Threads, as_tool, create_agent, open_checkpointer, replay
-from glassloop.threads.reading.sent import read_asked, read_sent
+from glassloop.threads.reading import read_requests
 
 WORDS = random.Random(0).choices([f"w{n:x}" for n in range(3000)], k=60_000)
 PROMPT = " ".join(WORDS[:400])
@@ -27,7 +27,8 @@ def reader(rounds):
 
 
 def calls_of(saver, namespace=""):
-    return [sent for step in read_sent(saver, "t", namespace).values() for sent in step]
+    steps = read_requests(saver, "t", namespace).values()
+    return [call for step in steps for request in step for call in request.calls]
 
 
 def texts(messages):
@@ -122,7 +123,7 @@ def test_no_key_or_header_is_stored():
     assert sent.settings["temperature"] == 0.5
     assert sent.settings["extra_headers"] == sent.tools[1]["headers"] == "(not stored)"
 
-    assert "SECRET" not in repr(read_asked(saver, "t"))
+    assert "SECRET" not in repr(read_requests(saver, "t"))
 
 
 def test_a_record_is_no_part_of_the_state_or_of_what_a_model_is_sent():

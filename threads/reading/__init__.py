@@ -4,27 +4,32 @@ The page, the trace, `threads list`, sweeps and replay all show what is read her
 this folder imports from this file alone.
 
 - `source` reads a thread from a checkpointer, and `listing` all threads of a store.
-- `records` is what comes of it: turns, their steps, and their calls with their fates.
-- `branches`, `turns` and `ledger` get there from the checkpoints.
-- `sent` reads what a recorded thread's models were sent.
-- `results` reads the messages alone: the answer, and the trace.
+- `records` is what comes of it, turns and their steps, and `calls` has their calls and pauses.
+- `branches`, `turns`, `following` and `parallel` get there from the checkpoints.
+- `requests` reads what the models of a recorded thread were sent.
+- `answers` and `trace` need only the messages.
 """
 
-from glassloop.threads.reading.branches import branches, changes
-from glassloop.threads.reading.listing import ThreadInfo, each_thread, thread_info
-from glassloop.threads.reading.records import (
-    Kind,
+from glassloop.threads.reading.answers import final_answer, is_question
+from glassloop.threads.reading.branches import changes, messages_at, read_branches
+from glassloop.threads.reading.calls import (
+    Decision,
     Pause,
-    Step,
-    StoredTurn,
-    by_agent,
+    StoredCall,
+    calls_as_made,
     has_failed,
     has_run,
-    mark,
-    seconds_in,
+    was_invalid,
 )
-from glassloop.threads.reading.results import call_text, final_answer, format_trace, trace_entries
-from glassloop.threads.reading.sent import Asked, Sent, read_asked
+from glassloop.threads.reading.listing import ThreadInfo, each_thread, thread_info
+from glassloop.threads.reading.records import (
+    StepKind,
+    StoredStep,
+    StoredTurn,
+    by_agent,
+    content_key,
+)
+from glassloop.threads.reading.requests import RecordedCall, RecordedRequest, read_requests
 from glassloop.threads.reading.source import (
     Saver,
     awaiting_approval,
@@ -33,33 +38,39 @@ from glassloop.threads.reading.source import (
     read_turns,
     thread_ids,
 )
+from glassloop.threads.reading.trace import call_text, format_trace, trace_entries
 
 __all__ = [
-    "Asked",
-    "Kind",
+    "Decision",
     "Pause",
+    "RecordedCall",
+    "RecordedRequest",
     "Saver",
-    "Sent",
-    "Step",
+    "StepKind",
+    "StoredCall",
+    "StoredStep",
     "StoredTurn",
     "ThreadInfo",
     "awaiting_approval",
-    "branches",
     "by_agent",
     "call_text",
+    "calls_as_made",
     "changes",
     "choose_turn",
+    "content_key",
     "each_thread",
     "final_answer",
     "format_trace",
     "has_failed",
     "has_run",
-    "mark",
-    "read_asked",
+    "is_question",
+    "messages_at",
+    "read_branches",
     "read_messages",
+    "read_requests",
     "read_turns",
-    "seconds_in",
     "thread_ids",
     "thread_info",
     "trace_entries",
+    "was_invalid",
 ]

@@ -12,17 +12,19 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream import stored_tasks
 from glassloop.threads.history.checking import history_lost
+from glassloop.threads.history.copies import are_same
+from glassloop.threads.history.reducer import apply_writes
 
 Branch = list[CheckpointTuple]
 """A graph's latest checkpoint and its ancestors, oldest first."""
 
 
-def branches(
+def read_branches(
     newest_first: Iterable[CheckpointTuple], *, to_whole_copy: bool = False
 ) -> dict[str, Branch]:
     """By namespace. The thread's own graph has the empty one."""
     found: dict[str, Branch] = {}
-    shared: dict[str, BaseMessage] = {}
+    shared: dict[str | None, BaseMessage] = {}
     for saved in newest_first:
         branch = found.setdefault(stored_tasks.namespace_of(saved), [])
         if branch and saved.checkpoint["id"] != _parent_id(branch[-1]):
@@ -32,13 +34,21 @@ def branches(
             if to_whole_copy:
                 break
             # Under history="full" each checkpoint repeats the thread. Hold each message once.
-            copy = [shared.setdefault(m.id, m) if m.id else m for m in copy]
+            copy = [_shared(message, shared) for message in copy]
             saved.checkpoint["channel_values"]["messages"] = copy
     for *_, oldest in found.values():
         has_messages = "messages" in oldest.checkpoint["channel_versions"]
         if _parent_id(oldest) and has_messages and whole_copy(oldest) is None:
-            raise history_lost(oldest.config["configurable"]["thread_id"])
+            raise history_lost(oldest.config["configurable"]["thread_id"], oldest.checkpoint["id"])
     return {namespace: branch[::-1] for namespace, branch in found.items()}
+
+
+def messages_at(branch: Branch) -> list[BaseMessage]:
+    """The thread as the branch's last checkpoint has it: a whole copy, and the writes since."""
+    copied = (i for i in reversed(range(len(branch))) if whole_copy(branch[i]) is not None)
+    start = next(copied, 0)
+    writes = [write for saved in branch[start:-1] for write in message_writes(saved)]
+    return apply_writes([], [whole_copy(branch[start]) or [], *writes])
 
 
 def whole_copy(saved: CheckpointTuple) -> list[BaseMessage] | None:
@@ -61,6 +71,13 @@ def changes(write: Any) -> list[BaseMessage]:
 
 def time_of(saved: CheckpointTuple) -> datetime:
     return datetime.fromisoformat(saved.checkpoint["ts"])
+
+
+def _shared(message: BaseMessage, known: dict[str | None, BaseMessage]) -> BaseMessage:
+    """The object that is known for this message, unless one of the two was edited."""
+    if not are_same([known.get(message.id)], [message]):
+        known[message.id] = message
+    return known[message.id]
 
 
 def _parent_id(saved: CheckpointTuple) -> str:

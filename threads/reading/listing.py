@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import CheckpointTuple
 
 from glassloop.base.errors import UsageError
@@ -13,8 +12,7 @@ from glassloop.base.text import one_line
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.storage import Saver
 from glassloop.threads.errors import StorageError
-from glassloop.threads.reading.source import read_messages, thread_ids
-from glassloop.threads.recovery import progress
+from glassloop.threads.reading.source import read_messages, read_turns, thread_ids
 from glassloop.threads.stores.checkpointer import Checkpointer
 
 Status = Literal["finished", "paused", "unfinished", "damaged"]
@@ -35,14 +33,8 @@ class ThreadInfo:
 def each_thread(saver: Saver) -> Iterator[ThreadInfo]:
     """The most recently used first."""
     for thread_id in _each_id(saver) if isinstance(saver, Checkpointer) else thread_ids(saver):
-        saved = saver.get_tuple({"configurable": {"thread_id": thread_id}})
-        if saved is None:  # it was deleted just now
-            continue
-        try:
-            messages = read_messages(saver, thread_id)
-        except (StorageError, UsageError):
-            messages = None
-        yield thread_info(thread_id, saved, messages)
+        if saved := saver.get_tuple({"configurable": {"thread_id": thread_id}}):  # or just deleted
+            yield thread_info(saver, saved)
 
 
 def _each_id(saver: Checkpointer) -> Iterator[str]:
@@ -56,22 +48,27 @@ def _each_id(saver: Checkpointer) -> Iterator[str]:
         seen.update(ids)
 
 
-def thread_info(
-    thread_id: str, saved: CheckpointTuple, messages: list[BaseMessage] | None
-) -> ThreadInfo:
-    status = "damaged" if messages is None else _status(saved)
-    question = next((message.text for message in messages or () if message.type == "human"), "")
+def thread_info(saver: Saver, saved: CheckpointTuple) -> ThreadInfo:
+    """For the thread whose latest checkpoint this is."""
+    thread_id = str(saved.config["configurable"]["thread_id"])
+    try:
+        messages, status = read_messages(saver, thread_id), _status(saver, thread_id, saved)
+    except (StorageError, UsageError):
+        messages, status = [], "damaged"
+    question = next((message.text for message in messages if message.type == "human"), "")
     return ThreadInfo(
         thread_id,
         datetime.fromisoformat(saved.checkpoint["ts"]),
         status,
         saved.checkpoint["channel_values"].get("stop_reason") if status == "finished" else None,
-        len(messages or ()),
+        len(messages),
         one_line(question, 60),
     )
 
 
-def _status(saved: CheckpointTuple) -> Status:
-    if upstream.is_interrupted(saved) or progress.is_paused(saved):
-        return "paused"
-    return "unfinished" if upstream.due_nodes(saved.checkpoint) else "finished"
+def _status(saver: Saver, thread_id: str, saved: CheckpointTuple) -> Status:
+    """Only a thread that has something left to do needs its steps read."""
+    if not (upstream.due_nodes(saved.checkpoint) or upstream.is_interrupted(saved)):
+        return "finished"
+    is_paused = any(turn.status == "paused" for turn in read_turns(saver, thread_id)[-1:])
+    return "paused" if is_paused else "unfinished"

@@ -4,24 +4,44 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby
-from typing import Any, Literal, NamedTuple, TypeGuard
+from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from glassloop.base.metadata_keys import DURATION, NOT_RUN, UNKNOWN
+from glassloop.base.usage import Usage
+from glassloop.threads.reading.answers import final_answer, is_question
+from glassloop.threads.reading.calls import Pause, StoredCall, has_run
 
-Kind = Literal["input", "model", "tool", "guard", "approval", "node", "update", "repair"]
-"""An update came from `update_state`, or from the `Command` with which a run was resumed.
+StepKind = Literal[
+    "input", "steer", "model", "tool", "guard", "approval", "node", "update", "repair"
+]
+"""A steering step added a message that a person sent into the turn.
+An update came from `update_state`, or from the `Command` with which a run was resumed.
 A repair closed the calls that an earlier turn left open."""
 
-Status = Literal["finished", "paused", "failed", "waiting", "pending", "handed_off"]
-"""Waiting: an interrupt point holds it back. Pending: it left no result, and may have begun.
+StepStatus = Literal["finished", "paused", "held", "closed", "failed", "pending", "handed_off"]
+"""Paused: it waits for a person's answer. Held: an interrupt point keeps it from starting.
+Closed: it was one of those two, until a later message ended its turn.
+Pending: it left no result, and may have begun.
 Handed off: it left none either, and the graph around it went on, as on `Command.PARENT`."""
+
+TurnStatus = Literal[
+    "finished", "paused", "closed", "crashed", "cancelled", "handed off", "unfinished"
+]
+"""Unfinished: it still runs, or its process died."""
 
 Stop = Literal["held", "own", "unknown"]
 """Held: by an agent's interrupt point. Own: a task paused or failed, or the turn went no further.
 Unknown: the run was taken up again, after an interrupt point or a crash that left no trace."""
+
+_TURN_STATUS: dict[StepStatus, TurnStatus] = {
+    "paused": "paused",
+    "held": "paused",
+    "failed": "crashed",
+    "closed": "closed",
+    "handed_off": "handed off",
+}
+"""What an unfinished step makes of its turn. The first that applies counts."""
 
 
 class Edit(NamedTuple):
@@ -30,25 +50,17 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pause:
-    question: Any
-    """None for all but a step's last: LangGraph stores only that one."""
-    is_answered: bool = False
-    answer: Any = None
-
-
-@dataclass(frozen=True)
-class Step:
+class StoredStep:
     """One run of a node, where each `Send` is one; or a change to the thread that no node made."""
 
-    kind: Kind
+    kind: StepKind
     node: str
     """Empty if no node ran, or if it is not stored which one did."""
     started: datetime
     ended: datetime
     seconds: float | None = None
     """A tool call's own time, or else its superstep's. Never a wait for a person."""
-    status: Status = "finished"
+    status: StepStatus = "finished"
     superstep: int | None = None
     """The same for steps that ran side by side. None if this is no stored run of a node."""
     checkpoint_id: str = ""
@@ -61,8 +73,10 @@ class Step:
     """What a `Send` gave it, unless that was calls."""
     send_index: int | None = None
     """Which of its superstep's `Send`s that was."""
-    calls: tuple[ToolCall, ...] = ()
-    """Those that it was sent, with a person's edits."""
+    branch: str = ""
+    """If its node ran several times side by side: what sets this run's input apart."""
+    calls: tuple[StoredCall, ...] = ()
+    """Those that it was to run, or that it gave a result to."""
     messages: tuple[BaseMessage, ...] = ()
     """Those that it added to the thread, as it wrote them."""
     edits: tuple[Edit, ...] = ()
@@ -71,8 +85,13 @@ class Step:
     """Its own. Those of a nested agent are on that agent's steps."""
     error: str | None = None
     """What it raised. A finished step was run again, or handed over to an error handler."""
+    refusal: str | None = None
+    """Why it refused a malformed answer, and kept waiting."""
     nested: tuple["StoredTurn", ...] = ()
     """The turns of the graphs that it ran: as a node, as a tool, or from its own code."""
+    usages: tuple[Usage, ...] = ()
+    """One for each of its model calls, without those of the agents inside it.
+    Among steps that ran side by side, only the sum is exact."""
     stop: Stop | None = None
     """Why the run stopped at its superstep, if it did."""
 
@@ -92,13 +111,19 @@ class Step:
         """Its messages, less those that it only handed on from the input or a nested agent."""
         if self.kind == "input":
             return ()
-        inner = {mark(message) for turn in self.nested for message in turn.messages}
-        return tuple(m for m in self.messages if not (inner and mark(m) in inner))
+        inner = {content_key(message) for turn in self.nested for message in turn.messages}
+        return tuple(m for m in self.messages if not (inner and content_key(m) in inner))
 
     @property
-    def reply(self) -> BaseMessage | None:
+    def reply(self) -> AIMessage | None:
         """The last message of a model among those that it made."""
-        return next((message for message in reversed(self.made) if message.type == "ai"), None)
+        return next((m for m in reversed(self.made) if isinstance(m, AIMessage)), None)
+
+    def walk(self) -> Iterator["StoredStep"]:
+        """This step, and all that ran inside it."""
+        yield self
+        for turn in self.nested:
+            yield from turn.all_steps()
 
 
 @dataclass(frozen=True)
@@ -107,7 +132,7 @@ class StoredTurn:
 
     started: datetime
     ended: datetime
-    steps: tuple[Step, ...]
+    steps: tuple[StoredStep, ...]
     step_count: int = 0
     """As `max_steps` counts. For another's graph, the replies that it added to its thread."""
     stop_reason: str | None = None
@@ -115,7 +140,7 @@ class StoredTurn:
     supersteps: int = 0
     """0 if they are unknown, because the thread was pruned."""
     is_ours: bool = False
-    """A glassloop agent ran it."""
+    """A glassloop agent ran it, or a loop on `AgentState` that counts its own steps."""
     name: str = ""
     """The agent's. A nested graph that has none goes by that of its tool or its node."""
     namespace: str = ""
@@ -125,6 +150,21 @@ class StoredTurn:
     """As the graph was given it. None if that is not stored."""
     earlier: tuple[BaseMessage, ...] = ()
     """What the thread held before, if no stored turn wrote it."""
+    is_latest: bool = True
+    """No later input has followed it, so it can go on if it is unfinished."""
+
+    @property
+    def stopped_at(self) -> StoredStep | None:
+        """The step that paused, failed or handed off, and kept the turn from its end."""
+        steps = (step for status in _TURN_STATUS for step in self.steps if step.status == status)
+        return min(steps, key=lambda step: step.was_cancelled, default=None)
+
+    @property
+    def status(self) -> TurnStatus:
+        if step := self.stopped_at:
+            is_cancelled = step.status == "failed" and step.was_cancelled
+            return "cancelled" if is_cancelled else _TURN_STATUS[step.status]
+        return "finished" if self.stop_reason else "unfinished"
 
     @property
     def is_cut_short(self) -> bool:
@@ -134,14 +174,27 @@ class StoredTurn:
     @property
     def ending(self) -> str:
         """The stop reason, or why there is none."""
-        is_left = any(step.status == "handed_off" for step in self.steps)
-        return self.stop_reason or ("handed off" if is_left else "unfinished")
+        return self.stop_reason or self.status
 
     @property
     def question(self) -> BaseMessage | None:
         """The user's last message in the input. A nested agent may be given a whole thread."""
         given = (m for step in self.steps if step.kind == "input" for m in step.messages[::-1])
-        return next((message for message in given if message.type == "human"), None)
+        return next(filter(is_question, given), None)
+
+    @property
+    def answer(self) -> str:
+        """As `final_answer` gave it when the run ended, before any later `update_state`."""
+        state: dict[str, Any] = {}
+        thread: dict[Any, BaseMessage] = {}
+        for step in self.visits or self.steps:
+            state |= step.update
+            written = (*step.messages, *(edit.new for edit in step.edits))
+            thread |= {message.id or id(message): message for message in written}
+            for message in step.removed:
+                thread.pop(message.id or id(message), None)
+        ending = {"stop_reason": self.stop_reason, "step_count": self.step_count}
+        return final_answer({**state, **ending, "messages": list(thread.values())})
 
     @property
     def is_agent(self) -> bool:
@@ -149,7 +202,7 @@ class StoredTurn:
         return self.is_ours or any(step.kind == "model" for step in self.steps)
 
     @property
-    def visits(self) -> list[Step]:
+    def visits(self) -> list[StoredStep]:
         """The route, from `START` on. Pruning, and `durability="exit"`, leave none."""
         return [step for step in self.steps if step.superstep is not None]
 
@@ -160,7 +213,7 @@ class StoredTurn:
 
     @property
     def replies(self) -> list[AIMessage]:
-        """Its own, without those of the agents inside it. The same goes for the next two."""
+        """Its own, without those of the agents inside it. The same goes for the next three."""
         return [m for step in self.steps for m in step.made if isinstance(m, AIMessage)]
 
     @property
@@ -169,12 +222,27 @@ class StoredTurn:
         return [m for step in self.steps for m in step.made if has_run(m)]
 
     @property
+    def usages(self) -> list[Usage]:
+        return [usage for step in self.steps for usage in step.usages]
+
+    @property
     def tokens(self) -> int:
-        return sum(m.usage_metadata["total_tokens"] for m in self.replies if m.usage_metadata)
+        return sum(usage.total_tokens for usage in self.usages)
 
     @property
     def seconds(self) -> float | None:
-        return seconds_in(self.visits)
+        """By the clock, from the input to the end of its last step. Pauses are part of it."""
+        if not any(step.kind == "input" for step in self.visits):
+            return None
+        return (max(step.ended for step in self.visits) - self.started).total_seconds()
+
+    @property
+    def was_resumed(self) -> bool:
+        """Whether `seconds` holds a time in which the run stood still."""
+        last = self.visits[-1].superstep if self.visits else None
+        return any(
+            step.stop and (self.stop_reason or step.superstep != last) for step in self.visits
+        )
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "StoredTurn"]]:
         """This turn and all that are nested in it, each after the names that lead there."""
@@ -182,6 +250,10 @@ class StoredTurn:
         for step in self.steps:
             for turn in step.nested:
                 yield from turn.walk((*path, turn.name))
+
+    def all_steps(self) -> Iterator[StoredStep]:
+        """Its steps, each followed by all that ran inside it."""
+        return (inner for step in self.steps for inner in step.walk())
 
 
 def by_agent(turns: Iterable[StoredTurn]) -> dict[str, list[StoredTurn]]:
@@ -193,26 +265,7 @@ def by_agent(turns: Iterable[StoredTurn]) -> dict[str, list[StoredTurn]]:
     return found
 
 
-def seconds_in(visits: Iterable[Step]) -> float | None:
-    """The time that steps took, where those of one superstep ran side by side."""
-    timed = (visit for visit in visits if visit.seconds is not None)
-    supersteps = groupby(timed, lambda visit: visit.checkpoint_id)
-    longest = [max(visit.seconds or 0 for visit in together) for _, together in supersteps]
-    return sum(longest) if longest else None
-
-
-def has_run(message: BaseMessage) -> TypeGuard[ToolMessage]:
-    """Whether this is a tool's result, and no stand-in for a call that left none."""
-    stands_in = {NOT_RUN, UNKNOWN} & message.response_metadata.keys()
-    was_timed = DURATION in message.response_metadata and NOT_RUN not in stands_in
-    return isinstance(message, ToolMessage) and (was_timed or not stands_in)
-
-
-def has_failed(message: BaseMessage) -> TypeGuard[ToolMessage]:
-    return has_run(message) and message.status == "error"
-
-
-def mark(message: BaseMessage) -> tuple[str, str, str]:
+def content_key(message: BaseMessage) -> tuple[str, str, str]:
     """What tells a message from others before it has an id, which may come after it is stored."""
     calls = message.tool_calls if isinstance(message, AIMessage) else ""
     return message.type, str(message.content), str(getattr(message, "tool_call_id", calls))

@@ -7,11 +7,20 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.errors import UsageError
+from glassloop.base.io import run_now
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
-from glassloop.threads.history.channel import apply_writes
-from glassloop.threads.reading.branches import branches, message_writes, whole_copy
-from glassloop.threads.reading.records import StoredTurn as StoredTurn
+from glassloop.threads.history.checking import despite_pruning
+from glassloop.threads.history.reducer import apply_writes
+from glassloop.threads.reading.branches import (
+    Branch,
+    message_writes,
+    messages_at,
+    read_branches,
+    whole_copy,
+)
+from glassloop.threads.reading.calls import Pause
+from glassloop.threads.reading.records import StoredTurn
 from glassloop.threads.reading.turns import turns_of
 from glassloop.threads.stores.checkpointer import Checkpointer
 
@@ -32,12 +41,15 @@ def thread_ids(checkpointer: Saver) -> list[str]:
 def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
     """The thread as it stands, with the results of the calls that finished before a stop."""
     where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": ""}}
-    if not (latest := checkpointer.get_tuple(where)):
-        raise _unknown(checkpointer, thread_id)
-    stored = checkpointer.list(where) if whole_copy(latest) is None else [latest]
-    *earlier, latest = branch = branches(stored, to_whole_copy=True)[""]
-    writes = [write for saved in earlier for write in message_writes(saved)]
-    thread = apply_writes([], [whole_copy(branch[0]) or [], *writes])
+
+    async def read() -> Branch:
+        if not (latest := checkpointer.get_tuple(where)):
+            raise _unknown(checkpointer, thread_id)
+        stored = checkpointer.list(where) if whole_copy(latest) is None else [latest]
+        return read_branches(stored, to_whole_copy=True)[""]
+
+    *_, latest = branch = run_now(despite_pruning(read))
+    thread = messages_at(branch)
     with suppress(UsageError):  # the write that crashed the run may be among these
         thread = apply_writes(thread, message_writes(latest))
     return thread
@@ -45,8 +57,11 @@ def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
 
 def read_turns(checkpointer: Saver, thread_id: str) -> list[StoredTurn]:
     """The turns of the thread's current branch, oldest first, with all that ran inside them."""
-    found = branches(checkpointer.list({"configurable": {"thread_id": str(thread_id)}}))
-    if "" not in found:
+
+    async def read() -> dict[str, Branch]:
+        return read_branches(checkpointer.list({"configurable": {"thread_id": str(thread_id)}}))
+
+    if "" not in (found := run_now(despite_pruning(read))):
         raise _unknown(checkpointer, thread_id)
     return turns_of(found)
 
@@ -69,8 +84,7 @@ def awaiting_approval(checkpointer: Saver, thread_id: str) -> list[str]:
     saved = checkpointer.get_tuple({"configurable": {"thread_id": str(thread_id)}})
     tasks = stored_tasks.tasks_of(saved, None) if saved else ()
     asking = (task for task in tasks if task.node == "approve" and not task.finished)
-    questions = (one for task in asking for one in task.questions if isinstance(one, dict))
-    calls = (call for question in questions for call in question.get("action_requests", ()))
+    calls = (call for task in asking for asked in task.questions for call in Pause(asked).calls)
     return list(dict.fromkeys(call["name"] for call in calls))
 
 

@@ -1,19 +1,22 @@
 """From a thread's checkpoints to its turns and steps, with each nested run in its place."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import zip_longest
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START
 
 from glassloop.base.metadata_keys import DURATION
+from glassloop.base.tally import usage_in
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Caller, StoredTask
-from glassloop.nodes.state import TURN
+from glassloop.base.usage import Usage
+from glassloop.threads.reading.answers import is_question, is_steered
 from glassloop.threads.reading.branches import (
     Branch,
     changes,
@@ -21,15 +24,15 @@ from glassloop.threads.reading.branches import (
     time_of,
     whole_copy,
 )
-from glassloop.threads.reading.ledger import Ledger
+from glassloop.threads.reading.calls import Pause, StoredCall, has_failed
+from glassloop.threads.reading.following import CallFollower, Change, MessageFollower
+from glassloop.threads.reading.parallel import with_branch_names
 from glassloop.threads.reading.records import (
-    Kind,
-    Pause,
-    Status,
-    Step,
+    StepKind,
+    StepStatus,
     Stop,
+    StoredStep,
     StoredTurn,
-    has_failed,
 )
 from glassloop.threads.recovery import progress
 
@@ -37,7 +40,8 @@ Nested = Mapping[Caller, list[StoredTurn]]
 """The turns that the tasks of one graph ran."""
 
 _MODEL_NODES = ("agent", "model")
-_KINDS: dict[str, Kind] = {"ai": "model", "tool": "tool"}
+_KINDS: dict[str, StepKind] = {"ai": "model", "tool": "tool"}
+_REFUSED_ANSWER = re.compile(r"UsageError\(|\d+ validation error")
 
 
 def turns_of(branches: Mapping[str, Branch]) -> list[StoredTurn]:
@@ -47,7 +51,8 @@ def turns_of(branches: Mapping[str, Branch]) -> list[StoredTurn]:
         for first, turn in _Reader(nested[namespace]).turns(branches[namespace]):
             caller = stored_tasks.caller_of(first)
             nested[caller.namespace][caller].append(turn)
-    return [turn for _, turn in _Reader(nested[""]).turns(branches[""])]
+    turns = [turn for _, turn in _Reader(nested[""]).turns(branches[""])]
+    return [*map(_closed, turns[:-1]), *turns[-1:]]
 
 
 class _Reader:
@@ -55,10 +60,11 @@ class _Reader:
 
     def __init__(self, nested: Nested) -> None:
         self._nested = nested
-        self._ledger = Ledger()
-        self._entered: dict[str, set[str]] = defaultdict(set)
-        """The tasks whose writes the ledger has, by the checkpoint that they are stored on."""
+        self._messages, self._calls = MessageFollower(), CallFollower()
+        self._followed: dict[str, set[str]] = defaultdict(set)
+        """The tasks whose writes were followed, by the checkpoint that they are stored on."""
         self._name = ""
+        self._tool_nodes = {"tools"}
 
     def turns(self, branch: Branch) -> Iterator[tuple[CheckpointTuple, StoredTurn]]:
         """Each turn, after its first checkpoint."""
@@ -75,20 +81,28 @@ class _Reader:
     def _turn(self, before: CheckpointTuple | None, own: Branch) -> StoredTurn:
         first, last = own[0], own[-1].checkpoint
         self._name = stored_tasks.agent_name(first)
-        steps = self._steps(before, own)
+        steps = _with_usage(self._steps(before, own))
         supersteps, earlier = _supersteps(before, own), tuple[BaseMessage, ...]()
         is_merged = not before and first.metadata.get("source") != "input"  # as pruning does
         if is_merged and steps and steps[0].kind == "input" and (earlier := steps[0].messages[:-1]):
             steps[0], supersteps = replace(steps[0], messages=steps[0].messages[-1:]), 0
 
-        books = before.checkpoint["channel_versions"].get(TURN) if before else None
-        if is_ours := last["channel_versions"].get(TURN) != books:
-            step_count = last["channel_values"].get("step_count", 0)
-            stop_reason = last["channel_values"].get("stop_reason")
+        versions = before.checkpoint["channel_versions"] if before else {}
+        written = {
+            key: last["channel_values"].get(key)
+            for key in ("step_count", "stop_reason")
+            if last["channel_versions"].get(key) != versions.get(key)
+        }
+        counting = [step for step in steps if step.kind != "input" and "step_count" in step.update]
+        only_passes_on = counting and all(s.nested and s.kind != "model" for s in counting)
+        is_over = all(step.status == "finished" for step in steps)
+        stop_reason = "done" if is_over else None
+        if is_ours := "step_count" in written and not only_passes_on:
+            step_count = written.get("step_count") or 0
+            stop_reason = written.get("stop_reason") or stop_reason
         else:
             added = (m for step in steps if step.kind != "input" for m in step.messages)
             step_count = sum(isinstance(message, AIMessage) for message in added)
-            stop_reason = "done" if all(step.status == "finished" for step in steps) else None
         return StoredTurn(
             time_of(first),
             time_of(own[-1]),
@@ -104,9 +118,9 @@ class _Reader:
             earlier,
         )
 
-    def _steps(self, before: CheckpointTuple | None, own: Branch) -> list[Step]:
-        steps: list[Step] = []
-        unfinished: list[Step] = []
+    def _steps(self, before: CheckpointTuple | None, own: Branch) -> list[StoredStep]:
+        steps: list[StoredStep] = []
+        unfinished: list[StoredStep] = []
         for parent, saved, after in zip_longest([before, *own[:-1]], own, own[1:]):
             steps += self._untold(
                 parent, saved, has_input=any(s.kind == "input" for s in steps[:3])
@@ -121,7 +135,7 @@ class _Reader:
             tasks = list(stored_tasks.tasks_of(saved, result, before))
             steps += self._given(saved)
             stop = _stop(tasks, saved, result)
-            found = [self._step(task, saved, result, stop) for task in tasks]
+            found = with_branch_names([self._step(task, saved, result, stop) for task in tasks])
             steps += [step for step in found if step.status == "finished"]
             left = [step for step in found if step.status != "finished"]
             is_edit = saved.metadata.get("source") == "update" and not progress.was_left(saved)
@@ -129,14 +143,14 @@ class _Reader:
                 unfinished = left
         return steps + unfinished
 
-    def _given(self, saved: CheckpointTuple) -> list[Step]:
+    def _given(self, saved: CheckpointTuple) -> list[StoredStep]:
         """The step for what the caller wrote as it resumed the run from here."""
         if not (writes := tuple(stored_tasks.given_writes(saved))):
             return []
-        self._entered[saved.checkpoint["id"]].add(stored_tasks.NO_TASK)
-        change = self._ledger.enter(changes(item) for key, item in writes if key == "messages")
+        self._followed[saved.checkpoint["id"]].add(stored_tasks.NO_TASK)
+        change = self._follow(changes(item) for key, item in writes if key == "messages")
         when, start = time_of(saved), saved.checkpoint["id"]
-        return [Step("update", "", when, when, checkpoint_id=start, writes=writes, **change)]
+        return [StoredStep("update", "", when, when, checkpoint_id=start, writes=writes, **change)]
 
     def _step(
         self,
@@ -144,27 +158,21 @@ class _Reader:
         saved: CheckpointTuple,
         result: CheckpointTuple | None,
         stop: Stop | None,
-    ) -> Step:
-        self._entered[saved.checkpoint["id"]].add(task.id)
-        change = self._ledger.enter(map(changes, task.written("messages")))
-        only = change["messages"][0] if len(change["messages"]) == 1 else None
-        seconds = only.response_metadata.get(DURATION) if only and task.node != START else None
-        is_exact = isinstance(only, ToolMessage) and seconds is not None
-        started = time_of(saved)
-        if result and not is_exact and not stored_tasks.was_resumed(saved, result):
-            seconds = (time_of(result) - started).total_seconds()
-        status: Status = "finished"
-        if not (result or task.finished):
-            silent: Status = "waiting" if progress.is_paused(saved) else "pending"
-            status = "failed" if task.error else "paused" if task.paused else silent
+    ) -> StoredStep:
+        self._followed[saved.checkpoint["id"]].add(task.id)
+        change = self._follow(map(changes, task.written("messages")))
         turns = [turn for caller in task.callers(saved) for turn in self._nested.get(caller, ())]
-        state = saved.checkpoint["channel_values"]
-        calls = tuple(stored_tasks.as_edited(call, state) for call in task.calls)
-        nested = self._named(turns, calls[0]["name"] if len(calls) == 1 else task.node)
-        if status == "finished" and not task.error and not any(map(has_failed, change["messages"])):
+        pauses = _pauses(task, turns)
+        status = "finished" if result else _status(task, saved, pauses, turns)
+        calls = self._calls_of(task, saved, change["messages"], pauses)
+        nested = self._named(turns, calls[0].call["name"] if len(calls) == 1 else task.node)
+        is_refusal = task.paused and status != "failed" and _REFUSED_ANSWER.match(task.error or "")
+        error = None if is_refusal else task.error
+        if status == "finished" and not error and not any(map(has_failed, change["messages"])):
             nested = tuple(map(_handed_off, nested))
+        started, seconds = time_of(saved), _seconds(task, change["messages"], saved, result)
         ends = [started + timedelta(seconds=seconds or 0), *(turn.ended for turn in nested)]
-        step = Step(
+        step = StoredStep(
             "node",
             task.node,
             started,
@@ -179,42 +187,73 @@ class _Reader:
             sent=None if task.calls else task.sent,
             send_index=task.send_index,
             calls=calls,
-            pauses=_pauses(task, nested),
-            error=task.error,
+            pauses=pauses,
+            error=error,
+            refusal=task.error if is_refusal else None,
             nested=nested,
+            usages=tuple(usage_in(task.writes)),
             stop=stop,
             **change,
         )
-        return replace(step, kind=_kind(step, TURN in saved.checkpoint["channel_versions"]))
+        kind = _kind(step, task, "step_count" in saved.checkpoint["channel_versions"])
+        if kind == "tool":
+            self._tool_nodes.add(task.node)
+        return replace(step, kind=kind)
+
+    def _follow(
+        self, writes: Iterable[Sequence[BaseMessage]], copy: Sequence[BaseMessage] = ()
+    ) -> Change:
+        change = self._messages.follow(writes, copy)
+        self._calls.follow(change["messages"], change["edits"])
+        return change
+
+    def _calls_of(
+        self,
+        task: StoredTask,
+        saved: CheckpointTuple,
+        messages: Sequence[BaseMessage],
+        pauses: Sequence[Pause],
+    ) -> tuple[StoredCall, ...]:
+        """A tools node that an edge leads to is sent no calls: it takes those that are open."""
+        calls = task.calls or (self._calls.answered_by(messages) if task.node != START else [])
+        if not (calls or task.finished) and task.node in self._tool_nodes:
+            calls = self._calls.open_calls
+        state = saved.checkpoint["channel_values"]
+        edited = (_as_decided(stored_tasks.as_edited(call, state), pauses) for call in calls)
+        return self._calls.paired(edited, messages)
 
     def _untold(
         self, parent: CheckpointTuple | None, saved: CheckpointTuple, *, has_input: bool
-    ) -> list[Step]:
+    ) -> list[StoredStep]:
         """The steps for what a checkpoint holds that no stored run of a node accounts for."""
         source, copy, when = saved.metadata.get("source"), whole_copy(saved), time_of(saved)
         is_update = source == "update"
-        entered = self._entered[parent.checkpoint["id"] if parent else ""]
-        writes = message_writes(parent, entered) if parent and (copy is None or is_update) else []
-        change = self._ledger.enter(writes, copy or ())
+        followed = self._followed[parent.checkpoint["id"] if parent else ""]
+        writes = message_writes(parent, followed) if parent and (copy is None or is_update) else []
+        change = self._follow(writes, copy or ())
         if source != "loop" and (parent or is_update):
-            kind: Kind = "repair" if source == "input" else "update"
+            kind: StepKind = "repair" if source == "input" else "update"
             stored = (parent.pending_writes or ()) if parent and is_update else ()
-            own = tuple((key, item) for task, key, item in stored if task not in entered)
-            step = Step(kind, "", when, when, writes=own, **change)
+            own = tuple((key, item) for task, key, item in stored if task not in followed)
+            calls = self._answered(change["messages"])
+            step = StoredStep(kind, "", when, when, writes=own, calls=calls, **change)
             return [step] if any(change.values()) or step.update else []
 
         messages, steps = change["messages"], []
-        asked = max((i + 1 for i, m in enumerate(messages) if m.type == "human"), default=0)
+        asked = max((i + 1 for i, m in enumerate(messages) if is_question(m)), default=0)
         if asked and not has_input:
-            steps.append(Step("input", "", when, when, messages=messages[:asked]))
+            steps.append(StoredStep("input", "", when, when, messages=messages[:asked]))
             messages = messages[asked:]
         for message in messages:
-            kind, seconds = (
-                _KINDS.get(message.type, "node"),
-                message.response_metadata.get(DURATION),
+            kind = "steer" if is_steered(message) else _KINDS.get(message.type, "node")
+            seconds, calls = message.response_metadata.get(DURATION), self._answered([message])
+            steps.append(
+                StoredStep(kind, "", when, when, seconds, calls=calls, messages=(message,))
             )
-            steps.append(Step(kind, "", when, when, seconds, messages=(message,)))
         return steps
+
+    def _answered(self, messages: Sequence[BaseMessage]) -> tuple[StoredCall, ...]:
+        return self._calls.paired(self._calls.answered_by(messages), messages)
 
     def _named(self, turns: list[StoredTurn], otherwise: str) -> tuple[StoredTurn, ...]:
         """In order. A graph without a name of its own is stored under that of the one around it."""
@@ -268,43 +307,102 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
     if turn.stop_reason:
         return turn
 
-    def left(step: Step) -> Step:
+    def left(step: StoredStep) -> StoredStep:
         """An agent node passes on a handoff that waited for other calls, and asks no model."""
-        kind: Kind = "node" if step.kind == "model" else step.kind
+        kind: StepKind = "node" if step.kind == "model" else step.kind
         nested = tuple(map(_handed_off, step.nested))
         return replace(step, status="handed_off", kind=kind, nested=nested)
 
     return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
 
 
-def _pauses(task: StoredTask, nested: tuple[StoredTurn, ...]) -> tuple[Pause, ...]:
+def _with_usage(steps: list[StoredStep]) -> list[StoredStep]:
+    """Where the meter has stored nothing, as in another's graph, the replies tell what they can."""
+    if any(step.usages for step in steps):
+        return steps
+
+    def reported(step: StoredStep) -> Iterator[Usage]:
+        for message in step.made:
+            if isinstance(message, AIMessage) and message.usage_metadata:
+                parts = map(message.response_metadata.get, ("model_provider", "model_name"))
+                yield Usage.reported(message.usage_metadata, ":".join(p or "" for p in parts))
+
+    return [replace(step, usages=tuple(reported(step))) if step.reply else step for step in steps]
+
+
+def _closed(turn: StoredTurn) -> StoredTurn:
+    """For a turn that a later one has followed: nothing in it waits any more."""
+
+    def closed(step: StoredStep) -> StoredStep:
+        if step.status == "finished":
+            return step
+        status = "closed" if step.status in ("paused", "held") else step.status
+        return replace(step, status=status, nested=tuple(map(_closed, step.nested)))
+
+    return replace(turn, steps=tuple(map(closed, turn.steps)), is_latest=False)
+
+
+def _seconds(
+    task: StoredTask,
+    messages: Sequence[BaseMessage],
+    saved: CheckpointTuple,
+    result: CheckpointTuple | None,
+) -> float | None:
+    only = messages[0] if len(messages) == 1 and task.node != START else None
+    seconds: float | None = only.response_metadata.get(DURATION) if only else None
+    is_exact = isinstance(only, ToolMessage) and seconds is not None
+    if result and not is_exact and not stored_tasks.was_resumed(saved, result):
+        return (time_of(result) - time_of(saved)).total_seconds()
+    return seconds
+
+
+def _status(
+    task: StoredTask, saved: CheckpointTuple, pauses: Sequence[Pause], nested: list[StoredTurn]
+) -> StepStatus:
+    """For a task of a superstep that has no result. An error does not end a wait."""
+    if task.finished:
+        return "finished"
+    if not all(p.is_answered for p in pauses) or any(t.status == "paused" for t in nested):
+        return "paused"
+    if task.error:
+        return "failed"
+    return "held" if progress.is_paused(saved) else "pending"
+
+
+def _pauses(task: StoredTask, nested: list[StoredTurn]) -> tuple[Pause, ...]:
     """A nested graph's question is stored on each task around it as well."""
-    inner = (step for outer in nested for _, turn in outer.walk() for step in turn.steps)
-    theirs = [pause.question for step in inner for pause in step.pauses]
-    question = next((one for one in task.questions if one not in theirs), None)
+    theirs = [p.question for turn in nested for step in turn.all_steps() for p in step.pauses]
+    # As text, since NaN is not equal to itself.
+    own = [question for question in task.questions if repr(question) not in map(repr, theirs)]
+    question = own[0] if own else None
     pauses = [Pause(None, True, answer) for answer in task.answers]
-    if (
-        task.paused
-        and not task.finished
-        and not task.error
-        and (question is not None or not theirs)
-    ):
+    crashed_after_answer = task.error and pauses
+    if own and not (task.finished or crashed_after_answer):
         return (*pauses, Pause(question))
     return (*pauses[:-1], *(replace(last, question=question) for last in pauses[-1:]))
 
 
-def _kind(step: Step, is_ours: bool) -> Kind:
+def _as_decided(call: ToolCall, pauses: Sequence[Pause]) -> ToolCall:
+    """With the edit of a person whom the call's own step has asked."""
+    for decision in (decision for pause in pauses for decision in pause.decisions):
+        if decision.edited and decision.call["name"] == call["name"]:
+            return {**call, "name": decision.edited["name"], "args": decision.edited["args"]}
+    return call
+
+
+def _kind(step: StoredStep, task: StoredTask, is_ours: bool) -> StepKind:
     """A node's role is not stored, so it is told from what the node was given and what it did."""
     if step.node == START:
         return "input"
+    if step.made and all(map(is_steered, step.made)):
+        return "steer"
     if is_ours and step.node == "guard":
         return "guard"
-    gave_results = step.made and all(isinstance(message, ToolMessage) for message in step.made)
-    if step.calls or (gave_results and (step.node == "tools" or not step.nested)):
-        return "tool"
-    questions = (pause.question for pause in step.pauses if isinstance(pause.question, Mapping))
-    if (is_ours and step.node == "approve") or any("action_requests" in one for one in questions):
+    asks_approval = any(pause.calls for pause in step.pauses) and not task.calls
+    if asks_approval or (is_ours and step.node == "approve"):
         return "approval"
+    if task.calls or (step.calls and all(isinstance(m, ToolMessage) for m in step.made)):
+        return "tool"
     replies = [message for message in step.made if isinstance(message, AIMessage)]
     if step.node in _MODEL_NODES and not step.nested and (replies or step.status != "finished"):
         return "model"

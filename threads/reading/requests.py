@@ -19,7 +19,7 @@ Messages = list[BaseMessage | None]
 
 
 @dataclass(frozen=True)
-class Sent:
+class RecordedCall:
     """One call of a model, as its client got it."""
 
     model: str
@@ -30,23 +30,19 @@ class Sent:
 
 
 @dataclass(frozen=True)
-class Asked:
+class RecordedRequest:
     """One request as the graph made it, and the calls that it took."""
 
     messages: Messages
     note: str | None
     tools: list[dict[str, Any]]
     settings: dict[str, Any]
-    calls: list[Sent]
+    calls: list[RecordedCall]
 
 
-def read_sent(saver: Saver, thread_id: str, namespace: str = "") -> dict[str, list[Sent]]:
-    """Each model call by its task's id, failed and corrected ones too. Empty if unrecorded."""
-    requests = read_asked(saver, thread_id, namespace)
-    return {task: [c for asked in each for c in asked.calls] for task, each in requests.items()}
-
-
-def read_asked(saver: Saver, thread_id: str, namespace: str = "") -> dict[str, list[Asked]]:
+def read_requests(
+    saver: Saver, thread_id: str, namespace: str = ""
+) -> dict[str, list[RecordedRequest]]:
     """Each request by its task's id. A task makes several when it tries again."""
     records, pool = _stored(saver, thread_id, namespace)
     known_tools: dict[bytes, list[Any]] = {}
@@ -70,8 +66,8 @@ def read_asked(saver: Saver, thread_id: str, namespace: str = "") -> dict[str, l
         parts = json.loads(outline)
         asked = filled(parts["asked"])
         shared = {key: asked[key] for key in ("messages", "tools", "settings")}
-        calls = [Sent(**shared | filled(call)) for call in parts["sent"]]
-        found[task].append(Asked(**asked, calls=calls))
+        calls = [RecordedCall(**shared | filled(call)) for call in parts["sent"]]
+        found[task].append(RecordedRequest(**asked, calls=calls))
     return dict(found)
 
 
