@@ -12,16 +12,15 @@ run: $(VENV)/.run  ## The demo, on a real model
 test: $(VENV)/.dev  ## Every test, those against a real Ollama and Postgres included
 	$(BIN)/python -m pytest $(TESTS)
 
-test-versions: $(VENV)/.pip  ## The tests on the lowest versions that we allow, then on the newest
+test-versions: $(VENV)/.dev  ## The tests on the lowest versions that we allow, then on the newest
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/python scripts/floors.py > $(VENV)/lowest.txt
-	: > $(VENV)/newest.txt
-	set -e; for end in lowest newest; do \
-		$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/$$end; \
-		$(BIN)/uv pip install --quiet --python $(VENV)/$$end --constraint $(VENV)/$$end.txt \
-			--editable ".[all]" --group dev; \
-		$(VENV)/$$end/bin/python -m pytest $(TESTS); \
-	done
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --constraint $(VENV)/lowest.txt \
+		--editable ".[all]" --group dev
+	$(VENV)/lowest/bin/python -m pytest $(TESTS)
+	$(BIN)/python scripts/newest_python.py $(VENV)/newest
+	$(VENV)/newest/bin/python -m pytest $(TESTS)
 
 check: $(VENV)/.dev  ## Lint, format, types and the direction of imports
 	$(BIN)/ruff check .
