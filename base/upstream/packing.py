@@ -21,10 +21,11 @@ with private_names_of("langgraph-checkpoint"):
     jsonplus._warned_unregistered_types.add(INT)
 
 
-def packer(stand_in: Callable[[Any], Any]) -> Callable[[Any], bytes]:
+def packer(adapt: Callable[[Any], Any], replace: Callable[[Any], Any]) -> Callable[[Any], bytes]:
     """A function that packs as LangGraph does, and integers of any size too.
 
-    `stand_in` gets an object that cannot be packed. It returns another in its place, or raises.
+    `adapt` gets each object first, and returns it or a plainer one. `replace` gets one that
+    cannot be packed, and returns another in its place, or raises.
     """
 
     def pack(value: Any) -> bytes:
@@ -32,10 +33,12 @@ def packer(stand_in: Callable[[Any], Any]) -> Callable[[Any], bytes]:
         return ormsgpack.packb(value, default=extension, option=options)
 
     def extension(value: Any) -> Any:
+        if (adapted := adapt(value)) is not value:
+            return adapted
         try:
             return _integer(value) if type(value) is int else theirs(value)
         except TypeError:
-            return theirs(stand_in(value))
+            return theirs(replace(value))
 
     # Their function packs an object's fields by a global name. This copy of it comes back to us.
     theirs = FunctionType(

@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 import threading
+from collections import deque
+from dataclasses import dataclass
 
+import numpy
 import pytest
 from kit import THREAD, add, call, results
 from langchain_core.tools import tool
@@ -63,6 +66,59 @@ def test_an_artifact_that_cannot_be_stored_is_kept_as_text(saver, caplog):
     assert result.text == "made"
     assert result.artifact.startswith("{'lock': <unlocked")
     assert "The artifact of make cannot be stored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("artifact", "loaded"),
+    [
+        (numpy.array([{"a": 1}, "x"], dtype=object), [{"a": 1}, "x"]),
+        (numpy.array([(1, 2.5)], dtype=[("n", "i4"), ("mean", "f4")]), [[1, 2.5]]),
+        (numpy.ma.array([1, 2], mask=[0, 1]), [1, None]),
+        ({"count": numpy.int64(3), "mean": numpy.float64(1.5)}, {"count": 3, "mean": 1.5}),
+    ],
+)
+def test_what_langgraph_would_spoil_of_numpy_is_stored_as_plain_values(artifact, loaded):
+    with open_checkpointer(":memory:") as saver:
+        with_artifact([artifact], saver).invoke("Go.", THREAD)
+        assert Threads(saver).messages("t")[2].artifact == [loaded]
+
+
+@dataclass(slots=True)
+class Stats:
+    mean: object
+
+    def __eq__(self, other):
+        """As Python 3.13 and later write it, with no short cut for the same object."""
+        return self.mean == other.mean
+
+
+@pytest.mark.parametrize("mean", [float("nan"), numpy.zeros(3)], ids=["nan", "array"])
+def test_a_value_that_does_not_equal_itself_causes_no_whole_copies(mean):
+    def whole_copies(artifact):
+        with open_checkpointer(":memory:") as saver:
+            with_artifact(artifact, saver).invoke("Go.", THREAD)
+            return sum("messages" in one.checkpoint["channel_values"] for one in saver.list(THREAD))
+
+    assert whole_copies(Stats(mean)) == whole_copies(Stats(1.0))
+
+
+@pytest.mark.parametrize(
+    ("artifact", "spoil"),
+    [
+        ({"rows": [1, 2]}, lambda value: value["rows"].clear()),
+        ({"rows": deque([1, 2])}, lambda value: value["rows"].clear()),
+        ({"rows": numpy.arange(4)}, lambda value: value["rows"].resize((2, 2))),
+    ],
+    ids=["list", "deque", "array"],
+)
+def test_an_edit_to_a_returned_artifact_reaches_no_later_turn(artifact, spoil):
+    with open_checkpointer(":memory:") as saver:
+        with_artifact(artifact, saver).invoke(["Go."] * 120, THREAD)  # long enough to be cached
+        agent = create_agent(ScriptedModel(["Hello."], loop=True), checkpointer=saver)
+        for _ in range(4):
+            (result,) = results(agent.invoke("Hi.", THREAD))
+            assert repr(result.artifact) == repr(artifact)
+            spoil(result.artifact)
 
 
 def test_any_other_such_value_is_refused(saver):

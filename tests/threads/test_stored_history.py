@@ -1,6 +1,8 @@
 """A thread that is stored as its writes reads back as one that is stored whole, and as quickly."""
 
+import gc
 import random
+import tracemalloc
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -17,6 +19,7 @@ from langgraph.types import Command, Overwrite, interrupt
 from storage_kit import adder, calls_then_answer, on, texts
 
 from glassloop import ScriptedModel, Threads, build_graph, create_agent, open_checkpointer
+from glassloop.threads.stores import recent
 
 LONG = [(role, f"{role} {n}") for n in range(60) for role in ("user", "ai")]
 
@@ -189,6 +192,36 @@ def test_a_long_thread_is_read_once_and_then_only_what_anyone_has_added(where, s
         Threads(other).delete("t")
         adder(other).invoke("anew", THREAD)
     assert texts(run(agent, "last", THREAD), "human") == ["anew", "last"]
+
+
+def test_idle_threads_hold_no_more_memory_than_the_bound(monkeypatch):
+    monkeypatch.setattr(recent, "MOST_BYTES", 3_000_000)
+    with open_checkpointer(":memory:") as saver:
+        agent = create_agent(calls_then_answer(), checkpointer=saver)
+        for name in "abcdef":
+            agent.invoke([f"{n:10000}" for n in range(100)], on(name))  # a megabyte
+        tracemalloc.start()
+        for name in "abcdef":
+            create_agent(calls_then_answer(), checkpointer=saver).invoke("more", on(name))
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert 2_000_000 < held < 3_000_000
+
+
+@pytest.mark.parametrize("how", ["renamed", "swapped"])
+def test_a_message_that_got_its_id_in_place_is_replaced_by_a_write_of_it(how):
+    def hook(state):
+        if len(messages := state["messages"]) < 4:
+            return None
+        if how == "renamed":
+            messages[0].id = "new"
+            return {"messages": [messages[0]]}
+        messages[0] = HumanMessage("for now", id="new")
+        return {"messages": [HumanMessage("hi", id="new")]}
+
+    state = adder(None, post_model_hook=hook).invoke("hi")
+    assert texts(state, "human") == ["hi"]
 
 
 @pytest.mark.parametrize("durability", ["sync", "exit"])

@@ -2,6 +2,7 @@
 
 import logging
 import reprlib
+import sys
 from typing import Any
 
 import ormsgpack
@@ -21,13 +22,21 @@ def serializer() -> JsonPlusSerializer:
 
 
 class _Serializer(JsonPlusSerializer):
-    """LangGraph's own, with a second try for what that refuses. Its savers can load both."""
+    """LangGraph's own, which also takes what that refuses or spoils. Its savers can load it all."""
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        try:
+        if obj is None or isinstance(obj, bytes | bytearray):
             return super().dumps_typed(obj)
-        except TypeError:
-            return "msgpack", _pack(obj)
+        return "msgpack", _pack(obj)
+
+
+def _without_odd_numpy(value: Any) -> Any:
+    """LangGraph stores an array's memory, which says nothing of objects, fields or a mask."""
+    numpy = sys.modules.get("numpy")
+    if not (numpy and isinstance(value, (numpy.ndarray, numpy.generic))):
+        return value
+    is_plain = type(value) is numpy.ndarray and value.dtype.kind in "biufcSU"
+    return value if is_plain else value.tolist()
 
 
 def _with_artifact_as_text(value: Any) -> ToolMessage:
@@ -39,4 +48,4 @@ def _with_artifact_as_text(value: Any) -> ToolMessage:
     return value.model_copy(update={"artifact": text})
 
 
-_pack = packer(_with_artifact_as_text)
+_pack = packer(_without_odd_numpy, _with_artifact_as_text)
