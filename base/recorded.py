@@ -14,7 +14,7 @@ CHANNEL = "_sent"
 LEFT_OUT = "(not stored)"
 
 _SENT_FIELDS = ("role", "name", "tool_calls", "tool_call_id", "status", "additional_kwargs")
-_REACH = 256
+REACH = 256
 """How many records back a record's base may lie. It is the last but for parallel steps."""
 
 
@@ -25,6 +25,11 @@ def plain(message: BaseMessage) -> dict[str, Any]:
     if calls := given.get("tool_calls"):
         given["tool_calls"] = [{key: call[key] for key in ("name", "args", "id")} for call in calls]
     return {"type": message.type, "content": message.content, **given}
+
+
+def sendable_parts(message: BaseMessage) -> tuple[Any, ...]:
+    """All that `plain` depends on, for a quick comparison."""
+    return (message.type, message.content, *map(vars(message).get, _SENT_FIELDS))
 
 
 def as_json(value: Any) -> bytes:
@@ -54,7 +59,7 @@ def outlines(records: Iterable[Any]) -> Iterator[tuple[str, bytes]]:
             outline = unpacker.decompress(record["outline"])
             recent.pop(key := digest(outline), None)
             recent[key] = outline
-            if len(recent) > _REACH:
+            if len(recent) > REACH:
                 del recent[next(iter(recent))]
             yield record["task"], outline
 
