@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn
+from weakref import ref
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphDrained
@@ -17,16 +18,14 @@ from glassloop.base import workers
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io, run_now
 from glassloop.base.shared_loop import in_shared_loop
-from glassloop.base.upstream.endings import checkpoint_of, waits_after_ctrl_c
+from glassloop.base.upstream.draining import is_in_step
+from glassloop.base.upstream.endings import loop_of, waits_after_ctrl_c
 
 POLL_SECONDS = 0.1
 """Between looks at what no timeout covers: an `abort_reason`, Ctrl-C, and the end of the run."""
 
 RUNS_DEADLINE = "__glassloop_deadline"
 """In a run's config: its `Deadline`."""
-
-BLOCKING_STEPS = "__glassloop_blocking_steps"
-"""In a stored run's config: the steps under way that have started a sync tool, by checkpoint."""
 
 _FATAL: tuple[type[BaseException], ...] = (SystemExit, StopIteration, CancelledError)
 
@@ -54,6 +53,8 @@ class Deadline:
         self._depth: int = self._outer._depth + 1 if self._outer else 0
         self._until, self._given_up_at = time.monotonic() + self._seconds, math.inf
         self._thread, self._config = threading.get_ident(), var_child_runnable_config.get() or {}
+        self._tool_steps: dict[ref[Any], int] = {}
+        """For each graph that runs inside, the latest step in which it started a sync tool."""
         self.share = share
         """The caller's in a `Budget`, which binds an agent inside the tool too."""
 
@@ -67,6 +68,15 @@ class Deadline:
         """Whether this deadline, or one around it, is out of time or was given up."""
         now = time.monotonic()
         return any(now >= min(one._until, one._given_up_at) for one in self._outwards())
+
+    @property
+    def is_given_up(self) -> bool:
+        return any(one._given_up_at < math.inf for one in self._outwards())
+
+    @property
+    def awaits_sync_tool(self) -> bool:
+        """Whether a step that is under way inside this deadline has started a sync tool."""
+        return any(is_in_step(loop(), step) for loop, step in self._tool_steps.copy().items())
 
     def give_up(self, after: float = 0) -> None:
         """No more sync tools start inside this deadline, and `after` seconds all waiting ends."""
@@ -137,10 +147,11 @@ class Deadline:
         return is_limited or any(one._thread != threading.get_ident() for one in self._outwards())
 
     def _start_tool(self) -> None:
-        if any(one._given_up_at < math.inf for one in self._outwards()):
+        if self.is_given_up:
             raise GraphDrained("the run is ending")
-        steps = self._config.get("configurable", {}).get(BLOCKING_STEPS, set())
-        steps.add(checkpoint_of(self._config))
+        if loop := loop_of(self._config):
+            for one in self._outwards():
+                one._tool_steps[ref(loop)] = loop.step
         self._until = time.monotonic() + self._seconds
 
     @contextmanager

@@ -39,6 +39,7 @@ MUST_BE_0 = (
     "locked threads",
     "recorded calls run again",
     "recorded results dropped",
+    "calls run twice with no kill",
     "errors",
 )
 
@@ -169,12 +170,14 @@ class Trial:
             messages, log = stored(self.agent, thread), Log(self.folder / thread)
             runs, recorded = Counter(log.names("started")), self.recorded.get(thread, {})
             returns = Counter(log.names("finished"))
+            twice = sum(times > 1 for times in runs.values())
             self.counts.update(
                 {
                     "lost turns": lost(messages, answered, asked),
                     "invalid threads": not is_valid(messages) or messages != returned,
                     "recorded calls run again": sum(runs[id] > n for id, n in recorded.items()),
                     "recorded results dropped": len(recorded.keys() - results(messages)),
+                    "calls run twice with no kill": 0 if self.name == "kills" else twice,
                     "calls": len(runs),
                     "calls cut off from their record, and run to the end twice": sum(
                         times > 1 for times in returns.values()

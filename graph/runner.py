@@ -7,7 +7,7 @@ a crash, it keeps what the crashed turn had finished and answers its open calls.
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
+from contextlib import aclosing, contextmanager, suppress
 from functools import cache
 from typing import Any, overload
 
@@ -18,6 +18,7 @@ from langgraph.prebuilt import ToolCallTransformer
 from langgraph.pregel import Pregel
 from langgraph.types import Command, StateSnapshot
 
+from glassloop.base.deadline import RUNS_DEADLINE
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
@@ -82,9 +83,7 @@ class Durable(CompiledBase):
         given, session = run_now(self._prepare(input, config, kwargs, SYNC))
         chunks: Any = super().stream(input, given, **kwargs)
         with _ending(given):
-            with session or nullcontext(), closing(chunks):
-                yield from filter(session.lets_out, chunks) if session else chunks
-            yield from session.held_back if session else ()
+            yield from session.stream(chunks, given) if session else chunks
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
@@ -92,9 +91,9 @@ class Durable(CompiledBase):
         input = self._as_input(input)
         given, session = await self._prepare(input, config, kwargs, ASYNC)
         chunks: Any = super().astream(input, given, **kwargs)
-        chunks = session.shielded(chunks) if session else chunks
         with _ending(given):
-            async with session or nullcontext(), aclosing(chunks):
+            chunks = await session.astream(chunks, given) if session else chunks
+            async with aclosing(chunks):
                 async for chunk in chunks:
                     if not session or session.lets_out(chunk):
                         yield chunk
@@ -122,12 +121,13 @@ class Durable(CompiledBase):
 
             settings = await Task(full).place_in_memory(self, io)
             full["configurable"] |= settings
+        run = self._new_run(input, full)
+        settings |= {RUN: run, RUNS_DEADLINE: run.deadline}
         if self._is_stored(full):
             from glassloop.threads.recovery.session import Session
 
-            session = Session(self, input, full, options)
+            session = Session(self, input, full, options, run.deadline)
             settings |= session.settings
-        settings[RUN] = self._new_run(input, full)
         given = self._with_limit(config)
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
@@ -255,8 +255,10 @@ def _ending(config: RunnableConfig) -> Iterator[None]:
     run: Run = config["configurable"][RUN]
     try:
         yield
-    finally:
-        run.deadline.give_up()  # so that no agent inside a tool outlives this run
+    except BaseException:
+        if not run.deadline.is_given_up:  # the session may have granted it time
+            run.deadline.give_up()  # so that no agent inside a tool outlives this run
+        raise
     if run.errors:  # what the guard has left to be raised, now that the thread is stored
         raise run.errors[0]
 

@@ -3,11 +3,13 @@
 import asyncio
 import random
 import threading
+from contextlib import closing
 
 import anyio
 import pytest
 from kit import THREAD, assert_valid, call
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import RunControl
 from storage_kit import PATIENCE, adder, calls_then_answer, on, says, texts
 
 from glassloop import (
@@ -15,7 +17,9 @@ from glassloop import (
     ThreadBusy,
     Threads,
     UsageError,
+    as_tool,
     create_agent,
+    durable,
     lock_thread,
     open_checkpointer,
 )
@@ -137,7 +141,62 @@ async def test_an_async_tool_is_cancelled_with_its_run(saver):
     await asyncio.wait_for(ended.wait(), PATIENCE)
 
 
-async def test_a_graph_in_a_tool_that_outlives_the_run_writes_nothing(saver):
+class Payments:
+    """A sync tool that ends when the test says so."""
+
+    def __init__(self):
+        self.entered, self.may_end, self.made = threading.Event(), threading.Event(), []
+
+    def pay(self) -> str:
+        """Pay."""
+        self.entered.set()
+        assert self.may_end.wait(PATIENCE)
+        self.made.append(1)
+        return "Paid."
+
+
+@pytest.mark.parametrize("place", ["root", "node", "tool"])
+async def test_a_sync_tool_that_ends_after_its_client_has_left_is_kept(saver, place):
+    payments, model = Payments(), calls_then_answer(call("pay"))
+    agent = create_agent(model, [payments.pay], checkpointer=saver)
+    if place == "node":
+        builder = StateGraph(MessagesState).add_node("clerk", agent).add_edge(START, "clerk")
+        agent = durable(builder.compile(saver))
+    elif place == "tool":
+        boss = calls_then_answer(call("clerk", task="Pay."))
+        agent = create_agent(boss, [as_tool(agent, name="clerk")], checkpointer=saver)
+    async with anyio.create_task_group() as group:
+        group.start_soon(read, agent, THREAD)
+        await asyncio.to_thread(payments.entered.wait, PATIENCE)
+        group.cancel_scope.cancel()
+    with pytest.raises(ThreadBusy):
+        await agent.ainvoke(None, on("t", lock_timeout=0))
+    payments.may_end.set()
+    async with lock_thread(agent, THREAD):
+        assert len(model.inputs) == 1
+    assert texts(await agent.ainvoke(None, THREAD))[-1] == "re: first"
+    assert (payments.made, model.inputs[-1][-1].text) == ([1], "Paid.")
+
+
+def test_closing_a_sync_stream_keeps_the_calls_under_way_and_drains_no_other_run(saver):
+    payments, control = Payments(), RunControl()
+
+    def ring() -> str:
+        """Ring once the payment is under way."""
+        return str(payments.entered.wait(PATIENCE))
+
+    model = calls_then_answer(call("pay"), call("ring"))
+    agent = create_agent(model, [payments.pay, ring], checkpointer=saver)
+    with closing(agent.stream("first", THREAD, stream_mode="updates", control=control)) as stream:
+        next(update for update in stream if "tools" in update)
+        threading.Timer(0.2, payments.may_end.set).start()
+    assert (len(model.inputs), control.drain_requested) == (1, False)
+    assert texts(agent.invoke(None, THREAD), "tool") == ["Paid.", "True"]
+    assert payments.made == [1]
+
+
+async def test_a_tool_that_outlasts_its_time_is_unknown_and_writes_nothing(saver, monkeypatch):
+    monkeypatch.setattr("glassloop.threads.recovery.session.GRACE_SECONDS", 0.1)
     entered, may_go_on, outcome = threading.Event(), threading.Event(), []
     builder = StateGraph(MessagesState).add_node("note", lambda _: says("late"))
     inner, done = builder.add_edge(START, "note").compile(), threading.Event()
@@ -158,6 +217,7 @@ async def test_a_graph_in_a_tool_that_outlives_the_run_writes_nothing(saver):
         group.start_soon(read, agent, THREAD)
         await asyncio.to_thread(entered.wait, PATIENCE)
         group.cancel_scope.cancel()
+    assert "unknown" in texts(await adder(saver).ainvoke("second", THREAD), "tool")[0]
     before = list(saver.list(on("t")))
     may_go_on.set()
     assert done.wait(PATIENCE)

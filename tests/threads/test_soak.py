@@ -43,6 +43,7 @@ def test_the_web_server_loses_nothing_to_clients_that_leave_or_to_kills():
     for trials in figures.values():
         assert (trials["leaving"]["turns"], trials["kills"]["kills"]) == (24, 6)
         assert trials["leaving"]["clients that left"]
+        assert trials["leaving"]["calls run twice with no kill"] == 0
         assert trials["kills"]["requests cut off"]
         harm = [counts[name] for counts in trials.values() for name in (*HARM, "locked threads")]
         assert harm == [0] * 10

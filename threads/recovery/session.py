@@ -1,13 +1,16 @@
 """A run and its thread: the run has the thread to itself, and finds it fit to go on."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from glassloop.base.io import ASYNC, SYNC, run_now
+from glassloop.base.deadline import Deadline
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.upstream.draining import OwnControl
 from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
 from glassloop.base.upstream.tasks import full_config, is_nested
@@ -15,28 +18,79 @@ from glassloop.threads.locks.cancelling import Sheltered
 from glassloop.threads.locks.thread_lock import HELD, ThreadLock, lock_thread, locks_around
 from glassloop.threads.recovery.run_saver import RunSaver
 
+GRACE_SECONDS = 30
+"""How long a run keeps its thread for a sync tool, after its reader has left."""
+
 
 class Session:
-    """A context manager, sync or async. With no checkpointer it does nothing."""
+    """One run on a stored thread. The outermost graph's holds the thread's lock."""
 
     def __init__(
-        self, graph: CompiledBase, input: Any, config: RunnableConfig, options: Mapping[str, Any]
+        self,
+        graph: CompiledBase,
+        input: Any,
+        config: RunnableConfig,
+        options: dict[str, Any],
+        deadline: Deadline,
     ) -> None:
-        self.held_back: list[Any] = []
         self.settings: dict[str, Any] = {HELD: locks_around()}
         """What the run's `configurable` needs."""
+        self._where, self._deadline = config["configurable"], deadline
+        self.held_back: list[Any] = []
         self._lock: ThreadLock | None = None
         if isinstance(saver := graph.checkpointer_for(config), BaseCheckpointSaver):
-            if not is_nested(config):  # the thread is the root graph's
-                self._lock = lock_thread(saver, config)
+            if not is_nested(config):
+                self._lock, self._saver = lock_thread(saver, config), saver
                 self.settings[HELD] += (self._lock,)
-                if config["configurable"]["thread_id"] == 0:  # LangGraph makes text of all others
+                self._control = options["control"] = OwnControl(options.get("control"), config)
+                if self._where["thread_id"] == 0:  # LangGraph makes text of all others
                     self.settings["thread_id"] = "0"
             self.settings[CHECKPOINTER] = RunSaver(graph, input, config, options, self._lock)
 
-    def shielded(self, chunks: Any) -> Any:
-        """The run's async stream, such that a cancelled run ends in order before its lock goes."""
-        return Sheltered(chunks, then=self._lock.release_after_writes) if self._lock else chunks
+    def stream(self, chunks: Any, config: RunnableConfig) -> Iterator[Any]:
+        """The run's stream, inside the lock. It has not started, and will read `config`."""
+        if not self._lock:
+            yield from chunks
+            return
+        run_now(self._begin(self._lock, config, SYNC))
+        try:
+            with closing(chunks):
+                try:
+                    yield from filter(self.lets_out, chunks)
+                except GeneratorExit as closed:
+                    if isinstance(closed.__context__, KeyboardInterrupt):
+                        self._deadline.give_up()
+                    with suppress(Exception):  # nobody is left to tell
+                        deque(chunks if self._grace() else (), maxlen=0)
+                    raise
+        finally:
+            run_now(self._lock.release(SYNC))
+        yield from self.held_back
+
+    async def astream(self, chunks: Any, config: RunnableConfig) -> Any:
+        """The same for an async run, whose reader asks `lets_out` and then reads `held_back`."""
+        if not self._lock:
+            return chunks
+        await self._begin(self._lock, config, ASYNC)
+        return Sheltered(chunks, self._grace, then=self._lock.release_after_writes)
+
+    async def _begin(self, lock: ThreadLock, config: RunnableConfig, io: Io) -> None:
+        await lock.acquire(io)
+        try:
+            if await self._names_the_latest(io):  # LangGraph would fork, and run its tasks anew
+                config["configurable"]["checkpoint_id"] = None
+        except BaseException:
+            await lock.release(io)
+            raise
+
+    async def _names_the_latest(self, io: Io) -> bool:
+        """As `get_state(config).config` does."""
+        where = self._where
+        if not where.get("checkpoint_id") or where.get("checkpoint_ns"):
+            return False
+        thread = {"configurable": {"thread_id": str(where["thread_id"]), "checkpoint_ns": ""}}
+        latest = await io.either(self._saver.get_tuple, self._saver.aget_tuple, thread)
+        return latest is not None and latest.checkpoint["id"] == where["checkpoint_id"]
 
     def lets_out(self, chunk: Any) -> bool:
         """From an interrupt on, chunks wait for the lock's end: a reader may answer at once."""
@@ -44,21 +98,14 @@ class Session:
             self.held_back.append(chunk)
         return not self.held_back
 
-    def __enter__(self) -> None:
-        if self._lock:
-            run_now(self._lock.acquire(SYNC))
-
-    def __exit__(self, *_: object) -> None:
-        if self._lock:
-            run_now(self._lock.release(SYNC))
-
-    async def __aenter__(self) -> None:
-        if self._lock:
-            await self._lock.acquire(ASYNC)
-
-    async def __aexit__(self, *_: object) -> None:
-        if self._lock:
-            await self._lock.release(ASYNC)
+    def _grace(self) -> float:
+        """The reader has left. A sync tool cannot be stopped, so its step gets time to end."""
+        self._control.own_reason = "its reader has left"
+        self._deadline.give_up(after=GRACE_SECONDS)  # first, so that no tool starts meanwhile
+        if self._deadline.awaits_sync_tool:
+            return GRACE_SECONDS
+        self._deadline.give_up()
+        return 0
 
 
 def lock_for_edit(graph: CompiledBase, config: RunnableConfig) -> ThreadLock | nullcontext[None]:
