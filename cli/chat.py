@@ -1,6 +1,7 @@
 """`glassloop chat`: a conversation in the terminal."""
 
 import uuid
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -34,9 +35,10 @@ def command(
     from glassloop.threads.reading import awaiting_approval
 
     thread = thread or uuid.uuid4().hex[:8]
-    with captured(Console()):
-        toolset = gather_tools(tools, tool, mcp)
-    with open_checkpointer(db or options.DEFAULT_DB) as saver:
+    with ExitStack() as stack:
+        with captured(Console()):
+            toolset = stack.enter_context(gather_tools(tools, tool, mcp))
+        saver = stack.enter_context(open_checkpointer(db or options.DEFAULT_DB))
         waiting = awaiting_approval(saver, thread)
         if absent := set(waiting) - {known.name for known in toolset}:
             raise UsageError(

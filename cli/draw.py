@@ -70,7 +70,7 @@ def command(
     def draw_one(spec: str | None, path: Path | None) -> None:
         with ExitStack() as stack:
             stack.enter_context(captured(Console(stderr=True)))  # what the user's file prints
-            toolset = gather_tools(tools, tool, mcp)
+            toolset = stack.enter_context(gather_tools(tools, tool, mcp))
             if spec:
                 subject = load_graph(spec, toolset)
             else:

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -72,10 +72,11 @@ def command(
         raise UsageError("--all replays every turn of every thread. Give no ID and no --turn.")
     _check_options(context, graph, live_model)
     live = Live(live_model, live_tool or ())
-    with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver:
+    with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver, ExitStack() as stack:
         with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the report
             agent = load_graph(graph) if graph else None
-            toolset = gather_tools(tools, tool, mcp) if tools or tool or mcp else None
+            given = stack.enter_context(gather_tools(tools, tool, mcp))
+            toolset = given if tools or tool or mcp else None
         if absent := not graph and set(live.tools) - {known.name for known in toolset or ()}:
             raise UsageError(f"Say where {min(absent)} is, with --tools, --tool or --mcp.")
         changes = Changes(model, toolset, system, max_steps)

@@ -46,13 +46,15 @@ def command(
     if db and not thread:
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
-    with captured(console):
-        toolset = gather_tools(tools, tool, mcp)
-        with open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver:
-            agent, config = recipe.agent(toolset, system, saver), recipe.config(thread)
-            if question is None and not agent.get_state(config).values:
-                raise UsageError(f"There is no thread {thread!r} to finish. Give a question.")
-            result = asyncio.run(watch(agent, question, config, console))
+    with (
+        captured(console),
+        gather_tools(tools, tool, mcp) as toolset,
+        open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver,
+    ):
+        agent, config = recipe.agent(toolset, system, saver), recipe.config(thread)
+        if question is None and not agent.get_state(config).values:
+            raise UsageError(f"There is no thread {thread!r} to finish. Give a question.")
+        result = asyncio.run(watch(agent, question, config, console))
     for pause in result.get("__interrupt__", ()):
         show(console, "paused", one_line(pause.value))
     answer = final_answer(result)

@@ -1,7 +1,7 @@
 """`glassloop sweep`: what each limit does to a graph."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,14 +92,15 @@ def command(
     if plot:
         check_plot(plot)
     run: Any
-    with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the table
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # a user's prints stay out of the table
         graphs = {spec: load_object(spec) for spec in graph or ()}
         if from_db is not None:
             run = partial(glassloop.sweep_stored, from_db, agent=agent, budget=budget)
         elif questions:
             run = partial(
                 glassloop.sweep_questions,
-                *(model, gather_tools(tools, tool, mcp), questions),
+                *(model, stack.enter_context(gather_tools(tools, tool, mcp)), questions),
                 system_prompt=system,
                 build=graphs if len(graphs) > 1 else next(iter(graphs.values()), None),
                 score=load_object(score) if score else None,

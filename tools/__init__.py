@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from glassloop.tools.arithmetic import calculator
     from glassloop.tools.clock import current_time
+    from glassloop.tools.mcp.toolset import mcp_tools
     from glassloop.tools.reader import file_reader
     from glassloop.tools.sandbox import python_sandbox
     from glassloop.tools.search import web_search
 
-__all__ = ["calculator", "current_time", "file_reader", "python_sandbox", "web_search"]
+__all__ = ["calculator", "current_time", "file_reader", "mcp_tools", "python_sandbox", "web_search"]
 
 # No module is named after its export: once imported, it would take the export's place here.
 _MODULES = {
     "calculator": "arithmetic",
     "current_time": "clock",
     "file_reader": "reader",
+    "mcp_tools": "mcp.toolset",
     "python_sandbox": "sandbox",
     "web_search": "search",
 }

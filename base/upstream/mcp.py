@@ -1,29 +1,20 @@
-"""The insides of a tool that langchain-mcp-adapters made."""
+"""The insides of the MCP SDK's client."""
 
-import inspect
 from types import SimpleNamespace
 from typing import Any
 
-from langchain_core.tools import BaseTool
-from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool
+from anyio.abc import Process
 
 from glassloop.base.upstream import private_names_of
 
+with private_names_of("mcp"):
+    from mcp.shared._per_request_error import PerRequestError
 
-def intercepted(tool: BaseTool, interceptor: Any) -> Any:
-    """The tool's coroutine, with one more interceptor outside its own.
+__all__ = ["PerRequestError", "process_of"]
 
-    The adapter takes interceptors only as it makes a tool, and keeps its arguments in a closure.
-    """
-    closure = inspect.getclosurevars(tool.coroutine).nonlocals  # type: ignore[attr-defined]
-    with private_names_of("langchain-mcp-adapters"):
-        made_with = SimpleNamespace(**closure)
-        remade: Any = convert_mcp_tool_to_langchain_tool(
-            made_with.session,
-            made_with.tool,
-            connection=made_with.connection,
-            callbacks=made_with.callbacks,
-            server_name=made_with.server_name,
-            tool_interceptors=[interceptor, *(made_with.tool_interceptors or ())],
-        )
-    return remade.coroutine
+
+def process_of(stdio_client: Any) -> Process:
+    """The server that an entered `stdio_client` has started."""
+    with private_names_of("mcp"):
+        process: Process = SimpleNamespace(**stdio_client.gen.ag_frame.f_locals).process
+    return process

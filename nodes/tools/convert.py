@@ -9,6 +9,7 @@ from langgraph.prebuilt import ToolNode
 
 from glassloop.base.errors import UsageError
 from glassloop.base.functions import function_tool
+from glassloop.nodes.tools.mcp_adapters import adapted
 from glassloop.nodes.tools.reserved import with_every_argument
 
 ToolLike = BaseTool | Callable[..., Any] | dict[str, Any]
@@ -36,9 +37,4 @@ def as_tools(tools: Tools) -> list[BaseTool | dict[str, Any]]:
 
 def _as_tool(item: object) -> BaseTool:
     made = item if isinstance(item, BaseTool) else function_tool(item)
-    home = getattr(getattr(made, "coroutine", None), "__globals__", {}).get("__name__")
-    if home == "langchain_mcp_adapters.tools":
-        from glassloop.nodes.tools.mcp_adapters import for_any_call
-
-        return for_any_call(made)
-    return with_every_argument(made)
+    return adapted(made) or with_every_argument(made)

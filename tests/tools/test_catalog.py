@@ -40,14 +40,21 @@ def test_a_missing_extra_is_reported_before_any_call(monkeypatch, name, module, 
         ready_made(name)
 
 
-def test_the_package_exports_five_names():
-    five = ["calculator", "current_time", "file_reader", "python_sandbox", "web_search"]
-    assert tools.__all__ == dir(tools) == five
-    assert all(getattr(tools, name) for name in five)
+def test_the_package_exports_its_tools_alone():
+    names = [
+        "calculator",
+        "current_time",
+        "file_reader",
+        "mcp_tools",
+        "python_sandbox",
+        "web_search",
+    ]
+    assert tools.__all__ == dir(tools) == names
+    assert all(getattr(tools, name) for name in names)
     assert not hasattr(tools, "abacus")
 
 
 def test_importing_the_package_loads_no_tools_dependency():
-    code = "import sys, glassloop.tools.catalog, glassloop.tools.mcp.loading; print(*sys.modules)"
+    code = "import sys, glassloop.tools.catalog, glassloop.tools.mcp.toolset; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"simpleeval", "pydantic_monty", "ddgs", "mcp"} & set(loaded)

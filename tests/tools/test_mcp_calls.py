@@ -1,27 +1,25 @@
-"""What the MCP specification allows of a tool and of a result, from a real stdio server."""
+"""What the MCP specification allows of a tool and of a result, from a real stdio server.
+
+langchain-mcp-adapters cannot be installed beside the other two sources of tools. Where it is
+installed in their place, run these tests with `-k adapters`.
+"""
 
 import asyncio
 import base64
 import json
-import sys
-from pathlib import Path
 
 import pytest
 from fake_providers import OpenAI, calls
 from kit import call, results
 from langchain_core.caches import InMemoryCache
-from langchain_mcp_adapters.client import MultiServerMCPClient
+from mcp_kit import listed, server
 
-from glassloop import ScriptedModel, create_agent
-from glassloop.tools.mcp.loading import load_mcp_tools
+from glassloop import Limits, ScriptedModel, create_agent
+from glassloop.tools import mcp_tools
 
 TEXT = {"type": "string"}
 NAMES = ["args", "kwargs", "config", "runtime", "callbacks", "run_manager", "self", "arguments"]
 LETTERS = {"type": "string", "pattern": r"^(?<word>\p{L}+)$"}
-
-
-def listed(name, **properties):
-    return {"name": name, "inputSchema": {"type": "object", "properties": properties}}
 
 
 TOOLS = [
@@ -32,32 +30,31 @@ TOOLS = [
     listed("remote", word={"$ref": "urn:shop:word"}),
     listed("misspelt", word={"type": "text"}),
     listed("pointer", **{"$ref": TEXT}),
-    {"name": "listy", "inputSchema": {"type": "object", "properties": []}},
+    listed("meet"),
     listed("referring", other=LETTERS, word={"$ref": "#/properties/other"}),
 ]
+LISTY = {"name": "listy", "inputSchema": {"type": "object", "properties": []}}
 
 
-def server(*pages):
-    program = str(Path(__file__).with_name("odd_mcp_server.py"))
-    return {"command": sys.executable, "args": ["-S", program, json.dumps(pages or None)]}
+def from_adapters(**options):
+    adapters = pytest.importorskip("langchain_mcp_adapters.client")
+    connections = {"odd": {"transport": "stdio", **server(TOOLS)}}
+    return asyncio.run(adapters.MultiServerMCPClient(connections, **options).get_tools())
 
 
-def load(folder, **servers):
-    skipped, path = [], folder / "mcp.json"
-    path.write_text(json.dumps({"mcpServers": servers}))
-    return load_mcp_tools(path, skipped.append), skipped
+@pytest.fixture(scope="module", params=["mcp_tools", "langchain.mcp", "adapters"])
+def tools(request):
+    if request.param == "adapters":
+        yield from_adapters()
+    elif request.param == "langchain.mcp":
+        from fastmcp.client import Client, StdioTransport
+        from langchain.mcp import MCPAdapter
 
-
-def from_adapter(**options):
-    client = MultiServerMCPClient({"odd": {"transport": "stdio", **server(TOOLS)}}, **options)
-    return asyncio.run(client.get_tools())
-
-
-@pytest.fixture(scope="module", params=["config file", "adapter"])
-def tools(request, tmp_path_factory):
-    if request.param == "adapter":
-        return from_adapter()
-    return load(tmp_path_factory.mktemp("mcp"), odd=server(TOOLS[:1], TOOLS[1:]))[0]
+        client = Client(StdioTransport(**server(TOOLS), keep_alive=False))
+        yield asyncio.run(MCPAdapter(client).list_tools())
+    else:
+        with mcp_tools({"odd": server(TOOLS[:1], TOOLS[1:])}) as served:
+            yield served
 
 
 def result_of(tools, name, /, **args):
@@ -75,7 +72,7 @@ def test_a_javascript_pattern_is_enforced(tools):
     assert "word: '42' does not match" in result_of(tools, "letters", word="42").text
 
 
-@pytest.mark.parametrize("name", ["dangling", "remote", "misspelt", "pointer", "listy"])
+@pytest.mark.parametrize("name", ["dangling", "remote", "misspelt", "pointer"])
 def test_a_schema_that_cannot_be_checked_is_left_to_the_server(tools, name):
     assert result_of(tools, name, word="a").text == '{"word": "a"}'
 
@@ -140,39 +137,22 @@ def test_a_pdf_stays_a_file(tools):
     assert (block["type"], block["base64"]) == ("file", "JVBERg==")
 
 
-def test_a_result_may_leave_out_its_content(tmp_path):
-    tools, _ = load(tmp_path, odd=server(TOOLS))
-    assert result_of(tools, "give", result={"structuredContent": {"n": 1}}).text == '{"n": 1}'
+def test_a_result_may_leave_out_its_content_and_a_schema_its_properties():
+    with mcp_tools({"odd": server([LISTY])}) as tools:
+        assert result_of(tools, "listy", result={"structuredContent": {"n": 1}}).text == '{"n": 1}'
 
 
-def test_an_interceptor_still_sees_the_arguments_and_the_runtime():
+@pytest.mark.parametrize("tools", ["langchain.mcp"], indirect=True)
+def test_two_calls_of_one_client_run_at_once_in_a_sync_run(tools):
+    model = ScriptedModel([[call("meet"), call("meet")], "Done."])
+    state = create_agent(model, tools, limits=Limits(tool_timeout=30)).invoke("Go.")
+    assert [result.text for result in results(state)] == ['"met"'] * 2
+
+
+def test_an_interceptor_of_the_adapters_still_sees_the_arguments_and_the_runtime():
     async def sign(request, handler):
         asked = request.runtime.state["messages"][0].text
         return await handler(request.override(args={**request.args, "asked": asked}))
 
-    message = result_of(from_adapter(tool_interceptors=[sign]), "echo", runtime="node")
+    message = result_of(from_adapters(tool_interceptors=[sign]), "echo", runtime="node")
     assert json.loads(message.text) == {"runtime": "node", "asked": "Go."}
-
-
-def test_a_bad_server_or_tool_takes_no_other_with_it(tmp_path):
-    tools, skipped = load(
-        tmp_path,
-        odd=server([{"name": "schemaless"}, listed("echo")]),
-        prompts=server(),
-        missing={"command": str(tmp_path / "missing")},
-        unset={"command": "${GLASSLOOP_UNSET}"},
-    )
-    assert [tool.name for tool in tools] == ["echo"]
-    assert result_of(tools, "echo").text == "{}"
-    for why, name in zip(skipped, ["unset", "schemaless", "missing"], strict=True):
-        assert why.startswith("Left out: ")
-        assert repr(name) in why
-
-
-def test_a_name_that_a_server_lists_twice(tmp_path):
-    tools, skipped = load(tmp_path, odd=server([listed("echo"), listed("echo")]))
-    assert (len(tools), len(skipped)) == (1, 1)
-
-
-def test_a_server_with_only_prompts_is_no_error(tmp_path):
-    assert load(tmp_path, prompts=server()) == ([], [])

@@ -1,16 +1,12 @@
 """The ready-made tools, called by an agent with a scripted model."""
 
 import asyncio
-import json
-import sys
-from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from glassloop import ScriptedModel, create_agent
 from glassloop.tools import calculator, current_time, file_reader, python_sandbox
-from glassloop.tools.mcp.loading import load_mcp_tools
 
 FIBONACCI = "def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)"
 
@@ -83,22 +79,3 @@ def test_without_a_thread_the_sandbox_lasts_for_the_conversation(ask):
     second = ScriptedModel([call("python", code="x"), "Done."])
     assert results(ask(create_agent(first, [python])))[-1] == ("success", "7")
     assert results(ask(create_agent(second, [python])))[-1][0] == "error"
-
-
-@pytest.fixture(scope="module")
-def shop_tools(tmp_path_factory):
-    script = Path(__file__).with_name("shop_mcp_server.py")
-    shop = {"command": sys.executable, "args": [str(script)]}
-    path = tmp_path_factory.mktemp("mcp") / "mcp.json"
-    path.write_text(json.dumps({"mcpServers": {"shop": shop}}))
-    return load_mcp_tools(path)
-
-
-def test_the_turn_survives_an_mcp_server_that_dies_in_a_call(ask, shop_tools):
-    model = ScriptedModel([call("die"), call("price", title="Dune"), "It costs 9."])
-    state = ask(create_agent(model, shop_tools))
-    (status, text), retried = results(state)
-    assert status == "error"
-    assert "Connection closed" in text
-    assert retried == ("success", "9")
-    assert state["stop_reason"] == "done"

@@ -1,23 +1,24 @@
-"""Reading an `mcpServers` file into the connections that langchain-mcp-adapters takes."""
+"""Reading an `mcpServers` file, or the same as a dict."""
 
 import io
 import json
-import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sized
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from dotenv import dotenv_values
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, HttpUrl, ValidationError
 
 from glassloop.base.errors import UsageError
+from glassloop.base.secrets import SHORTEST_SECRET, secrets_among
 from glassloop.base.text_files import read_text
 
 OnSkip = Callable[[str], object]
-log_skip: OnSkip = logging.getLogger("glassloop").warning
+Config = str | os.PathLike[str] | Mapping[str, Any]
 
 _EXAMPLE = '{"mcpServers": {"shop": {"command": "python", "args": ["server.py"]}}}'
 _VARIABLE = re.compile(
@@ -32,17 +33,37 @@ _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
 
-class _Server(BaseModel, coerce_numbers_to_str=True):
+class ServerConfig(BaseModel, coerce_numbers_to_str=True, hide_input_in_errors=True):
     """One entry. Other clients' own settings, such as `autoApprove`, are ignored."""
 
-    transport: str | None = Field(None, validation_alias=AliasChoices("type", "transport"))
-    command: str | None = None
-    args: list[str] | None = None
-    env: dict[str, str | bool] | None = None
-    env_file: str | None = Field(None, validation_alias="envFile")
+    transport: str = Field("", validation_alias=AliasChoices("type", "transport"))
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    env_file: str = Field("", validation_alias="envFile")
     cwd: str | None = None
-    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
-    headers: dict[str, str] | None = None
+    url: str = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    headers: dict[str, str] = {}
+    disabled_tools: list[str] = Field([], validation_alias="disabledTools")
+
+    def transports(self) -> list[str]:
+        """Those to try, the likeliest first."""
+        if self.command:
+            return ["stdio"]
+        ends_in_sse = urlsplit(self.url).path.rstrip("/").endswith("/sse")
+        is_sse = self.transport == "sse" or (not self.transport and ends_in_sse)
+        return ["sse", "http"] if is_sse else ["http", "sse"]
+
+    def secrets(self) -> list[str]:
+        """What may be a key. In an address or a header, its name need not say so."""
+        url = urlsplit(self.url)
+        parts = [*url.path.split("/"), *(value for _, value in parse_qsl(url.query))]
+        values = [
+            *(word for value in self.headers.values() for word in value.split()[-1:]),
+            *(part for part in parts if not re.fullmatch("[a-z]{,19}", part)),  # not a plain word
+            url.password or "",
+        ]
+        return [*secrets_among(self.env), *(v for v in values if len(v) >= SHORTEST_SECRET)]
 
 
 class _Switch(BaseModel):
@@ -52,28 +73,34 @@ class _Switch(BaseModel):
     disabled: bool | None = None
 
 
-def read_connections(path: str | os.PathLike[str], on_skip: OnSkip = log_skip) -> dict[str, Any]:
-    """Return the connection of each server that is not disabled, by the server's name."""
-    config: Any = _read_json(path)
-    entries = config.get("mcpServers", config.get("servers")) if isinstance(config, dict) else None
-    if not entries or not isinstance(entries, dict):
-        raise UsageError(f'{path} names no servers under "mcpServers". Write it as {_EXAMPLE}')
-    expand = partial(_expand, _variables(Path(path), config.get("inputs")))
-    connections, faults = {}, []
+def read_servers(config: Config, on_skip: OnSkip) -> dict[str, ServerConfig]:
+    """Return each server that is not disabled, by its name, with its variables filled in."""
+    if isinstance(config, Mapping):
+        source, folder, data = "the config", Path.home(), config
+    elif isinstance(config, str | os.PathLike):
+        source, folder, data = os.fspath(config), Path(config).absolute().parent, _read_json(config)
+    else:
+        raise UsageError(f"The config must be the path of a file, or a dict such as {_EXAMPLE}")
+    is_map = isinstance(data, Mapping)
+    entries = data.get("mcpServers", data.get("servers", data)) if is_map else None
+    if not entries or not isinstance(entries, Mapping):
+        raise UsageError(f'{source} names no servers under "mcpServers". Write it as {_EXAMPLE}')
+    expand = partial(_expand, _variables(folder, data.get("inputs")))
+    servers, faults = {}, []
     for name, entry in entries.items():
         try:
-            if not isinstance(entry, dict):
+            if not isinstance(entry, Mapping):
                 raise UsageError(f"it must be an object, as in {_EXAMPLE}")
             switch = _Switch.model_validate(entry)
             if switch.enabled is not False and not switch.disabled:
-                connections[name] = _connection(_Server.model_validate(entry), expand)
+                servers[name] = _filled_in(ServerConfig.model_validate(_as_text(entry)), expand)
         except ValidationError as error:
             problem = "; ".join(f'"{e["loc"][0]}": {e["msg"]}' for e in error.errors())
-            faults.append(f"Server {name!r} in {path}: {problem}.")
+            faults.append(f"Server {name!r} in {source}: {problem}.")
         except UsageError as error:
-            faults.append(f"Server {name!r} in {path}: {error}")
-    skip_or_raise(faults, connections, on_skip)
-    return connections
+            faults.append(f"Server {name!r} in {source}: {error}")
+    skip_or_raise(faults, servers, on_skip)
+    return servers
 
 
 def skip_or_raise(faults: list[str], working: Sized, on_skip: OnSkip) -> None:
@@ -84,7 +111,7 @@ def skip_or_raise(faults: list[str], working: Sized, on_skip: OnSkip) -> None:
         on_skip(f"Left out: {fault}")
 
 
-def _read_json(path: str | os.PathLike[str]) -> object:
+def _read_json(path: str | os.PathLike[str]) -> Any:
     """Read JSON in which, as editors allow, there may be comments and trailing commas."""
     text = read_text(path)
     for pattern in (_COMMENT, _LAST_COMMA):  # Blanked out, so that errors keep their positions.
@@ -97,37 +124,61 @@ def _read_json(path: str | os.PathLike[str]) -> object:
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno} ({found}): "
             f"{error.msg}. Write it as {_EXAMPLE}, with each backslash doubled."
         ) from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply. Write it as {_EXAMPLE}") from None
 
 
-def _connection(server: _Server, expand: Callable[[str | bool], str]) -> dict[str, Any]:
-    transport = re.sub("[-_]", "", (server.transport or "").lower())
+def _as_text(value: Any, depth: int = 2) -> Any:
+    """A path or a boolean stands for its text, and a null for nothing."""
+    if depth and isinstance(value, Mapping):
+        return {key: _as_text(item, depth - 1) for key, item in value.items() if item is not None}
+    if depth and isinstance(value, list | tuple):
+        return [_as_text(item, depth - 1) for item in value]
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _filled_in(server: ServerConfig, expand: Callable[[str], str]) -> ServerConfig:
+    transport = re.sub("[-_]", "", server.transport.lower())
     if transport not in ("", "stdio", "sse", "http", "streamablehttp"):
         raise UsageError(f'the type {server.transport!r} is unknown. Use "stdio", "http" or "sse".')
     if server.command and transport in ("", "stdio"):
         env_file = read_text(expand(server.env_file)) if server.env_file else ""
         saved = dotenv_values(stream=io.StringIO(env_file))
-        return {
-            "transport": "stdio",
-            "command": os.path.expanduser(expand(server.command.strip())),
-            "args": [expand(arg) for arg in server.args or ()],
-            "env": {name: value for name, value in saved.items() if value is not None}
-            | {name: expand(value) for name, value in (server.env or {}).items()},
-            "cwd": os.path.expanduser(expand(server.cwd)) if server.cwd else None,
-        }
+        return ServerConfig.model_construct(
+            command=os.path.expanduser(expand(server.command.strip())),
+            args=[expand(arg) for arg in server.args],
+            env={name: value for name, value in saved.items() if value is not None}
+            | {name: expand(value) for name, value in server.env.items()},
+            cwd=os.path.expanduser(expand(server.cwd)) if server.cwd else None,
+            disabled_tools=server.disabled_tools,
+        )
     if server.url and transport != "stdio":
-        url = expand(server.url)
-        is_sse = transport == "sse" or (not transport and url.rstrip("/").endswith("/sse"))
-        return {
-            "transport": "sse" if is_sse else "streamable_http",
-            "url": url,
-            "headers": {name: expand(value) for name, value in (server.headers or {}).items()},
-        }
+        url = expand(server.url).strip()
+        try:
+            HttpUrl(url), urlsplit(url)
+        except ValueError:  # Its message would quote the address, with any key in it.
+            raise UsageError('its "url" must be like https://example.com/mcp.') from None
+        return ServerConfig.model_construct(
+            transport=transport,
+            url=url,
+            headers={name: _header(name, expand(value)) for name, value in server.headers.items()},
+            disabled_tools=server.disabled_tools,
+        )
     raise UsageError('it needs a "command" (for the type stdio) or a "url" (for http or sse).')
 
 
-def _variables(path: Path, inputs: object) -> dict[str, str]:
+def _header(name: str, value: str) -> str:
+    """A pasted key may come with a line break or a no-break space."""
+    value = " ".join(value.split())
+    if not (value.isascii() and value.isprintable()):
+        raise UsageError(f"its header {name!r} must be plain ASCII. Type the value again.")
+    return value
+
+
+def _variables(folder: Path, inputs: object) -> dict[str, str]:
     """The environment, over what an editor would fill in and the defaults of its `inputs`."""
-    folder = path.absolute().parent
     is_a_projects = folder.name.startswith(".") and folder.parent != Path.home()  # as .vscode is
     workspace = folder.parent if is_a_projects else Path.cwd()
     defaults = {
@@ -150,7 +201,7 @@ def _variable_for(input_id: str) -> str:
     return "MCP_" + re.sub(r"\W", "_", input_id).upper()
 
 
-def _expand(variables: Mapping[str, str], value: str | bool) -> str:
+def _expand(variables: Mapping[str, str], value: str) -> str:
     def look_up(match: re.Match[str]) -> str:
         name = match["name"] or match["bare"] or _variable_for(match["input"])
         found: str | None = variables.get(name, match["default"])
@@ -163,4 +214,4 @@ def _expand(variables: Mapping[str, str], value: str | bool) -> str:
             raise UsageError(f"it uses {match[0]}. Set that environment variable.")
         return found
 
-    return json.dumps(value) if isinstance(value, bool) else _VARIABLE.sub(look_up, value)
+    return _VARIABLE.sub(look_up, value)
