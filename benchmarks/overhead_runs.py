@@ -1,24 +1,33 @@
-"""How overhead.py measures one row. The subjects take turns, and each one's work is checked."""
+"""The kinds of work that overhead.py measures. Each checks that its subjects did the work."""
 
 import asyncio
 import gc
 import multiprocessing
 import os
 import shutil
-import statistics
+import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from dataclasses import astuple, dataclass, replace
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from overhead_subjects import SUBJECTS, WINDOW, Rounds, make_tools, saver_for, sliding_window
+from overhead_subjects import (
+    SUBJECTS,
+    WINDOW,
+    Rounds,
+    Talker,
+    make_tools,
+    saver_for,
+    sliding_window,
+)
 
 sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("scripts", "tests")]
 from local_postgres import private_postgres
@@ -28,13 +37,40 @@ QUESTION = {"messages": "Fetch the pages."}
 MOST_PLAYED = 500
 """Turns. A longer thread gets nearly all of its messages as one input."""
 
+COLD_START = """
+import time
+from {module} import create_agent
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.tools import StructuredTool
+
+def fetch(page: int) -> str: ...
+
+tools = [StructuredTool.from_function(fetch, None, f"fetch_{{n}}", "Get.") for n in range({tools})]
+create_agent(GenericFakeChatModel(messages=iter(())), tools)
+print(time.process_time())
+"""
+
 NEW_PROCESS = multiprocessing.get_context("forkserver")
 """It starts from one that has imported the libraries, and has never run a turn."""
 NEW_PROCESS.set_forkserver_preload([__name__])
 
 
 @dataclass(frozen=True)
-class Work:
+class Cost:
+    cpu: float = 0
+    wall: float = 0
+    stall: float = 0
+    """The longest time for which the event loop was held up."""
+    stored: float = 0
+    memory: float = 0
+
+
+RunOnce = Callable[[str], Awaitable[Cost]]
+"""What a work's `prepare` gives: it does the work once with the subject of this name."""
+
+
+@dataclass(frozen=True)
+class Turns:
     rounds: int = 1
     store: str | None = None
     tools: int = 1
@@ -45,6 +81,8 @@ class Work:
     is_first: bool = False
     """The first turn of its process. Building the agent is then timed too."""
     is_async: bool = False
+    is_traced: bool = False
+    """For its peak memory. That makes a run several times as slow, so it has no times."""
 
     def __str__(self) -> str:
         words = [
@@ -57,30 +95,120 @@ class Work:
             self.store,
             "new process" * self.is_first,
             "async" * self.is_async,
+            "peak" * self.is_traced,
         ]
         return ", ".join(filter(None, words))
 
+    async def prepare(self, subjects: list[str], folder: str, stack: AsyncExitStack) -> RunOnce:
+        files = {name: f"{folder}/{name}.db" for name in subjects}
+        if self.turn > 1 and not self.is_first:
+            return await later_turns(self, files, stack)
+        if self.turn > 1:
+            async with AsyncExitStack() as until_copied:
+                await later_turns(self, files, until_copied)
+        if self.store == "Postgres":
+            server = stack.enter_context(private_postgres(fsync="on"))
+
+        async def once(name: str) -> Cost:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                where = self.store and f"{scratch}/run.db"
+                if self.store == "Postgres":
+                    where = server.new_database()
+                elif self.turn > 1:
+                    shutil.copy(files[name], f"{scratch}/run.db")
+                if not self.is_first:
+                    return await first_turn(name, self, where)
+                with ProcessPoolExecutor(1, NEW_PROCESS) as process:
+                    return process.submit(run_first_turn, name, self, where).result()
+
+        return once
+
 
 @dataclass(frozen=True)
-class Cost:
-    cpu: float
-    wall: float
-    stall: float = 0
-    """The longest time for which the event loop was held up."""
-    stored: float = 0
-    memory: float = 0
+class StreamedReply:
+    words: int = 1000
+    tools: int = 50
+
+    def __str__(self) -> str:
+        return f"{self.words:,} streamed tokens, {self.tools} tools"
+
+    async def prepare(self, subjects: list[str], *_: object) -> RunOnce:
+        model, tools = Talker(words=self.words), make_tools(self.tools)
+        agents = {name: SUBJECTS[name](model, tools) for name in subjects}
+
+        async def read(name: str) -> None:
+            stream = agents[name].astream(QUESTION, stream_mode="messages")
+            pieces = [chunk.text async for chunk, _ in stream]
+            check(len("".join(pieces).split()) == self.words < len(pieces) * 1.25, self)
+
+        for name in subjects:
+            await read(name)
+        return lambda name: timed(partial(read, name))
 
 
-def build(subject: str, work: Work, tools: list[Any], saver: Any) -> Any:
+@dataclass(frozen=True)
+class ColdStart:
+    tools: int = 50
+
+    def __str__(self) -> str:
+        return f"import and create_agent, {self.tools} tools"
+
+    async def prepare(self, *_: object) -> RunOnce:
+        async def once(name: str) -> Cost:
+            module = {"glassloop": "glassloop", "create_agent": "langchain.agents"}[name]
+            program = COLD_START.format(module=module, tools=self.tools)
+            return Cost(float(subprocess.check_output([sys.executable, "-c", program])))
+
+        return once
+
+
+@dataclass(frozen=True)
+class LiveThreads:
+    """The memory that a stored thread holds while its run waits for the model."""
+
+    turn: int = 51
+    threads: int = 5
+
+    def __str__(self) -> str:
+        return f"a live thread, turn {self.turn}, SQLite"
+
+    async def prepare(self, _: list[str], folder: str, __: object) -> RunOnce:
+        async def once(name: str) -> Cost:
+            file = tempfile.mkdtemp(dir=folder) + "/run.db"
+            model, work = Rounds(rounds=1, parallel=1), Turns(is_async=True)
+            async with saver_for(name, file, is_async=True) as saver:
+                agent = SUBJECTS[name](model, make_tools(1), checkpointer=saver)
+                for thread in range(self.threads):
+                    await agent.ainvoke({"messages": earlier_turns(self.turn - 2)}, on(thread))
+                model.barrier.append(barrier := asyncio.Barrier(self.threads + 1))
+                gc.collect()
+                tracemalloc.start()
+                turns = (take_turn(agent, work, self.turn, n) for n in range(self.threads))
+                running = asyncio.gather(*turns)
+                while barrier.n_waiting < self.threads and not running.done():
+                    await asyncio.sleep(0.01)
+                await asyncio.sleep(0.5)  # the prebuilt stores in the background
+                gc.collect()
+                held, _ = tracemalloc.get_traced_memory()
+                tracemalloc.stop()
+                await (running if running.done() else asyncio.gather(barrier.wait(), running))
+            return Cost(memory=held / self.threads)
+
+        return once
+
+
+Work = Turns | StreamedReply | ColdStart | LiveThreads
+
+
+def check(is_done: bool, work: Work) -> None:
+    if not is_done:
+        raise SystemExit(f"A subject did not do the work of {work}.")
+
+
+def build(subject: str, work: Turns, tools: list[Any], saver: Any) -> Any:
     model = Rounds(rounds=work.rounds, parallel=work.parallel)
     middleware = [sliding_window] if work.has_window else []
     return SUBJECTS[subject](model, tools, checkpointer=saver, middleware=middleware)
-
-
-@asynccontextmanager
-async def opened(subject: str, work: Work, where: str | None) -> AsyncIterator[Any]:
-    async with saver_for(subject, where, work.is_async) as saver:
-        yield build(subject, work, make_tools(work.tools), saver)
 
 
 def on(thread: int) -> dict[str, Any]:
@@ -89,7 +217,7 @@ def on(thread: int) -> dict[str, Any]:
 
 def earlier_turns(count: int) -> list[Any]:
     """The messages of so many turns, and one more question."""
-    loop, messages = build("while loop", Work(), make_tools(1), None), []
+    loop, messages = build("while loop", Turns(), make_tools(1), None), []
     _, call, result, answer = loop.invoke(QUESTION, None)["messages"]
     for number in range(count):
         id = f"call_1_{number}"
@@ -102,7 +230,7 @@ def earlier_turns(count: int) -> list[Any]:
     return [*messages, HumanMessage(QUESTION["messages"])]
 
 
-async def take_turn(agent: Any, work: Work, number: int, thread: int = 0) -> None:
+async def take_turn(agent: Any, work: Turns, number: int, thread: int = 0) -> None:
     config = on(thread)
     state = (
         await agent.ainvoke(QUESTION, config) if work.is_async else agent.invoke(QUESTION, config)
@@ -110,106 +238,69 @@ async def take_turn(agent: Any, work: Work, number: int, thread: int = 0) -> Non
     expected = (2 + work.rounds * (work.parallel + 1)) * number
     *_, result, answer = messages = state["messages"]
     expected = min(expected, WINDOW + 3) if work.has_window else expected
-    if (len(messages), len(result.content), answer.content) != (expected, 1024, "Done."):
-        raise SystemExit(f"A subject did not do the work of {work}.")
+    check((len(messages), len(result.content), answer.content) == (expected, 1024, "Done."), work)
 
 
-async def timed(agent: Callable[[], Any], work: Work, number: int = 1) -> Cost:
-    stalls = [0.0]
-
-    async def tick(turns: asyncio.Future[Any]) -> None:
-        while not turns.done():
-            before = time.perf_counter()
-            await asyncio.sleep(0.005)
-            stalls.append(time.perf_counter() - before - 0.005)
-
+async def timed(work: Callable[[], Awaitable[Any]]) -> Cost:
+    gc.collect()
     cpu, wall = time.process_time(), time.perf_counter()
-    if work.at_once == 1:
-        await take_turn(agent(), work, number)
-    else:
-        turns = asyncio.gather(*(take_turn(agent(), work, 1, n) for n in range(work.at_once)))
-        await tick(turns)
-        await turns
-    return Cost(time.process_time() - cpu, time.perf_counter() - wall, max(stalls))
+    stall = await work()
+    return Cost(time.process_time() - cpu, time.perf_counter() - wall, stall or 0)
 
 
-async def first_turn(subject: str, work: Work, where: str | None, trace: bool = False) -> Cost:
+async def longest_stall(running: asyncio.Future[Any]) -> float:
+    longest = 0.0
+    while not running.done():
+        before = time.perf_counter()
+        await asyncio.sleep(0.005)
+        longest = max(longest, time.perf_counter() - before - 0.005)
+    await running
+    return longest
+
+
+async def first_turn(subject: str, work: Turns, where: str | None) -> Cost:
     """The work's turn, by an agent and a saver that are new."""
     tools = make_tools(work.tools)
+
+    async def turns() -> float | None:
+        agent = built or build(subject, work, tools, saver)
+        if work.at_once == 1:
+            return await take_turn(agent, work, work.turn)
+        each = (take_turn(agent, work, 1, thread) for thread in range(work.at_once))
+        return await longest_stall(asyncio.gather(*each))
+
     async with saver_for(subject, where, work.is_async) as saver:
         built = None if work.is_first else build(subject, work, tools, saver)
-        gc.collect()
-        if trace:
+        if work.at_once > 1:  # as in a server that is up
+            await take_turn(built, work, 1, thread=-1)
+        if work.is_traced:
             tracemalloc.start()
-        cost = await timed(lambda: built or build(subject, work, tools, saver), work, work.turn)
-        memory = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    stored = os.path.getsize(where) if where and work.store == "SQLite" else 0
-    return replace(cost, stored=stored, memory=memory)
+            await turns()
+            _, peak = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            return Cost(memory=peak)
+        cost = await timed(turns)
+    return replace(cost, stored=os.path.getsize(where) if where and work.store == "SQLite" else 0)
 
 
 def run_first_turn(*args: Any) -> Cost:
     return asyncio.run(first_turn(*args))
 
 
-async def later_turns(work: Work, files: dict[str, str], runs: int) -> list[dict[str, Cost]]:
-    """Play each subject's thread from its start, and time the turns around the work's."""
-    async with AsyncExitStack() as stack:
-        agents = {
-            name: await stack.enter_async_context(opened(name, work, file))
-            for name, file in files.items()
-        }
-        first = work.turn - runs // 2
-        given = first - 4 if first > MOST_PLAYED else 0
-        for agent in agents.values():
-            if given:
-                agent.invoke({"messages": earlier_turns(given - 1)}, on(0))
-            for number in range(given + 1, first):
-                await take_turn(agent, work, number)
-        return [
-            {name: await timed(lambda a=agent: a, work, number) for name, agent in agents.items()}
-            for number in range(first, first + runs)
-        ]
+async def later_turns(work: Turns, files: dict[str, str], stack: AsyncExitStack) -> RunOnce:
+    """Play each subject's thread up to the work's turn. Each run is then one more turn."""
+    agents, turn = {}, dict.fromkeys(files, work.turn - 1)
+    given = work.turn - 4 if work.turn > MOST_PLAYED else 0
+    for name, file in files.items():
+        saver = await stack.enter_async_context(saver_for(name, file, work.is_async))
+        agents[name] = agent = build(name, work, make_tools(work.tools), saver)
+        if given:
+            agent.invoke({"messages": earlier_turns(given - 1)}, on(0))
+        for number in range(given + 1, work.turn):
+            await take_turn(agent, work, number)
 
+    async def once(name: str) -> Cost:
+        turn[name] += 1
+        return await timed(partial(take_turn, agents[name], work, turn[name]))
 
-def measure(work: Work, subjects: list[str], runs: int, trace: bool) -> dict[str, Cost]:
-    """Each subject's median cost. With `trace`, one more run gives its peak memory."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        if work.store == "Postgres":
-            server = stack.enter_context(private_postgres(fsync="on"))
-        files = {name: f"{folder}/{name}.db" for name in subjects}
-
-        def once(name: str, trace: bool = False) -> Cost:
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                where = work.store and f"{scratch}/run.db"
-                if work.store == "Postgres":
-                    where = server.new_database()
-                elif work.turn > 1:
-                    shutil.copy(files[name], f"{scratch}/run.db")
-                if not work.is_first:
-                    return run_first_turn(name, work, where, trace)
-                with ProcessPoolExecutor(1, NEW_PROCESS) as process:
-                    return process.submit(run_first_turn, name, work, where).result()
-
-        if work.turn > 1 and not work.is_first:
-            costs = asyncio.run(later_turns(work, files, runs))
-        else:
-            if work.turn > 1:
-                asyncio.run(later_turns(work, files, 0))
-            costs = [{name: once(name) for name in subjects} for _ in range(runs)]
-        medians = {}
-        for name in subjects:
-            each = zip(*(astuple(run[name]) for run in costs), strict=True)
-            medians[name] = Cost(*map(statistics.median, each))
-            if trace and name in subjects[:2]:
-                medians[name] = replace(medians[name], memory=once(name, trace=True).memory)
-        return medians
-
-
-def warm_up() -> None:
-    """So that no row pays for an import, and no collection has to look at the libraries."""
-    for is_async in (False, True):
-        measure(Work(store="SQLite", is_async=is_async), ["glassloop", "hardened"], 1, False)
-    gc.collect()
-    gc.freeze()
+    return once

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
+from itertools import cycle, islice
 from typing import Annotated, Any
 
 from langchain.agents import AgentState
@@ -16,8 +17,14 @@ from langchain.agents.middleware import (
     before_model,
 )
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+)
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph._internal._runnable import RunnableCallable
@@ -27,6 +34,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
+from pydantic import Field
 
 import glassloop
 
@@ -41,6 +49,8 @@ class Rounds(BaseChatModel):
 
     rounds: int
     parallel: int
+    barrier: list[Any] = Field(default_factory=list)
+    """Put an `asyncio.Barrier` here, and each async turn waits at it before its answer."""
 
     @property
     def _llm_type(self) -> str:
@@ -59,7 +69,22 @@ class Rounds(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+        if self.barrier and messages[-1].type == "tool":
+            await self.barrier[0].wait()
         return self._generate(messages)
+
+
+class Talker(Rounds):
+    """Scripted: it streams an answer, a word at a time."""
+
+    rounds: int = 0
+    parallel: int = 0
+    words: int
+
+    async def _astream(self, *_: Any, **__: Any) -> AsyncIterator[ChatGenerationChunk]:
+        sentence = "On page 7, the letter (a short one) says that all is well.\n"
+        for word in islice(cycle(sentence.split(" ")), self.words):
+            yield ChatGenerationChunk(message=AIMessageChunk(f"{word} "))
 
 
 def make_tools(count: int) -> list[BaseTool]:
