@@ -17,15 +17,33 @@ Call = Mapping[str, Any]
 
 
 def error_result(call: Call, text: str, **metadata: Any) -> ToolMessage:
-    """Every failure's result is made here, so none takes a credential to the provider."""
-    text = without_secrets(text)
-    return ToolMessage(
+    result = ToolMessage(
         text, tool_call_id=call["id"], name=call["name"], status="error", response_metadata=metadata
     )
+    hide_secrets(result)
+    return result
+
+
+def hide_secrets(failure: ToolMessage) -> None:
+    """Every failure passes here, so that none takes a credential to the provider or the store."""
+
+    def cleaned(part: Any) -> Any:
+        if isinstance(part, dict) and isinstance(part.get("text"), str):
+            return {**part, "text": without_secrets(part["text"])}
+        return without_secrets(part) if isinstance(part, str) else part
+
+    content = failure.content
+    failure.content = cleaned(content) if isinstance(content, str) else [*map(cleaned, content)]
+
+
+def clipped(text: str, longest: int = 2000) -> str:
+    """Both ends, since an error's point is often its last line. No secret is cut in half."""
+    text, half = without_secrets(text), longest // 2
+    return text if len(text) <= longest else f"{text[:half]} [...] {text[-half:]}"
 
 
 def raised(call: Call, error: Exception, message: str) -> ToolMessage:
-    return _failed(call, f"{type(error).__name__}: {message}{_WAYS_ON}")
+    return failed(call, f"{type(error).__name__}: {message}{_WAYS_ON}")
 
 
 def given_up(call: Call, why: str) -> ToolMessage:
@@ -34,7 +52,7 @@ def given_up(call: Call, why: str) -> ToolMessage:
         f"{why}. Its outcome is unknown: it may still take effect. Check before you repeat it, "
         "or go on without it."
     )
-    return _failed(call, text, **{UNKNOWN: True})
+    return failed(call, text, **{UNKNOWN: True})
 
 
 def not_run(call: Call, why: str, fate: Reason | Literal["rejected"] = "ended") -> ToolMessage:
@@ -54,7 +72,7 @@ def outcome_unknown(call: Call, cause: str = "") -> ToolMessage:
         "effect. Check before you repeat it."
     )
     if cause:
-        text += f" Its round ended with {without_secrets(cause)[:500]}"
+        text += f" Its round ended with {clipped(cause, 500)}"
     return error_result(call, text, **{UNKNOWN: True})
 
 
@@ -68,5 +86,5 @@ def gist(text: str) -> str:
     return _OPENING.sub("", text.removesuffix(_WAYS_ON))
 
 
-def _failed(call: Call, text: str, **metadata: Any) -> ToolMessage:
+def failed(call: Call, text: str, **metadata: Any) -> ToolMessage:
     return error_result(call, f"Error in {call['name']}: {text}", **metadata)

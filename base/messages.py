@@ -59,6 +59,10 @@ def last_round(
     return [], []
 
 
+def last_reply(messages: Sequence[Any]) -> AIMessage | None:
+    return next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
+
+
 def open_calls(messages: Sequence[Any]) -> list[ToolCall]:
     """The calls of the latest reply that have no result yet."""
     calls, results = last_round(messages)

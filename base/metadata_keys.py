@@ -21,6 +21,9 @@ FATE = "fate"
 EDITED = "edited"
 """On a reply: the calls that a person has edited, as the model first made them."""
 
+WITHHELD = "withheld"
+"""On a reply: the calls that the model made to a tool that it was not offered in that step."""
+
 RECOVERED = "recovered"
 """On a reply whose calls were read from its text: the name of the dialect."""
 

@@ -48,9 +48,8 @@ class AgentGraph(LoopGraph):
         if node == self.roles.tools:  # a person approves the calls as they will run
             node = self.roles.approval or node
         self._add_new(name, fn)
-        self.redirect(node, name)
-        self.inserted_before.setdefault(node, name)
-        return self.add_edge(name, node)
+        self.put_before(node, name)
+        return self
 
     def insert_after(self, node: str, name: str, fn: Any) -> Self:
         """Run `fn` as the node `name` after `node` (or `START`), taking over its exits."""
@@ -74,7 +73,7 @@ class AgentGraph(LoopGraph):
         finally:
             self.nodes = nodes
         roles, old = self.roles, self.node(name)
-        if name in (roles.agent, roles.tools, roles.guard):
+        if name in (roles.agent, *self.with_role("tools"), roles.guard):
             self.fitted.add(name)
             spec.runnable = replacement(old, new, spec.runnable, spec.input_schema)
         nodes[name] = spec

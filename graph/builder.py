@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 
 
 def wire(graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode | None) -> None:
-    """The whole loop. Compiling gives each turn its start and its end: see compile.py."""
+    """The whole loop.
+
+    Compiling adds two things that are not nodes, both in routing.py. `Start` resets the counts when
+    new input comes. `Exit` ends each node's task: it makes each tool call a task of its own, and
+    when the turn is over it answers any open call and sets `stop_reason`.
+    """
     graph.add_node(name, agent)
     graph.add_edge(START, name)
     graph.add_conditional_edges(name, route_agent)  # to "tools", "guard", itself or END
@@ -113,7 +118,7 @@ def build_graph(
             hook: Any = graph.nodes["pre_model_hook"]
             hook.runnable = UnlessEnded(agent, hook.runnable)
     if approve:
-        graph.insert_before("tools", "approve", ApprovalNode(approve, tool_node.tools_by_name))
+        graph.insert_before("tools", "approve", ApprovalNode(approve, offered))
     return graph
 
 

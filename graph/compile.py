@@ -12,7 +12,8 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.upstream.graphs import Branch
 from glassloop.base.upstream.nodes import function_of
-from glassloop.graph.rewiring.own_routers import OwnRouter, PastHooks, Undeclared
+from glassloop.graph.rewiring import passes
+from glassloop.graph.rewiring.own_routers import OwnRouter, Undeclared
 from glassloop.graph.roles import Ends, LoopGraph
 from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
 from glassloop.graph.runner import CompiledAgent, durable
@@ -28,33 +29,16 @@ def compile_agent(
     builder: LoopGraph, schemas: Schemas, *args: Any, **options: Any
 ) -> CompiledAgent:
     graph = _copy(builder)
-    join_the_round(graph)
-    approve_on_every_way(graph)
+    passes.gate_every_tool_node(graph)
+    passes.approve_on_every_way(graph)
+    passes.join_the_round(graph)
     resolve_routes(graph)
-    skip_hooks_without_a_reply(graph)
+    passes.skip_hooks_without_a_reply(graph)
 
     agent = _compiled(graph, schemas, *args, **options)
     start_each_turn_fresh(agent, graph)
     follow_every_route(agent, graph)
     return agent
-
-
-def join_the_round(graph: LoopGraph) -> None:
-    """What decides after the tools needs the whole round, and each call is a task of its own."""
-    tools = graph.roles.tools
-    if not (tools and isinstance(graph.node(tools), ToolsNode)):
-        return
-    if graph.branches.get(tools) or graph.fixed_exits(tools) <= {END}:
-        graph.add_node("round_done", lambda _: None)
-        graph.pass_exits(tools, "round_done")
-
-
-def approve_on_every_way(graph: LoopGraph) -> None:
-    """An edge of the user's own to the tools passes the approval too."""
-    tools, approval = graph.roles.tools, graph.roles.approval
-    if tools and approval:
-        behind = graph.reach([approval], stop_at={tools}) - {tools}
-        graph.redirect(tools, approval, but_not_from=behind)
 
 
 def resolve_routes(graph: LoopGraph) -> None:
@@ -71,27 +55,10 @@ def resolve_routes(graph: LoopGraph) -> None:
             graph.nodes[name].ends = moved or tuple(ends[route] for route in declared)
 
 
-def skip_hooks_without_a_reply(graph: LoopGraph) -> None:
-    """At a limit or a `return_direct` result, what follows the agent has nothing to work on."""
-    agent = graph.roles.agent
-    hooks = sorted(end for start, end in graph.edges if start == agent)
-    if not (agent and hooks) or graph.branches.get(
-        agent
-    ):  # beside a router, they are side branches
-        return
-    router = Branch(OurRouter(route_agent), None, AgentState)
-    if main := graph.router():
-        router = graph.branches[main[0]][main[1]]
-    ends = Ends(graph)
-    ends.update({hook: hook for hook in hooks} | _without_reply(graph))
-    graph.edges -= {(agent, hook) for hook in hooks}
-    graph.branches[agent]["next"] = Branch(PastHooks(hooks, router.path), ends, router.input_schema)
-
-
 def start_each_turn_fresh(agent: CompiledAgent, graph: LoopGraph) -> None:
     """New input resets the turn's books. A resume does not pass this way."""
     fresh: dict[str, Any] = {"step_count": 0, "stop_reason": None, TURN: {}, MODEL_INPUT: None}
-    if _has_output(graph):
+    if graph.has_output:
         fresh["structured_response"] = None
     writer = Start({key: item for key, item in fresh.items() if key in graph.channels})
     agent.nodes[START] = agent.nodes[START].copy({"writers": [writer, *agent.nodes[START].writers]})
@@ -99,12 +66,12 @@ def start_each_turn_fresh(agent: CompiledAgent, graph: LoopGraph) -> None:
 
 def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
     """Each task ends in an `Exit`, which costs no node and no superstep."""
-    roles = graph.roles
+    roles, tool_nodes = graph.roles, graph.with_role("tools")
     loop = Loop(
         to_agent=[roles.agent, graph.entry(roles.agent)] if roles.agent else [],
-        to_tools=[roles.tools, graph.entry(roles.tools)] if roles.tools else [],
+        to_tools={*tool_nodes, *map(graph.entry, tool_nodes)},
         guard=graph.entry(roles.guard or END),
-        call_by_call=roles.tools if isinstance(graph.node(roles.tools), ToolsNode) else None,
+        call_by_call=[name for name in tool_nodes if isinstance(graph.node(name), ToolsNode)],
         can_rewrite=agent.builder.layout.can_rewrite,
     )
     in_loop = {
@@ -116,7 +83,7 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
     }
     own = graph.nodes.keys() - {*loop.to_agent, *loop.to_tools, loop.guard, graph.entry(END)}
     for name in [START, *graph.nodes]:
-        is_ours = name in (roles.agent, roles.tools, roles.guard)
+        is_ours = name in (roles.agent, *tool_nodes, roles.guard)
         own_loop = {n for n in bypass.get(name, ()) if name in bypass.get(n, ())}
         if name != START and not is_ours:  # an undeclared `goto` may close one too
             own_loop |= (own | {name}) - graph.exits(name)
@@ -126,7 +93,7 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
             gotos=gotos_of(graph, name) if is_ours or name in graph.fitted else None,
             own_loop=own_loop,
             agent=graph.node(roles.agent) if roles.guard else None,
-            yields_to=None if feeds_join else () if is_ours else in_loop - {name},
+            parallel_loop_nodes=None if feeds_join else () if is_ours else in_loop - {name},
         )
         node = agent.nodes[name]
         agent.nodes[name] = node.copy({"writers": [*node.writers, exit]})
@@ -152,7 +119,7 @@ def _resolved(graph: LoopGraph, branch: Branch, *, is_main: bool) -> Branch:
         return branch._replace(path=Undeclared(path, ends))
     function: Any = function_of(path)
     declared = dict(branch.ends or _likely_ends(graph))
-    if function is route_agent and not _has_output(graph):
+    if function is route_agent and not graph.has_output:
         declared.pop("agent", None)
     for route, end in declared.items():
         if end in graph.nodes or end not in ends.roles:
@@ -164,16 +131,9 @@ def _resolved(graph: LoopGraph, branch: Branch, *, is_main: bool) -> Branch:
     elif is_main:
         path = OwnRouter(path, ends)
     if is_main:
-        again: dict[Hashable, str] = {"agent": ends["agent"]} if _has_output(graph) else {}
-        ends.update(again | _without_reply(graph) | ends)
+        again: dict[Hashable, str] = {"agent": ends["agent"]} if graph.has_output else {}
+        ends.update(again | graph.ends_without_reply() | ends)
     return branch._replace(path=path, ends=ends)
-
-
-def _without_reply(graph: LoopGraph) -> dict[Hashable, str]:
-    """Where `route_agent` can lead when the model was not called."""
-    guard, node = graph.roles.guard, graph.node(graph.roles.agent)
-    ends: dict[Hashable, str] = {"guard": graph.entry(guard)} if guard else {}
-    return ends | ({END: graph.entry(END)} if _has_output(graph) or (node and node.direct) else {})
 
 
 def _likely_ends(graph: LoopGraph) -> dict[Hashable, str]:
@@ -200,10 +160,6 @@ def gotos_of(graph: LoopGraph, node: str) -> Ends:
     return ends
 
 
-def _has_output(graph: LoopGraph) -> bool:
-    return bool((agent := graph.node(graph.roles.agent)) and agent.model_call.output)
-
-
 def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> CompiledAgent:
     """LangGraph's own compiling, with our names checked first, and into our class."""
     roles, node = graph.roles, graph.node(graph.roles.agent)
@@ -214,8 +170,8 @@ def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> Compi
     for pause in ("interrupt_before", "interrupt_after"):
         for given in () if options.get(pause) == "*" else options.get(pause) or ():
             check_choice(f"node in {pause}", given, graph.nodes)
-    for name in filter(None, vars(roles).values()):
-        if not isinstance(graph.node(name), ToolsNode):  # which shows tools the user's state
+    for name in graph.nodes:  # a `ToolsNode` shows its tools the user's own state
+        if hasattr(ours := graph.node(name), "loop_role") and not isinstance(ours, ToolsNode):
             graph.nodes[name].input_schema = schemas.state
 
     graph.layout = Layout(

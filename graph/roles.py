@@ -3,11 +3,11 @@
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
-from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream.graphs import GraphBase
+from glassloop.base.upstream.loops import unbound
 from glassloop.nodes.run import Roles
 
 
@@ -22,22 +22,34 @@ class LoopGraph(GraphBase):
 
     @property
     def roles(self) -> Roles:
-        names: dict[str, str] = {}
-        for name in self.nodes:
-            role = getattr(self.node(name), "loop_role", None)
-            if role and names.setdefault(role, name) != name:
+        """Of several tools nodes, this names the first."""
+        names = {role: self.with_role(role) for role in ("agent", "tools", "guard", "approval")}
+        for role, found in names.items():
+            if role != "tools" and len({id(self.node(name)) for name in found}) > 1:
                 raise UsageError(
-                    f"One graph holds one loop, but {[names[role], name]} are each its {role} "
+                    f"One graph holds one loop, but {found[:2]} are each its {role} "
                     "node. Compile each agent on its own, and add it to a parent graph."
                 )
-        return Roles(**names)
+        return Roles(**{role: found[0] for role, found in names.items() if found})
+
+    def with_role(self, role: str) -> list[str]:
+        return [name for name in self.nodes if getattr(self.node(name), "loop_role", "") == role]
 
     def node(self, name: str | None) -> Any:
         """What a node runs, inside any `with_retry` or `with_config`."""
-        found = self.nodes[name].runnable if name in self.nodes else None
-        while isinstance(found, RunnableBindingBase):
-            found = found.bound
-        return found
+        return unbound(self.nodes[name].runnable) if name in self.nodes else None
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the agent has a `response_format`."""
+        return bool((agent := self.node(self.roles.agent)) and agent.model_call.output)
+
+    def ends_without_reply(self) -> dict[Hashable, str]:
+        """Where `route_agent` can lead when the model was not called."""
+        guard, agent = self.roles.guard, self.node(self.roles.agent)
+        ends: dict[Hashable, str] = {"guard": self.entry(guard)} if guard else {}
+        can_end = self.has_output or (agent and agent.direct)
+        return ends | ({END: self.entry(END)} if can_end else {})
 
     def router(self) -> tuple[str, str] | None:
         """The node and the name of the branch that decides where a reply goes."""
@@ -96,6 +108,12 @@ class LoopGraph(GraphBase):
                 if branch.ends and old in branch.ends.values():
                     ends = {route: moved(start, end) for route, end in branch.ends.items()}
                     branches[name] = branch._replace(ends=ends)
+
+    def put_before(self, node: str, name: str) -> None:
+        """Make every way into `node` pass the node `name`."""
+        self.redirect(node, name)
+        self.inserted_before.setdefault(node, name)
+        self.add_edge(name, node)
 
     def pass_exits(self, node: str, to: str) -> None:
         """Give `to` the exits of `node`, which then leads to it alone."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
@@ -24,6 +25,7 @@ from glassloop.base.upstream.tasks import (
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import AgentState, with_our_keys
+from glassloop.nodes.tools.gate import closing_result
 from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn, value
 
 
@@ -60,8 +62,8 @@ class Loop:
     """The agent node, and the first node that was inserted before it."""
     to_tools: Collection[str]
     guard: str
-    call_by_call: str | None
-    """The tools node, unless one of the user's own has replaced it."""
+    call_by_call: Collection[str]
+    """The tools nodes that take each call as a task of its own: all but those of the user's own."""
     can_rewrite: bool
 
 
@@ -75,7 +77,11 @@ def follow(route: Route, state: Mapping[str, Any], turn: Turn, loop: Loop) -> li
         return []  # the guard's ending is final
     if turn.blocked and node in loop.to_tools:
         return [loop.guard]  # as `route_agent` would have said
-    if route == loop.call_by_call and (calls := open_calls(state["messages"])):
+    if (
+        isinstance(route, str)
+        and route in loop.call_by_call
+        and (calls := open_calls(state["messages"]))
+    ):
         return [Send(node, [{**call, "type": "tool_call"}]) for call in calls]
     return [route]
 
@@ -111,7 +117,7 @@ class Exit(Node):
     own_loop: Collection[str]
     """The nodes of a loop that this one is in, and that does not pass the agent."""
     agent: AgentNode | None
-    yields_to: Collection[str] | None
+    parallel_loop_nodes: Collection[str] | None
     """The nodes that go on with the turn when this side branch ends. None if it feeds a join."""
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
@@ -119,7 +125,7 @@ class Exit(Node):
         outputs = input if isinstance(input, list) else [input]
         if self.gotos is not None and (commands := [o for o in outputs if isinstance(o, Command)]):
             routes = self._gotos_in(commands) or routes
-        to_tools = self.loop.call_by_call in routes
+        to_tools = any(node in routes for node in self.loop.call_by_call)
         state = read_state(config, [TURN, "messages"] if to_tools else [TURN], own_writes=True)
         turn = Turn.of(state)
         routes = [step for route in routes for step in follow(route, state, turn, self.loop)]
@@ -144,7 +150,8 @@ class Exit(Node):
         return [route if isinstance(route, Send) else ends[route] for route in gotos]
 
     def _is_last(self, config: RunnableConfig) -> bool:
-        return self.yields_to is not None and not running_now(config, self.yields_to)
+        others = self.parallel_loop_nodes
+        return others is not None and not running_now(config, others)
 
     def _end_turn(
         self, state: Mapping[str, Any], turn: Turn, config: RunnableConfig
@@ -160,8 +167,8 @@ class Exit(Node):
             write_state(config, {TURN: replace(turn, held=()).dump()})
             if routes := [route for route in command.goto if route != END]:
                 return routes
-        stand_in = turn.stand_in(lambda call: not_run(call, "the turn ended first"))
-        if repairs := repair(thread, stand_in, can_rewrite=self.loop.can_rewrite)[1]:
+        placeholder = closing_result(thread, turn, partial(not_run, why="the turn ended first"))
+        if repairs := repair(thread, placeholder, can_rewrite=self.loop.can_rewrite)[1]:
             write_state(config, {"messages": repairs})
         if not state.get("stop_reason"):
             limit = turn.last.reason if isinstance(turn.last, AtLimit) else None

@@ -1,150 +1,117 @@
-"""`approve=`: a pause before chosen tools, in the shapes that existing chat UIs speak."""
+"""The approval node: one pause for all the calls of a reply that a person must decide on."""
 
 import inspect
-import json
 import logging
 from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph.graph import add_messages
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.failures import not_run
+from glassloop.base.fates import before_edits
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
-from glassloop.base.metadata_keys import EDITED, FATE
-from glassloop.base.upstream.tasks import ask_person
-from glassloop.nodes.run import Run
-from glassloop.nodes.tools.node import approval_of, barred
-from glassloop.nodes.turn import TURN, Turn
+from glassloop.base.metadata_keys import EDITED
+from glassloop.base.upstream.loops import loop_of, nodes_with_role
+from glassloop.base.upstream.pauses import Dialogue
+from glassloop.base.upstream.tasks import channels_of, running_now
+from glassloop.nodes.tools.arguments import as_received
+from glassloop.nodes.tools.convert import Tools, as_tools
+from glassloop.nodes.tools.decisions import Decision, hear_decisions, question_about, record_of
+from glassloop.nodes.tools.gate import Gate
+from glassloop.nodes.turn import TURN, value
 
 Approve = Collection[str] | Callable[[ToolCall], bool]
 
-DECISIONS = ("approve", "edit", "reject", "respond")
-
 
 class ApprovalNode(Node):
-    """Asks a person once about all the calls of a step that need it, before any call runs.
+    """Goes before a `ToolsNode`, on any graph whose state is based on `AgentState`.
 
-    It only notes the decisions. The tools node delivers a rejection, and refuses a call that needs
-    an approval and has none, however the call got there.
+    It only notes the decisions in the state. The tools node then runs what was approved, and
+    gives the other calls their results.
+
+    Args:
+        approve: The names of the tools that need approval, or a predicate on a call, which sees
+            the arguments with their defaults. With no names, every call passes.
+        tools: The tools that the calls are for.
     """
 
     loop_role, name = "approval", "approve"
-    needs_checkpointer = "approve="
 
-    def __init__(self, approve: Approve, tool_names: Collection[str]) -> None:
-        self._tool_names = tool_names
-        if not self._tool_names:
+    def __init__(self, approve: Approve, tools: Tools) -> None:
+        self._tools = {tool.name: tool for tool in as_tools(tools) if isinstance(tool, BaseTool)}
+        self.needs_checkpointer = "approve=" if approve else None
+        if approve and not self._tools:
             raise UsageError("approve= was given, but the agent has no tools. Leave it out.")
-        self.needs_approval = _as_predicate(approve, self._tool_names)
+        if inspect.iscoroutinefunction(approve):
+            raise UsageError("The predicate for approve= cannot be async. Define it with def.")
+        self._approve: Any = approve
+        if not callable(approve) or isinstance(approve, BaseTool):
+            self._approve = [*approve] if isinstance(approve, list | tuple | Set) else [approve]
+            for name in self._approve:  # a misspelt name would let the tool run unasked
+                check_choice("tool name in approve", name, self._tools)
 
-    async def run(self, input: Mapping[str, Any], config: RunnableConfig, io: Io) -> Any:
-        turn, run, messages = Turn.of(input), Run.of(config), input["messages"]
-        waiting = [c for c in open_calls(messages) if not barred(c, turn, messages)]
-        calls = [call for call in waiting if self.needs_approval(call)]
-        if not calls:
-            return None
-        # An edit replaces the reply, which a reducer of the user's own may not know how to do.
-        kinds = [kind for kind in DECISIONS if kind != "edit" or run.layout.can_rewrite]
-        read = partial(self._decisions, count=len(calls), kinds=kinds)
-        decisions = ask_person(_question(calls, kinds), read, is_answer=run.is_answer)
+    def needs_approval(self, call: ToolCall) -> bool:
+        """If the predicate trips on a call, a person decides."""
+        if not callable(self._approve):
+            return call["name"] in self._approve
+        try:
+            args = as_received(call, self._tools.get(call["name"]))
+            return bool(self._approve({**call, "args": args}))
+        except Exception:
+            logging.getLogger("glassloop").warning("The approve predicate failed.", exc_info=True)
+            return True
 
-        edits: dict[str | None, ToolCall] = {}
-        ready, approved = [*turn.ready], [*turn.approved]
-        for call, decision in zip(calls, decisions, strict=True):
-            if decision["type"] == "edit":
-                action = decision["edited_action"]
-                edits[call["id"]] = {**call, "name": action["name"], "args": dict(action["args"])}
-            if result := _result(call, decision):
-                ready.append(result)
-            else:
-                approved.append(approval_of(edits.get(call["id"], call)))
-        update = {TURN: replace(turn, ready=ready, approved=approved).dump()}
-        if not edits:
-            return update
-        reply = next(m for m in reversed(input["messages"]) if isinstance(m, AIMessage))
-        edited = [edits.get(call["id"], call) for call in reply.tool_calls]
-        metadata = {**reply.response_metadata, EDITED: [c for c in calls if c["id"] in edits]}
-        reply = reply.model_copy(update={"tool_calls": edited, "response_metadata": metadata})
-        return {"messages": [reply], **update}
-
-    def _decisions(self, answer: Any, count: int, kinds: list[str]) -> list[Mapping[str, Any]]:
-        decisions = answer.get("decisions") if isinstance(answer, Mapping) else None
-        if not isinstance(decisions, list | tuple) or len(decisions) != count:
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        if TURN not in (channels := channels_of(config)):
             raise UsageError(
-                f"Resume with one decision for each of the {count} waiting calls, as in "
-                "Command(resume={'decisions': [{'type': 'approve'}]})."
+                "ApprovalNode keeps a person's decisions in the state, which has no place for "
+                "them. Use it in a graph whose state is based on glassloop.AgentState."
             )
-        for decision in decisions:
-            if not isinstance(decision, Mapping):
-                raise UsageError(f"A decision is a dict with a 'type', not {decision!r}.")
-            kind, message = decision.get("type"), decision.get("message")
-            check_choice("decision type", kind, kinds)
-            if not isinstance(message, str) and (kind == "respond" or message is not None):
-                raise UsageError(f"The {kind!r} decision needs its 'message' as text.")
-            if kind == "edit":
-                action = decision.get("edited_action")
-                if not isinstance(action, Mapping) or not isinstance(action.get("args"), Mapping):
-                    raise UsageError(
-                        "An 'edit' needs 'edited_action': {'name': ..., 'args': {...}}."
-                    )
-                check_choice("tool name in edited_action", action.get("name"), self._tool_names)
-        return list(decisions)
+        loop = loop_of(config)
+        places = [name for name, node in nodes_with_role(loop, "approval").items() if node is self]
+        if (
+            len(places) > 1
+            and min(running_now(config, places)) != config["metadata"]["langgraph_node"]
+        ):
+            return None  # before tools nodes that run side by side, one pause serves all
+        limits = next((node.limits for node in nodes_with_role(loop, "tools").values()), None)
+        gate = Gate(value(input, "messages", ()), config, limits)
+        calls = [
+            c for c in open_calls(gate.messages) if not (gate.settled(c) or gate.is_decided(c))
+        ]
+
+        decisions = await hear_decisions(dialogue := Dialogue(config), calls, self._tools, io)
+        undecided = [c for c in calls if c["id"] not in decisions and not gate.is_past_limit(c)]
+        if unshown := [call for call in undecided if self.needs_approval(call)]:
+            # An edit replaces the reply, which a reducer of the user's own may not know how to do.
+            can_edit = getattr(channels["messages"], "operator", add_messages) is add_messages
+            dialogue.ask(question_about(unshown, can_edit=can_edit and gate.run.layout.can_rewrite))
+        if not decisions:
+            return None
+
+        reply = _edited(gate.reply, decisions)
+        decided = [call for call in reply.tool_calls if call["id"] in decisions]
+        records = gate.records | {c["id"]: record_of(decisions[c["id"]], c, reply) for c in decided}
+        update = {TURN: replace(gate.turn, approved=[*records.values()]).dump()}
+        return update if reply is gate.reply else {"messages": [reply], **update}
 
 
-def _as_predicate(approve: Any, tool_names: Collection[str]) -> Callable[[ToolCall], bool]:
-    if inspect.iscoroutinefunction(approve):
-        raise UsageError("The predicate for approve= cannot be async. Define it with def.")
-    if callable(approve) and not isinstance(approve, BaseTool):
-        return partial(_ask_predicate, approve)
-    names = list(approve) if isinstance(approve, list | tuple | Set) else [approve]
-    for name in names:  # a misspelt name would let the tool run unasked
-        check_choice("tool name in approve", name, tool_names)
-    return lambda call: call["name"] in names
-
-
-def _ask_predicate(predicate: Callable[[ToolCall], bool], call: ToolCall) -> bool:
-    """It sees the arguments as the model wrote them. If it trips on them, a person decides."""
-    try:
-        return bool(predicate(call))
-    except Exception:
-        logging.getLogger("glassloop").warning("The approve predicate failed.", exc_info=True)
-        return True
-
-
-def _question(calls: list[ToolCall], kinds: list[str]) -> dict[str, Any]:
-    return {
-        "action_requests": [
-            {
-                "name": call["name"],
-                "args": call["args"],
-                "description": f"Run {call['name']} with "
-                f"{json.dumps(call['args'], ensure_ascii=False, default=str)}?",
-            }
-            for call in calls
-        ],
-        "review_configs": [
-            {"action_name": call["name"], "allowed_decisions": kinds} for call in calls
-        ],
-    }
-
-
-def _result(call: ToolCall, decision: Mapping[str, Any]) -> ToolMessage | None:
-    """The result that a decision gives in place of running the call."""
-    message = decision.get("message")
-    if decision["type"] == "respond":
-        return ToolMessage(
-            decision["message"],
-            tool_call_id=call["id"],
-            name=call["name"],
-            response_metadata={FATE: "answered"},
-        )
-    if decision["type"] == "reject":
-        why = f"a person rejected it ({message})" if message else "a person rejected it"
-        return not_run(call, why, "rejected")
-    return None
+def _edited(reply: AIMessage, decisions: Mapping[str | None, Decision]) -> AIMessage:
+    """The reply with the calls as they will run. Its metadata keeps what the model had asked."""
+    edits = {id: one["edited_action"] for id, one in decisions.items() if one["type"] == "edit"}
+    if not edits:
+        return reply
+    first = {c["id"]: c for c in reply.tool_calls if c["id"] in edits} | before_edits(reply)
+    calls = [
+        {**call, "name": edit["name"], "args": dict(edit["args"])}
+        if (edit := edits.get(call["id"]))
+        else call
+        for call in reply.tool_calls
+    ]
+    metadata = {**reply.response_metadata, EDITED: [*first.values()]}
+    return reply.model_copy(update={"tool_calls": calls, "response_metadata": metadata})

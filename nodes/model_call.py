@@ -10,9 +10,9 @@ from langchain_core.tools import BaseTool
 from langgraph.runtime import get_runtime
 
 from glassloop.base.errors import UsageError
-from glassloop.base.failures import not_run
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
+from glassloop.base.metadata_keys import WITHHELD
 from glassloop.models.reliable import (
     Ask,
     Model,
@@ -130,14 +130,10 @@ class ModelCall:
         withheld = set(map(tool_name, self.tools)) - set(map(tool_name, request.tools))
         calls = [call for call in message.tool_calls if call["name"] in withheld]
         if calls:
-            message.response_metadata["withheld"] = [
+            message.response_metadata[WITHHELD] = [
                 {k: c[k] for k in ("id", "name", "args")} for c in calls
             ]
-        if not self.choose:
-            return reply
-        return reply.settled(
-            [not_run(c, "that tool is not offered in this step", "withheld") for c in calls]
-        )
+        return reply
 
 
 def _no_messages(config: RunnableConfig) -> UsageError:

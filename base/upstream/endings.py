@@ -7,15 +7,10 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.loops import loop_of as loop_of
 
 with private_names_of("langgraph"):
-    from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_CHECKPOINT_MAP
-
-
-def loop_of(config: RunnableConfig) -> Any:
-    """The object that runs this task's graph. None outside a graph."""
-    caller = config.get("configurable", {}).get(CONFIG_KEY_CALL)
-    return caller.keywords["schedule_task"].__self__ if caller else None
+    from langgraph._internal._constants import CONFIG_KEY_CHECKPOINT_MAP
 
 
 def is_ending(loop: Any) -> bool:

@@ -32,30 +32,28 @@ class ToolNodeBase(Node, ToolNode):
     sync run no way to an async tool.
     """
 
-    def __init__(self, tools: Sequence[BaseTool], on_invalid: Callable[..., str]) -> None:
-        ToolNode.__init__(self, tools, handle_tool_errors=on_invalid)
+    def __init__(self, tools: Sequence[BaseTool]) -> None:
+        ToolNode.__init__(self, tools, handle_tool_errors=False)
 
-    def requests(
-        self, input: Any, calls: list[ToolCall], config: RunnableConfig
-    ) -> list[ToolCallRequest]:
-        state, runtime = self._extract_state(input, config), get_runtime()
-        requests = []
-        for call in calls:
-            metadata = {**config.get("metadata", {}), "lc_tool_call_id": call["id"]}
-            tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(
-                state=state,
-                context=runtime.context,
-                config={**NO_LIMIT, **config, "metadata": metadata},
-                stream_writer=runtime.stream_writer,
-                tool_call_id=call["id"],
-                store=runtime.store,
-                tools=list(self.tools_by_name.values()),
-                execution_info=runtime.execution_info,
-                server_info=runtime.server_info,
-            )
-            tool = self.tools_by_name.get(call["name"])
-            requests.append(ToolCallRequest(call, tool, state, tool_runtime))
-        return requests
+    def state_of(self, input: Any, config: RunnableConfig) -> Any:
+        """The graph's state, also for a task whose input is a list of calls."""
+        return self._extract_state(input, config)
+
+    def request(self, call: ToolCall, state: Any, config: RunnableConfig) -> ToolCallRequest:
+        runtime = get_runtime()
+        metadata = {**config.get("metadata", {}), "lc_tool_call_id": call["id"]}
+        tool_runtime: ToolRuntime[Any, Any] = ToolRuntime(
+            state=state,
+            context=runtime.context,
+            config={**NO_LIMIT, **config, "metadata": metadata},
+            stream_writer=runtime.stream_writer,
+            tool_call_id=call["id"],
+            store=runtime.store,
+            tools=list(self.tools_by_name.values()),
+            execution_info=runtime.execution_info,
+            server_info=runtime.server_info,
+        )
+        return ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, tool_runtime)
 
     def execute(self, request: ToolCallRequest) -> Any:
         return self._execute_tool_sync(request, "tool_calls", request.runtime.config)
@@ -73,6 +71,11 @@ def settings_of(node: ToolNode, handling: Any, wrappers: Sequence[Any]) -> tuple
         own, pair = node._handle_tool_errors, (node._wrap_tool_call, node._awrap_tool_call)
     is_default = own is _default_handle_tool_errors
     return handling if is_default else own, [*wrappers, pair] if any(pair) else [*wrappers]
+
+
+def is_for_messages(node: object) -> bool:
+    """Whether this is a `ToolNode` that answers the calls in the key `messages`."""
+    return isinstance(node, ToolNode) and node._messages_key == "messages"
 
 
 def handled_types(handler: Callable[..., str]) -> tuple[type[Exception], ...]:

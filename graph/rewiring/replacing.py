@@ -11,12 +11,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import as_messages, mend, open_calls
 from glassloop.base.stand_in import STAND_IN
+from glassloop.base.upstream.loops import unbound
 from glassloop.base.upstream.nodes import is_async_only, is_sync_only
 from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State
@@ -24,7 +26,10 @@ from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.limits import DEFAULT_LIMITS
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
-from glassloop.nodes.tools.node import ToolsNode, results_in, settled, stamp
+from glassloop.nodes.tools.gate import Gate
+from glassloop.nodes.tools.node import ToolsNode
+from glassloop.nodes.tools.outputs import results_in, stamp
+from glassloop.nodes.tools.sharing import own_share
 from glassloop.nodes.turn import Turn
 
 
@@ -37,6 +42,23 @@ def replacement(old: Any, new: Any, runnable: Runnable[Any, Any], schema: Any) -
         runnable = new = copy.copy(new)
         new.limits = old.limits
     return runnable
+
+
+def further_tools(first: Any, agent: Any, spec: Any) -> Any:
+    """What runs for a `ToolNode` or a second `ToolsNode`. What it does not set is the first's."""
+    node = unbound(spec.runnable)
+    first = getattr(first, "original", first) or ToolsNode([], limits=agent and agent.limits)
+    if isinstance(node, ToolsNode):
+        if node is not spec.runnable:  # inside `with_retry`, where it stays as it is
+            return spec.runnable
+        node = copy.copy(node)
+        node.limits = first.limits if node.limits is DEFAULT_LIMITS else node.limits
+        node._around = [*first._around, *(w for w in node._around if w not in first._around)]
+        return node
+    handling = first.errors.given
+    ours = ToolsNode(node, limits=first.limits, handle_tool_errors=handling, around=first._around)
+    is_plain = type(spec.runnable) is ToolNode
+    return ours if is_plain else OwnTools(ours, spec.runnable, spec.input_schema)
 
 
 class OwnAgent(AgentNode):
@@ -94,12 +116,12 @@ class OwnTools(Node):
         self.tools_by_name = getattr(node, "tools_by_name", self.original.tools_by_name)
 
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
-        calls, started = open_calls(input["messages"]), time.perf_counter()
-        turn, run, stand_in = Turn.of(input), Run.of(config), STAND_IN.get()
+        calls, started = own_share(open_calls(input["messages"]), config), time.perf_counter()
+        gate, stand_in = Gate(input["messages"], config, self.limits), STAND_IN.get()
+        run, refusals = gate.run, await gate.refusals(calls, self.tools_by_name, config, io)
         answers = [
-            settled(call, turn, input["messages"], run)
-            or (stand_in and stand_in.result(call, None))
-            for call in calls
+            refusal or (stand_in and stand_in.result(call, None))
+            for call, refusal in zip(calls, refusals, strict=True)
         ]
         to_run = [call for call, answer in zip(calls, answers, strict=True) if not answer]
         ready = [answer for answer in answers if answer]
@@ -113,6 +135,11 @@ class OwnTools(Node):
             if len(to_run) > 1:  # any of them may have run, and succeeded
                 failures = [outcome_unknown(c, f"{type(error).__name__}: {error}") for c in to_run]
             output = {"messages": failures}
+        if isinstance(
+            output, dict
+        ):  # a call that it was given may have run, though it says nothing
+            silent = [call for call in to_run if not any(results_in(output, call))]
+            ready += map(outcome_unknown, silent)
         for call in calls:
             for result in results_in([output, ready], call):
                 stamp(result, self.tools_by_name.get(call["name"]), call, started)

@@ -5,28 +5,24 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException
-from langgraph.types import Command
 
 from glassloop.base.errors import ToolTimeout, UsageError
-from glassloop.base.failures import error_result, given_up, raised
+from glassloop.base.failures import clipped, error_result, given_up, malformed, raised
 from glassloop.base.schemas import pydantic_faults
-from glassloop.base.upstream.tasks import is_control_flow, saver_of
+from glassloop.base.upstream.tasks import is_control_flow
 from glassloop.base.upstream.tool_node import InvalidArguments, handled_types
 
 logger = logging.getLogger("glassloop")
 
 ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
-LONGEST_ERROR = 2000
-
 
 class ToolErrors:
     """Applies `handle_tool_errors`, in the forms that `ToolNode` takes."""
 
     def __init__(self, handling: ErrorHandling) -> None:
-        self._handling = handling
+        self.given = self._handling = handling
         self._handled: tuple[type[Exception], ...]
         kinds = handling if isinstance(handling, tuple | list) else (handling,)
         if isinstance(handling, bool | str):
@@ -59,46 +55,24 @@ class ToolErrors:
         return raised(call, error, _words(error))
 
 
-def invalid_arguments(name: str, faults: str) -> str:
-    return f"Error: invalid arguments for {name}.\n{_clip(faults)}\nCorrect them and call it again."
+def invalid_arguments(call: ToolCall, faults: str) -> ToolMessage:
+    opening = f"Error: invalid arguments for {call['name']}."
+    return malformed(call, f"{opening}\n{clipped(faults)}\nCorrect them and call it again.")
 
 
-def describe_invalid(error: InvalidArguments, tool: Any) -> str:
+def unfit(call: ToolCall, error: InvalidArguments, tool: Any) -> ToolMessage:
     """Name the fields at fault. Those that the graph injects are not the model's business."""
-    schema = tool and tool.args_schema
+    schema = tool.args_schema
     title = getattr(schema, "model_config", {}).get("title") or getattr(schema, "__name__", "")
-    if tool and error.source.title != title:
+    if error.source.title != title:
         raise error.source  # `ToolNode` blames the arguments even for an error in the tool's body
-    return (
-        _clip(error.message)
-        if error.filtered_errors
-        else invalid_arguments(error.tool_name, pydantic_faults(error.source))
-    )
-
-
-def check_output(output: Any, config: RunnableConfig) -> None:
-    """Raise, as the tool's own error, what its output would raise once the graph takes it."""
-    from glassloop.base.upstream.nesting import Task
-
-    try:
-        if saver := saver_of(config):
-            saver.serde.dumps_typed(output)
-        for command in output if isinstance(output, list) else [output]:
-            if isinstance(command, Command) and command.graph is None:
-                Task(config).try_out(command)
-    except Exception as error:
-        text = f" Its text was: {output.text}" if isinstance(output, ToolMessage) else ""
-        raise ValueError(f"it ran, but its result cannot be kept ({error}).{text}") from error
+    if error.filtered_errors:
+        return malformed(call, clipped(error.message))
+    return invalid_arguments(call, pydantic_faults(error.source))
 
 
 def _words(error: Exception) -> str:
     try:
-        return _clip(str(error))
+        return clipped(str(error))
     except Exception:  # its `__str__` is the tool's code too
         return "(its message cannot be read)"
-
-
-def _clip(text: str) -> str:
-    """Keep both ends, since an error's point is often its last line."""
-    half = LONGEST_ERROR // 2
-    return text if len(text) <= LONGEST_ERROR else f"{text[:half]} [...] {text[-half:]}"

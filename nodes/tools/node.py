@@ -1,30 +1,27 @@
 """The tools node: run a call, and come back with a result whatever happens."""
 
 import asyncio
+import copy
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command
 
 from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
-from glassloop.base.failures import error_result, not_run
+from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
-from glassloop.base.messages import last_round, open_calls
-from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
-from glassloop.base.notices import why
-from glassloop.base.repeats import fingerprint
-from glassloop.base.schemas import json_schema_faults
+from glassloop.base.messages import open_calls
+from glassloop.base.recorded import as_json, digest
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.tasks import read_state
+from glassloop.base.upstream.subtasks import Subtask, raise_together
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
     ToolNodeBase,
@@ -36,26 +33,23 @@ from glassloop.base.upstream.tool_traces import traced_to_its_end
 from glassloop.base.workers import in_thread
 from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
 from glassloop.nodes.run import Run
+from glassloop.nodes.tools.arguments import faults_in
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET, Tools, as_tools
-from glassloop.nodes.tools.errors import (
-    ErrorHandling,
-    ToolErrors,
-    check_output,
-    describe_invalid,
-    invalid_arguments,
-)
-from glassloop.nodes.turn import TURN, Replied, Turn, value
+from glassloop.nodes.tools.errors import ErrorHandling, ToolErrors, invalid_arguments, unfit
+from glassloop.nodes.tools.gate import Gate
+from glassloop.nodes.tools.outputs import results_in, stamp, storable, unless_clashing
+from glassloop.nodes.tools.sharing import no_such_tool, own_share
+from glassloop.nodes.turn import Turn, value
 
 _FROM_TOOL = "_glassloop_from_tool"
-_UNAPPROVED = "it needs a person's approval, and none was given for it"
 
 
 class ToolsNode(ToolNodeBase):
-    """A `ToolNode` that no tool can kill or hang.
+    """A `ToolNode` that no tool can kill or hang, and whose every call passes the `Gate`.
 
-    In an `AgentGraph` each call is a task of its own, stored when it ends. So after a crash or a
-    pause, only the calls that had not ended run again. If a new message comes first, none runs,
-    and the finished results are kept: see threads/recovery/healing.py.
+    Each call is stored when it ends. So after a crash or a pause, only the calls that had not
+    ended run again. If a new message comes first, none runs, and the finished results are kept:
+    see threads/recovery/healing.py.
 
     The arguments are those of `create_agent`. Middleware arrives as `around`: pairs of a sync
     and an async `wrapper(request, handler)`, the outermost first.
@@ -72,33 +66,66 @@ class ToolsNode(ToolNodeBase):
         around: Sequence[tuple[Any, Any]] = (),
     ) -> None:
         check_limits(limits)
-        runnable = [tool for tool in as_tools(tools) if isinstance(tool, BaseTool)]
-        super().__init__(runnable, self._invalid)
+        super().__init__([tool for tool in as_tools(tools) if isinstance(tool, BaseTool)])
         if isinstance(tools, ToolNode):
             handle_tool_errors, around = settings_of(tools, handle_tool_errors, around)
         self.limits, self.errors, self._around = limits, ToolErrors(handle_tool_errors), around
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         """Run the calls that were sent, or else every open call of the state."""
-        calls = input if isinstance(input, list) else open_calls(value(input, "messages", ()))
-        if not calls:
+        state, is_sent = self.state_of(input, config), isinstance(input, list)
+        gate = Gate(value(state, "messages", ()), config, self.limits)
+        calls = [*map(gate.as_edited, input)] if is_sent else open_calls(gate.messages)
+        if not (calls := own_share(calls, config)):
             return None
-        requests = self.requests(input, calls, config)
-        thread = value(requests[0].state, "messages", ())
-        turn = Turn.of(read_state(config, [TURN], own_writes=False))
-        run = Run.of(config, next((m.name for m in thread[-1:] if isinstance(m, AIMessage)), None))
-        answers = [self._answer(request, turn, run, io) for request in requests]
-        if len(answers) == 1:
-            outputs = [await answers[0]]
-        elif io.is_async:
-            outputs = await asyncio.gather(*answers)
+        if len(together := input if is_sent else gate.reply.tool_calls) == 1:
+            (refusal,) = await gate.refusals(calls, self.tools_by_name, config, io)
+            outputs = [await self._answer(self.request(calls[0], state, config), refusal, gate, io)]
         else:
-            outputs = [job.result() for job in [in_thread(run_now, a) for a in answers]]
-        if turn.last and not all(isinstance(output, ToolMessage) for output in outputs):
+            numbers = {call["id"]: number for number, call in enumerate(together)}
+            subtasks = [
+                Subtask(config, numbers[call["id"]], digest(as_json([gate.reply.id, call])))
+                for call in calls
+            ]
+            outputs = await self._side_by_side(calls, subtasks, state, gate, config, io)
+        if gate.turn.last and not all(isinstance(output, ToolMessage) for output in outputs):
             from glassloop.nodes.tools.handoffs import held_back
 
-            outputs = held_back(calls, outputs, thread, run)
+            outputs = held_back(calls, outputs, gate.messages, gate.run)
         return self.combine(outputs)
+
+    async def _side_by_side(
+        self,
+        calls: list[ToolCall],
+        subtasks: list[Subtask],
+        state: Any,
+        gate: Gate,
+        config: RunnableConfig,
+        io: Io,
+    ) -> list[Any]:
+        """Several calls in one task, as a plain edge brings them. An `AgentGraph` sends each."""
+        unfinished = []
+        for call, subtask in zip(calls, subtasks, strict=True):
+            if subtask.output is None:
+                unfinished.append((call, subtask))
+            else:
+                subtask.output = unless_clashing(subtask.output, call, config)
+        refusals = await gate.refusals([c for c, _ in unfinished], self.tools_by_name, config, io)
+
+        async def answer(call: ToolCall, subtask: Subtask, refusal: ToolMessage | None) -> None:
+            with subtask:
+                request = self.request(call, state, subtask.config)
+                subtask.output = await self._answer(request, refusal, gate, io)
+            if any(other.output is None for other in subtasks):  # or the task's own write follows
+                subtask.store()
+
+        answers = [answer(*one, refusal) for one, refusal in zip(unfinished, refusals, strict=True)]
+        if io.is_async:
+            errors: list[Any] = await asyncio.gather(*answers, return_exceptions=True)
+        else:
+            errors = [job.exception() for job in [in_thread(run_now, one) for one in answers]]
+        raise_together([error for error in errors if error is not None])
+        return [subtask.output for subtask in subtasks]
 
     def timer(
         self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], turn: Turn, run: Run
@@ -119,64 +146,76 @@ class ToolsNode(ToolNodeBase):
         abort_reason = run.budget.is_off if run.budget and not all_ours else None
         return Deadline(seconds, abort_reason, outer=outer, share=run.budget)
 
-    async def _answer(self, request: ToolCallRequest, turn: Turn, run: Run, io: Io) -> Any:
-        call, started = request.tool_call, time.perf_counter()
-        output: Any = settled(call, turn, value(request.state, "messages", ()), run)
+    async def _answer(
+        self, request: ToolCallRequest, refusal: ToolMessage | None, gate: Gate, io: Io
+    ) -> Any:
+        call, run, started = request.tool_call, gate.run, time.perf_counter()
+        output: Any = refusal
         if output is None and (stand_in := STAND_IN.get()):
-            output = stand_in.result(call, request.tool)
+            # A wrapper may mend a call, or run one whose tool nobody else knows.
+            output = None if self._around else self._malformed(request, check_all=True)
+            output = output or stand_in.result(call, request.tool)
         if output is None:
+            # A tool that changes its arguments in place must not change the stored reply.
+            request = request.override(tool_call=copy.deepcopy(call))
             try:
                 attempt = self._run_wrapped if self._around else self._run_tool
                 with run.budget.unless_paused(1) if run.budget else nullcontext():
-                    output = await attempt(turn, run, request, io)
+                    output = await attempt(gate, request, io)
             except Exception as error:
                 if not _comes_from_tool(error):
                     raise
                 output = self.errors.result(call, error)
         if isinstance(output, ToolMessage):  # a tool may hand back one message again and again
             output = output.model_copy(update={"tool_call_id": call["id"], "id": None})
+        else:
+            output = unless_clashing(output, call, request.runtime.config)
         for result in results_in(output, call):
             stamp(result, self.tools_by_name.get(result.name or call["name"]), call, started)
         if run.budget:
             run.budget.spend(seconds=time.perf_counter() - started)
         return output
 
-    async def _run_wrapped(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
+    async def _run_wrapped(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
         """Wrappers see a tool's exceptions and timeouts. Around it, they have its timeout too."""
-        timer = self.timer([request.tool_call], self.tools_by_name, turn, run)
+        timer = self.timer([request.tool_call], self.tools_by_name, gate.turn, gate.run)
+        is_approved = request.tool_call["id"] in gate.approved
 
         async def handler(request: ToolCallRequest, io: Io) -> Any:
+            # A wrapper may adjust an approved call, but not swap one in for a call nobody saw.
+            if not is_approved and gate.run.layout.needs_approval(call := request.tool_call):
+                why = "it needs a person's approval, and none was given for it"
+                return not_run(call, why, "unapproved")
             with timer.paused():
-                return await self._run_tool(turn, run, request, io)
+                return await self._run_tool(gate, request, io)
 
         step: Step = handler
         for wrapper, async_wrapper in reversed(self._around):
             step = wrapped(step, wrapper, async_wrapper)
         return await timer.run(partial(step, request), io)
 
-    async def _run_tool(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
+    async def _run_tool(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
         try:
-            output = await self._run_body(turn, run, request, io)
-            if not (type(output) is ToolMessage and type(output.content) is str) or output.artifact:
-                check_output(output, request.runtime.config)
+            try:
+                output = self._malformed(request) or await self._run_body(gate, request, io)
+            except InvalidArguments as error:
+                return unfit(request.tool_call, error, request.tool)
+            return storable(output, request.runtime.config)
         except Exception as error:
             vars(error)[_FROM_TOOL] = True
             raise
-        return output
 
-    async def _run_body(self, turn: Turn, run: Run, request: ToolCallRequest, io: Io) -> Any:
+    def _malformed(self, request: ToolCallRequest, *, check_all: bool = False) -> Any:
+        """The result of a call that its tool cannot take. A pydantic tool checks as it runs."""
         call, tool = request.tool_call, request.tool
         if tool is None:
-            return self.execute(request)  # a result that lists the valid names
-        approved_ids = [entry.rpartition(" ")[0] for entry in turn.approved]
-        if run.layout.needs_approval(call) and call["id"] not in approved_ids:
-            # A wrapper may adjust an approved call. This one was made from a call that nobody saw.
-            return not_run(call, _UNAPPROVED, "unapproved")
-        if isinstance(tool.args_schema, dict) and (
-            faults := json_schema_faults(tool.args_schema, call["args"])
-        ):
-            return error_result(call, invalid_arguments(call["name"], faults))
-        timer = partial(self.timer, [call], {call["name"]: tool}, turn, run)
+            return no_such_tool(call, self.tools_by_name, request.runtime.config)
+        faults = (check_all or isinstance(tool.args_schema, dict)) and faults_in(call, tool)
+        return invalid_arguments(call, faults) if faults else None
+
+    async def _run_body(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
+        call, tool = request.tool_call, cast(BaseTool, request.tool)
+        timer = partial(self.timer, [call], {call["name"]: tool}, gate.turn, gate.run)
         if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
             try:
                 with traced_to_its_end(request) as traced:
@@ -186,60 +225,6 @@ class ToolsNode(ToolNodeBase):
                     raise
         request = request.override(tool=with_body_inside(survive, tool))
         return await timer().run_async(partial(self.aexecute, request), io)
-
-    def _invalid(self, error: InvalidArguments) -> str:
-        return describe_invalid(error, self.tools_by_name.get(error.tool_name))
-
-
-def barred(call: ToolCall, turn: Turn, messages: Sequence[Any]) -> ToolMessage | None:
-    """The result of a call that has one already, or is past the limit on calls."""
-    for result in turn.ready:
-        if result.tool_call_id == call["id"]:
-            return result
-    room = turn.last.room if isinstance(turn.last, Replied) else None
-    if room is not None and call["id"] in [c["id"] for c in last_round(messages)[0][room:]]:
-        return not_run(call, why("max_tool_calls"), "limit")
-    return None
-
-
-def settled(call: ToolCall, turn: Turn, messages: Sequence[Any], run: Run) -> ToolMessage | None:
-    """The result of a call that must not run. Any other is charged to the budget here, once."""
-    if result := barred(call, turn, messages):
-        return result
-    if run.layout.needs_approval(call) and approval_of(call) not in turn.approved:
-        return not_run(call, _UNAPPROVED, "unapproved")
-    if run.budget and (refusal := run.budget.take_tool_call()):
-        return not_run(call, refusal, "limit")
-    return None
-
-
-def approval_of(call: ToolCall) -> str:
-    """How the turn notes an approved call. It no longer matches if the call is changed."""
-    return f"{call['id']} {fingerprint([call], [])}"
-
-
-def results_in(output: Any, call: ToolCall) -> Iterator[ToolMessage]:
-    """The call's results, wherever they are in a tool's or a node's output."""
-    if isinstance(output, ToolMessage):
-        if output.tool_call_id == call["id"]:
-            yield output
-    elif isinstance(output, Command):
-        yield from results_in(output.update, call)
-    elif isinstance(output, dict):
-        yield from results_in(output.get("messages"), call)
-    elif isinstance(output, list):
-        for item in output:
-            yield from results_in(item, call)
-
-
-def stamp(result: ToolMessage, tool: BaseTool | None, call: ToolCall, started: float) -> None:
-    """Note on a result how long it took, and whether it is the turn's answer."""
-    if not result.name:
-        result.name = call["name"]
-    seconds = round(time.perf_counter() - started, 4)
-    result.response_metadata = {DURATION: seconds, **result.response_metadata}
-    if tool and tool.return_direct and result.status != "error":
-        result.response_metadata[RETURN_DIRECT] = True
 
 
 def _comes_from_tool(error: BaseException | None) -> bool:

@@ -111,13 +111,15 @@ def test_a_way_of_ones_own_to_the_tools_passes_the_approval(run, graph_for, sent
     assert sent == []
 
 
-def test_a_call_that_is_sent_past_the_approval_does_not_run(run, graph_for, sent):
+def test_a_call_that_is_sent_past_the_approval_pauses_by_itself(run, graph_for, sent):
     graph, _ = graph_for("a")
     graph.replace_router(
         lambda s: [Send("tools", [c]) for c in s["messages"][-1].tool_calls] or END
     )
-    state = run(graph.compile(InMemorySaver()), "go", THREAD)
-    assert ([r.status for r in results(state)], sent) == (["success", "error"], [])
+    agent = graph.compile(InMemorySaver())
+    (pause,) = run(agent, "go", THREAD)["__interrupt__"]
+    assert (pause.value["action_requests"][0]["args"], sent) == ({"to": "a"}, [])
+    assert (run(agent, decide(APPROVE), THREAD)["stop_reason"], sent) == ("done", ["a"])
 
 
 RESUME = '''

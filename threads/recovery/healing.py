@@ -17,9 +17,11 @@ from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages, last_round, open_calls
 from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.loops import writes_in
 from glassloop.base.upstream.storage import Saver, Write
-from glassloop.nodes.state import TURN
-from glassloop.nodes.turn import Turn
+from glassloop.base.upstream.subtasks import outputs_of_unfinished
+from glassloop.nodes.tools.gate import closing_result
+from glassloop.nodes.turn import TURN, Turn
 from glassloop.threads.recovery.progress import never_started
 
 logger = logging.getLogger("glassloop")
@@ -35,7 +37,10 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     keys = graph.builder.channels.keys()
     trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))  # reducers may change it
     before = await upstream.load_channels(graph.channels, trial, saver, io)
-    tasks = _applicable(upstream.unapplied_writes(saved, keys), before)
+    calls_ended = [
+        [w for w in writes_in(one) if w[0] in keys] for one in outputs_of_unfinished(saved)
+    ]
+    tasks = _applicable([*upstream.unapplied_writes(saved, keys), *calls_ended], before)
     after = _applied([write for task in tasks for write in task], before)
     messages = _messages(after)
 
@@ -43,15 +48,15 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     if isinstance(last, AIMessage) and (calls := open_calls(messages)):
         is_new = not open_calls(_messages(before))
         otherwise: Any = outcome_unknown
-        if await never_started(saved, is_new, graph.layout.roles, saver, io):
+        if await never_started(saved, is_new, graph, saver, io):
             otherwise = partial(not_run, why="a new message came first")
-        books = after[TURN].get() if TURN in after and after[TURN].is_available() else {}
-        stand_in = Turn.of({TURN: books}).stand_in(otherwise)
+        turn = after[TURN].get() if TURN in after and after[TURN].is_available() else {}
+        result_for = closing_result(messages, Turn.load(turn), otherwise)
         if isinstance(after["messages"], LastValue):  # with no reducer, a write is the whole list
             tasks = [[write for write in task if write[0] != "messages"] for task in tasks]
-            tasks.append([("messages", [*after["messages"].get(), *map(stand_in, calls)])])
+            tasks.append([("messages", [*after["messages"].get(), *map(result_for, calls)])])
         else:
-            tasks += [[("messages", [stand_in(call)])] for call in calls]
+            tasks += [[("messages", [result_for(call)])] for call in calls]
         tasks.sort(key=partial(_place, [call["id"] for call in last_round(messages)[0]]))
     return upstream.with_writes_before_input(saved, [write for task in tasks for write in task])
 

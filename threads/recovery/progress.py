@@ -14,8 +14,8 @@ from langgraph.graph import START
 
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.loops import nodes_with_role
 from glassloop.base.upstream.storage import Saver
-from glassloop.nodes.run import Roles
 
 NOTE = "glassloop"
 """The key of a checkpoint's metadata that holds one of the next two."""
@@ -54,7 +54,7 @@ class Pace:
 
 
 async def never_started(
-    saved: CheckpointTuple, calls_are_new: bool, roles: Roles, saver: Saver, io: Io
+    saved: CheckpointTuple, calls_are_new: bool, graph: Any, saver: Saver, io: Io
 ) -> bool:
     """Whether that is certain. New calls are those that only the pending writes hold."""
     if was_left(saved):
@@ -62,13 +62,14 @@ async def never_started(
     due = upstream.due_nodes(saved.checkpoint)
     if _note(saved) == PAUSED:
         return True
-    if _note(saved) == IN_STEP and (calls_are_new or due <= {roles.guard, roles.approval}):
+    ours = {*nodes_with_role(graph, "guard"), *nodes_with_role(graph, "approval")}
+    if _note(saved) == IN_STEP and (calls_are_new or due <= ours):
         return True
     if upstream.is_interrupted(saved):  # a tool that pauses has started
-        return roles.tools is not None and roles.tools not in due
+        return all(node in ours or _comes_before_tools(graph, node) for node in due)
     if saved.metadata.get("source") == "update" and saved.parent_config:
         edited = await io.either(saver.get_tuple, saver.aget_tuple, saved.parent_config)
-        return edited is not None and await never_started(edited, False, roles, saver, io)
+        return edited is not None and await never_started(edited, False, graph, saver, io)
     return False
 
 
@@ -79,6 +80,21 @@ def is_paused(saved: CheckpointTuple) -> bool:
 def was_left(saved: CheckpointTuple) -> bool:
     """Whether a run has gone on from a checkpoint at which the thread had waited."""
     return upstream.has_flag(saved, RESUMED)
+
+
+def _comes_before_tools(graph: Any, node: str) -> bool:
+    """Whether a node is known to leave the calls to another. One of the user's may run them."""
+    builder, tool_nodes = getattr(graph, "builder", None), nodes_with_role(graph, "tools")
+    if not builder or node not in builder.nodes:  # another agent has paused here
+        return node in ("approve", "guard") or node.endswith(".after_model")
+    if node in tool_nodes or node in getattr(builder, "fitted", ()):
+        return node not in tool_nodes
+    onward = {end for start, end in builder.edges if start == node}
+    onward.update(
+        *((branch.ends or {}).values() for branch in builder.branches.get(node, {}).values())
+    )
+    onward.update(builder.nodes[node].ends or ())
+    return not onward.isdisjoint([*tool_nodes, *nodes_with_role(graph, "approval")])
 
 
 def _note(saved: CheckpointTuple) -> Any:

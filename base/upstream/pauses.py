@@ -1,0 +1,95 @@
+"""Pausing for a person, such that an answer goes to the very question that they were shown.
+
+`interrupt()` does not promise that. It forgets what it asked, and in a nested graph it takes the
+parent's last answer again at each later pause. So this looks at the root graph: at the questions
+that it has stored, which are the ones that a person saw, and at the input of this very run.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, Interrupt
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io
+from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.loops import loop_of
+from glassloop.base.upstream.subtasks import Slot
+
+with private_names_of("langgraph"):
+    from langgraph._internal._constants import (
+        CONFIG_KEY_RESUME_MAP,
+        CONFIG_KEY_SCRATCHPAD,
+        CONFIG_KEY_SEND,
+    )
+    from langgraph.errors import _mark_invalid_resume
+    from langgraph.types import _interrupt_id
+
+
+class Dialogue:
+    """A task's questions. It takes a `topic` if other code in the task may call `interrupt()`."""
+
+    def __init__(self, config: RunnableConfig, topic: str = "") -> None:
+        self._settings, self._loop, self._topic = config["configurable"], loop_of(config), topic
+        self._slot = Slot(config, f" dialogue {topic}", RESUME)
+        self.answered: list[Any] = list(self._slot.get() or ())
+        """Pairs of a question and its answer."""
+        self.was_answered_before = bool(self.answered)
+        self.open_question: Any = None
+        """What a person was shown, and has yet to answer."""
+
+    async def listen(self, check: Callable[[Any, Any], object], io: Io) -> None:
+        """Take this run's answer. If `check(question, answer)` refuses it, the pause stays."""
+        root = self._loop
+        while root.is_nested and (outer := loop_of(root.config)):
+            root = outer
+        shown = _questions(root.checkpoint_pending_writes)
+        if not shown and root is self._loop:
+            shown = await self._shown_before_update(io)
+        ids = [self._id(number) for number in range(len(self.answered) + 1)]
+        if not (id := next((id for id in reversed(ids) if id in shown), None)):
+            return
+        answer = root.input.resume if isinstance(root.input, Command) else None
+        if (by_id := root.config["configurable"].get(CONFIG_KEY_RESUME_MAP)) is not None:
+            answer = by_id.get(id)
+        if answer is None:
+            self.open_question = shown[id] if id == ids[-1] else None
+            return
+        try:
+            check(shown[id], answer)
+        except UsageError as refusal:
+            _mark_invalid_resume(refusal)  # so that no tool around this takes it for its own error
+            raise
+        self._settings[CONFIG_KEY_SCRATCHPAD].get_null_resume(True)
+        self.answered[ids.index(id) :] = [[shown[id], answer]]
+        if self._topic:
+            self._slot.put(self.answered)
+        else:  # where LangGraph, and readers of the thread, look for a task's answers
+            self._settings[CONFIG_KEY_SEND]([(RESUME, [answer for _, answer in self.answered])])
+
+    def ask(self, question: Any) -> NoReturn:
+        if self.answered:
+            self._slot.put(self.answered)
+        raise GraphInterrupt([Interrupt(question, id=self._id(len(self.answered)))])
+
+    def _id(self, number: int) -> str:
+        return _interrupt_id(self._settings["checkpoint_ns"] + self._topic, number)
+
+    async def _shown_before_update(self, io: Io) -> dict[str, Any]:
+        """`update_state` during a pause leaves the question at an earlier checkpoint."""
+        loop, saver = self._loop, self._loop.checkpointer
+        metadata, parent = loop.checkpoint_metadata, loop.prev_checkpoint_config
+        while metadata.get("source") == "update" and parent:
+            if not (saved := await io.either(saver.get_tuple, saver.aget_tuple, parent)):
+                break
+            if len(shown := _questions(saved.pending_writes or ())) == 1:
+                return {self._id(0): shown.popitem()[1]}
+            metadata, parent = saved.metadata, saved.parent_config
+        return {}
+
+
+def _questions(writes: Any) -> dict[str, Any]:
+    return {pause.id: pause.value for w in writes if w[1] == INTERRUPT for pause in w[2]}

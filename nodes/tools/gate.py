@@ -1,0 +1,146 @@
+"""The gate that every call passes: may it run, and if not, what is its result?"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
+
+from glassloop.base.failures import not_run, outcome_unknown
+from glassloop.base.fates import before_edits
+from glassloop.base.io import Io
+from glassloop.base.messages import StandIn, last_reply
+from glassloop.base.metadata_keys import WITHHELD
+from glassloop.base.notices import why
+from glassloop.base.upstream.loops import loop_of, may_have_run_before
+from glassloop.base.upstream.pauses import Dialogue
+from glassloop.base.upstream.tasks import read_state
+from glassloop.nodes.limits import Limits
+from glassloop.nodes.run import Run
+from glassloop.nodes.tools.decisions import (
+    hear_decisions,
+    is_about,
+    question_about,
+    records_for,
+    result_of,
+)
+from glassloop.nodes.turn import TURN, Replied, Turn
+
+_MAY_HAVE_RUN = "may_have_run"
+"""In a question about calls that were under way when an earlier run was cut short."""
+
+
+class Gate:
+    """For the calls of the latest reply, as one task sees them."""
+
+    def __init__(
+        self, messages: Sequence[Any], config: RunnableConfig, limits: Limits | None
+    ) -> None:
+        self.messages, self.reply = messages, last_reply(messages) or AIMessage("")
+        self.turn = Turn.of(read_state(config, [TURN], own_writes=False))
+        self.run = Run.of(config, self.reply.name)
+        self.limits = limits
+        self.records = records_for(self.reply, self.turn.approved)
+        self.approved = {id for id, record in self.records.items() if record["type"] != "reject"}
+
+    def as_edited(self, call: ToolCall) -> ToolCall:
+        """A call may have been sent on while a person was editing it, in another branch."""
+        first = before_edits(self.reply).get(call["id"])
+        if first and (first["name"], first["args"]) == (call["name"], call["args"]):
+            return next((c for c in self.reply.tool_calls if c["id"] == call["id"]), call)
+        return call
+
+    def settled(self, call: ToolCall) -> ToolMessage | None:
+        """The result of a call that no run of this round can have let through."""
+        for ready in self.turn.ready:
+            if ready.tool_call_id == call["id"]:
+                return ready
+        if result := result_of(self.records.get(call["id"]), call):
+            return result
+        for withheld in self.reply.response_metadata.get(WITHHELD, ()):
+            if all(withheld[key] == call[key] for key in ("id", "name", "args")):
+                return not_run(call, "that tool is not offered in this step", "withheld")
+        return None
+
+    def is_past_limit(self, call: ToolCall) -> bool:
+        allowed = self._calls_allowed()
+        return allowed is not None and any(
+            other["id"] == call["id"] for other in self.reply.tool_calls[allowed:]
+        )
+
+    def is_decided(self, call: ToolCall) -> bool:
+        return call["id"] in self.records and is_about(self.records[call["id"]], call)
+
+    async def refusals(
+        self, calls: Sequence[ToolCall], names: Collection[str], config: RunnableConfig, io: Io
+    ) -> list[ToolMessage | None]:
+        """For each call its result, or None if it is to run. It is then charged to the budget."""
+        settled = [self.settled(call) for call in calls]
+        waiting = [call for call, result in zip(calls, settled, strict=True) if not result]
+        may_have_run = may_have_run_before(config)
+        decisions: dict[str | None, Any] = {}
+        if undecided := [call for call in waiting if not self.is_decided(call)]:
+            decisions, may_have_run = await self._ask(undecided, names, may_have_run, config, io)
+
+        def refusal(call: ToolCall) -> ToolMessage | None:
+            decision = decisions.get(call["id"])
+            if decision and decision["type"] == "respond":
+                return result_of(decision, call)
+            result = result_of(decision, call) or self._over_limit(call)
+            return outcome_unknown(call) if result and may_have_run else result
+
+        return [result or refusal(call) for call, result in zip(calls, settled, strict=True)]
+
+    async def _ask(
+        self,
+        calls: list[ToolCall],
+        names: Collection[str],
+        may_have_run: bool,
+        config: RunnableConfig,
+        io: Io,
+    ) -> tuple[dict[str | None, Any], bool]:
+        """Pause for calls that came past the approval node, or that have changed since."""
+        needs_approval = self.run.layout.needs_approval
+        unshown = [
+            call
+            for call in calls
+            if (call["id"] in self.records or needs_approval(call)) and not self.is_past_limit(call)
+        ]
+        if not ((unshown or may_have_run) and loop_of(config)):
+            return {}, may_have_run
+        dialogue = Dialogue(config, topic="approval")
+        decisions = await hear_decisions(dialogue, calls, names, io)
+        if dialogue.answered and not dialogue.was_answered_before:
+            may_have_run = _MAY_HAVE_RUN in dialogue.answered[0][0]
+        if unshown := [call for call in unshown if call["id"] not in decisions]:
+            question = question_about(unshown, can_edit=False)
+            dialogue.ask(question | ({_MAY_HAVE_RUN: True} if may_have_run else {}))
+        self.approved |= decisions.keys()
+        return decisions, may_have_run
+
+    def _over_limit(self, call: ToolCall) -> ToolMessage | None:
+        if self.is_past_limit(call):
+            return not_run(call, why("max_tool_calls"), "limit")
+        if self.run.budget and (reason := self.run.budget.take_tool_call()):
+            return not_run(call, reason, "limit")
+        return None
+
+    def _calls_allowed(self) -> int | None:
+        """The agent node has counted. After a node of the user's own, a question starts a turn."""
+        if isinstance(self.turn.last, Replied):
+            return self.turn.last.room
+        if not (allowed := self.limits and self.limits.max_tool_calls):
+            return None
+        for message in reversed(self.messages):
+            if message.type == "human":
+                break
+            if isinstance(message, AIMessage) and message is not self.reply:
+                allowed -= len(message.tool_calls)
+        return max(allowed, 0)
+
+
+def closing_result(messages: Sequence[Any], turn: Turn, otherwise: StandIn) -> StandIn:
+    """For the calls of a round that will not go on: what was settled about each, if anything."""
+    records = records_for(last_reply(messages) or AIMessage(""), turn.approved)
+    settled = turn.stand_in(otherwise)
+    return lambda call: result_of(records.get(call["id"]), call) or settled(call)
