@@ -239,11 +239,13 @@ def test_a_tools_bad_write_is_its_error(saver, update):
 
 
 def test_writes_that_conflict_do_not_block_the_thread(saver):
-    agent = spoiler(saver, {"mood": "twice"})
+    graph = build_graph(calls_then_answer(call("note", text="a")), [note], state_schema=Notes)
+    for name in ("glad", "sad"):
+        graph.add_node(name, lambda _: {"mood": "twice"}).add_edge("tools", name)
     with pytest.raises(Exception, match="one value"):
-        agent.invoke("first", THREAD)
+        (agent := graph.compile(saver)).invoke("first", THREAD)
     state = go_on(agent)
-    assert (outcomes(state)[1], state["notes"]) == ("noted a", ["a"])
+    assert (outcomes(state), state["notes"]) == (["noted a"], ["a"])
 
 
 @pytest.mark.parametrize("update", BAD_WRITES)
