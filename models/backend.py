@@ -1,22 +1,30 @@
 """Calling one chat model. Ollama and the hosted providers are subclasses."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SANDBOX, SHRUNK
 from glassloop.models.binding import Binding, bind, bind_wrap_up
-from glassloop.models.blocks import for_profile, without_made_up_id
+from glassloop.models.blocks import (
+    Block,
+    Place,
+    place_by_profile,
+    with_blocks_placed,
+    without_made_up_id,
+)
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.replies import ENDINGS, REASONING, as_reply, check_usable, cleaned, marked
+from glassloop.models.replies import REASONING, as_reply, check_usable, cleaned, marked
 from glassloop.models.request import Request, Sent, ToolCalling
+from glassloop.models.resolve import maker_of
 from glassloop.models.retries import is_passing
+from glassloop.models.streamed_calls import StreamedCalls
 from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import Reading, read
 from glassloop.models.toolbox import Toolbox
@@ -35,7 +43,6 @@ class Setup:
 
     tool_calling: ToolCalling = "auto"
     recover_calls: bool | None = None
-    repeatable: Collection[str] = ()
     learned: dict[Any, Any] = field(default_factory=dict)
     """What servers have said of their models. A model function may make a new model each step."""
 
@@ -48,7 +55,6 @@ class Backend:
     no_calls: Any = None
     """The tool choice with which a wrap-up keeps its tools, so that it extends the request before
     it. False keeps them with no choice, and None takes them away."""
-    endings: Mapping[str, str] = ENDINGS
 
     def __init__(self, model: Any, setup: Setup) -> None:
         self.model, self.setup = model, setup
@@ -56,6 +62,8 @@ class Backend:
         """Its replies begin inside thinking, so their tokens are held until the closing tag."""
         names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
         self.name = next((name for name in names if isinstance(name, str)), type(model).__name__)
+        self.maker = maker_of(self.name)
+        """Of a model that only its maker runs. It makes native calls, behind a gateway too."""
         self._toolboxes: IdentityCache[Toolbox] = IdentityCache()
         self._bindings: IdentityCache[Binding] = IdentityCache()
 
@@ -71,19 +79,18 @@ class Backend:
         model, options = self._bindings.get(
             [request.wrap_up, *request.tools],
             lambda: self.bind(request),
-            equal=(request.tool_choice, dict(request.settings), request.bound),
+            equal=(request.tool_choice, dict(request.settings), request.bound, request.needs_usage),
         )
         messages, left_out = request.messages, None
-        if profile := getattr(self.model, "profile", None):
-            messages = for_profile(messages, profile)
         if room := request.room or self._last_room(messages):
             from glassloop.models.window import fit_window
 
             fitted = fit_window(messages, room)
             messages, left_out = fitted.messages, fitted.note
             request = replace(request, room=room if left_out else None)
-        messages = self.acceptable(with_notes(messages, request.note), request)
-        reply = await self.ask(request, Sent(model, messages, options), io)
+        sent = Sent(model, with_notes(messages, request.note), options)
+        sent.messages = self.acceptable(sent, request)
+        reply = await self.ask(request, sent, io)
         if not left_out:
             return reply
         return marked(marked(reply, SHRUNK, left_out), ROOM, {"model": self.name, "tokens": room})
@@ -91,13 +98,14 @@ class Backend:
     def bind(self, request: Request) -> Binding:
         return bind_wrap_up(request, self.no_calls) if request.wrap_up else bind(request)
 
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+    def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
         """The messages in a form that the provider takes, each changed the same way each time."""
-        return messages
+        return with_blocks_placed(sent.messages, lambda block: self.place(block, sent))
 
-    def client_tries(self, error: Exception) -> int:
-        """How often the model's client sent the request before it raised this."""
-        return 1
+    def place(self, block: Block, sent: Sent) -> Place:
+        """Where a block of a tool's result goes."""
+        profile = getattr(self.model, "profile", None)
+        return place_by_profile(block, profile if isinstance(profile, Mapping) else {})
 
     def _last_room(self, messages: Sequence[BaseMessage]) -> int | None:
         for message in reversed(messages):
@@ -115,7 +123,7 @@ class Backend:
     @property
     def recovers(self) -> bool:
         chosen = self.setup.recover_calls
-        return self.recovers_calls if chosen is None else chosen
+        return self.recovers_calls and not self.maker if chosen is None else chosen
 
     def gate(self, request: Request) -> "stream_filter.Gate":
         """What decides which tokens of one reply are shown as they come."""
@@ -142,7 +150,7 @@ class Backend:
             reading = self.reading(raw, request)
             if raw.content:
                 self.thinks_unopened = reading.opened_by_template
-            reply = cleaned(raw, reading, tools, self.endings, len(request.messages))
+            reply = cleaned(raw, reading, tools, len(request.messages))
             if not request.wrap_up:
                 check_usable(reply, reading)
             return vet(reply) if vet else reply
@@ -173,7 +181,9 @@ class Backend:
             reply = clean(sent.reply)
             return reply
         except Exception as error:
-            sent.tries = self.client_tries(error) if is_passing(error) else 0
+            from glassloop.base.upstream.models import client_tries
+
+            sent.tries = client_tries(error) if is_passing(error) else 0
             raise
         finally:
             if context:
@@ -185,7 +195,9 @@ class Backend:
         cache = getattr(self.model, "cache", None)
         is_cached = get_llm_cache() is not None if cache is None else cache is not False
         messages = list(map(_timeless, sent.messages) if is_cached else sent.messages)
-        model = sent.model
+        model, callbacks = sent.model, config.get("callbacks")
+        if getattr(callbacks, "handlers", callbacks) or getattr(self.model, "streaming", False):
+            config = merge_configs(config, {"callbacks": [StreamedCalls()]})
         return await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
 
 

@@ -26,15 +26,17 @@ def bind_wrap_up(request: Request, no_calls: Any) -> Binding:
         return bind(request)
     model, options = bind(replace(request, tool_choice=None))
     if options.get("tools"):
-        options["tool_choice"] = no_calls or None
-        options.pop("tool_config", None)
+        options = {k: v for k, v in options.items() if k not in ("tool_choice", "tool_config")}
+        options |= {"tool_choice": no_calls} if no_calls else {}
     return model, options
 
 
 def bind(request: Request) -> Binding:
     model: Any = request.model
     own, settings, tools = dict(request.bound), dict(request.settings), list(request.tools)
-    if request.tool_choice and tools:
+    # The newest Claude models refuse to be forced. One that then calls nothing is corrected.
+    may_force = (getattr(model, "profile", None) or {}).get("tool_choice") is not False
+    if request.tool_choice and tools and (may_force or request.tool_choice == "none"):
         settings["tool_choice"] = request.tool_choice
     if not hasattr(model, "bind_tools"):
         return model, own

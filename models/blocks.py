@@ -1,48 +1,54 @@
-"""Content blocks that a model cannot take are sent as text, so that they cannot break a thread."""
+"""The blocks of a tool's result, each sent where the model can take it, or else as text."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 Block = dict[str, Any]
+Place = Literal["result", "user"] | None
+"""Where a block is sent: in the tool's message, in a user's message after it, or nowhere."""
 
-_NEEDS = {
-    "image": ("image_inputs", "image_tool_message"),
-    "image_url": ("image_inputs", "image_tool_message"),
-    "audio": ("audio_inputs",),
-    "video": ("video_inputs",),
-    "file": ("pdf_inputs", "pdf_tool_message"),
-}
-"""For each type of block in a tool's result, the entries of a model's profile that rule it out."""
+IMAGES = ("image", "image_url")
+MEDIA = (*IMAGES, "audio", "video", "file")
 
 
-def for_profile(messages: Sequence[BaseMessage], profile: Any) -> Sequence[BaseMessage]:
-    """The messages, less the blocks in tool results that the model's profile rules out."""
-    if not isinstance(profile, Mapping):
-        return messages
-
-    def takes(block: Block) -> bool:
-        needs = _NEEDS.get(block.get("type", ""), ())
-        if "image_inputs" in needs and link(block):
-            needs += ("image_url_inputs",)
-        return all(profile.get(need) is not False for need in needs)
-
-    return [
-        with_placeholders(message, takes)
-        if isinstance(message.content, list) and isinstance(message, ToolMessage)
-        else message
-        for message in messages
-    ]
+def place_by_profile(block: Block, profile: Mapping[str, Any]) -> Place:
+    """A block stays in the result unless the model's profile rules that out."""
+    kind = {"image_url": "image", "file": "pdf"}.get(block.get("type", ""), block.get("type"))
+    needs = [f"{kind}_inputs", *([f"{kind}_url_inputs"] if link(block) else ())]
+    if block.get("type") in MEDIA and any(profile.get(need) is False for need in needs):
+        return None
+    if profile.get(f"{kind}_tool_message") is False:
+        return "user" if kind == "image" else None
+    return "result"
 
 
-def with_placeholders(message: BaseMessage, takes: Callable[[Block], bool]) -> BaseMessage:
-    content = [
-        block if isinstance(block, str) or takes(block) else placeholder(block)
-        for block in message.content
-    ]
-    return message.model_copy(update={"content": content})
+def with_blocks_placed(
+    messages: Sequence[BaseMessage], place: Callable[[Block], Place]
+) -> list[BaseMessage]:
+    """A round's results must stay together, so the images that leave them follow the last."""
+    placed: list[BaseMessage] = []
+    moved: list[str | Block] = []
+    for at, message in enumerate(messages, 1):
+        if isinstance(message.content, list) and isinstance(message, ToolMessage):
+            kept: list[str | Block] = []
+            for block in message.content:
+                if isinstance(block, str) or (where := place(block)) == "result":
+                    kept.append(block)
+                elif where == "user":
+                    label = f"[image {len(moved) // 2 + 1} of the tool results]"
+                    kept.append({"type": "text", "text": f"{label} is in the next message."})
+                    moved += [{"type": "text", "text": label}, block]
+                else:
+                    kept.append(placeholder(block))
+            message = message.model_copy(update={"content": kept})
+        placed.append(message)
+        if moved and not (at < len(messages) and isinstance(messages[at], ToolMessage)):
+            placed.append(HumanMessage(moved))
+            moved = []
+    return placed
 
 
 def placeholder(block: Block) -> Block:
@@ -71,9 +77,14 @@ def link(block: Block) -> str:
     return source(block) if "://" in source(block)[:16] else ""
 
 
+def is_whole_image(block: Block) -> bool:
+    """Whether it can be written as a URL: it is a link, or data of a known type."""
+    return block.get("type") in IMAGES and bool(link(block) or (source(block) and mime_type(block)))
+
+
 def media_of(message: BaseMessage) -> list[Block]:
     blocks = message.content if isinstance(message.content, list) else ()
-    return [block for block in blocks if isinstance(block, dict) and block.get("type") in _NEEDS]
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") in MEDIA]
 
 
 def images_of(message: BaseMessage) -> list[Block]:

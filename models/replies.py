@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -17,6 +18,7 @@ from langchain_core.messages.tool import tool_call
 
 from glassloop.base.errors import UsageError
 from glassloop.base.metadata_keys import RAW_TEXT, RECOVERED, REPAIRED, STOP_REASON
+from glassloop.models.endings import ending, refusal_blocks
 from glassloop.models.text.reader import Reading
 from glassloop.models.text.shapes import Call
 from glassloop.models.toolbox import Toolbox
@@ -27,17 +29,6 @@ REASONING = "reasoning_content"
 EXCERPT = 2000
 """The most characters of a raw text or value that are stored."""
 
-ENDINGS = {
-    "length": "truncated",
-    "max_tokens": "truncated",
-    "max_output_tokens": "truncated",
-    "model_context_window_exceeded": "truncated",
-    "refusal": "refused",
-    "content_filter": "refused",
-}
-"""What the finish reasons that many servers share mean to us. A provider's module adds its own."""
-
-_FINISH_KEYS = ("done_reason", "finish_reason", "stop_reason", "stopReason")
 _SILENT_BLOCKS = ("text", "reasoning", "reasoning_content", "thinking", "redacted_thinking")
 
 
@@ -70,22 +61,25 @@ def as_reply(output: object) -> AIMessage:
     return message
 
 
-def cleaned(
-    raw: AIMessage, reading: Reading, tools: Toolbox, endings: Mapping[str, str], place: int
-) -> AIMessage:
+def cleaned(raw: AIMessage, reading: Reading, tools: Toolbox, place: int) -> AIMessage:
     """The reply without thinking or markup in its text, and with its calls ready to run."""
     reply = raw if reading.text == raw.text else with_text(raw, reading.text)
     if thinking := "\n\n".join(filter(None, reading.thinking)):
         earlier = raw.additional_kwargs.get(REASONING) or ""
         extras = {**raw.additional_kwargs, REASONING: earlier + thinking}
         reply = reply.model_copy(update={"additional_kwargs": extras})
-    match ending(raw, endings):
+    match ending(raw):
         case "truncated", _:
             return truncated(reply)
         case "refused", words:
             return ended(reply, "refused", words)
-        case "bad_call", _ if not raw.tool_calls:
-            raise broken_call()
+        case "void", reason:
+            raise BadOutput(
+                f"a reply that the provider declared void ({reason})",
+                "Your reply was malformed, and no call in it ran. Answer or make the call again.",
+            )
+        case "failed", reason:
+            raise IncompleteStreamError(f"the reply broke off, with the finish reason {reason}")
     if raw.tool_calls or raw.invalid_tool_calls:
         return with_calls(reply, [*raw.tool_calls, *raw.invalid_tool_calls], tools)
     if reading.calls and not reading.broken:
@@ -93,33 +87,6 @@ def cleaned(
         reply = with_calls(reply, tool_calls(reading.calls, seed), tools)
         return marked(marked(reply, RECOVERED, reading.dialect), RAW_TEXT, excerpt(raw.text))
     return reply
-
-
-def ending(reply: AIMessage, endings: Mapping[str, str] = ENDINGS) -> tuple[str, str] | None:
-    """Why the provider ended the reply early, if it did: in our word, and in its own words."""
-    metadata, refusal = reply.response_metadata, reply.additional_kwargs.get("refusal")
-    for block in _refusals(reply):
-        refusal = refusal or block.get("refusal")
-    if refusal:
-        return "refused", str(refusal)
-    reasons = [metadata[key] for key in _FINISH_KEYS if key in metadata]
-    reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
-    reasons.append(metadata.get("normalized_finish_reason"))  # All that a streamed refusal leaves.
-    if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):
-        return (
-            "refused",
-            f"The provider blocked the question ({getattr(blocked, 'name', blocked)}).",
-        )
-    for reason in (str(getattr(each, "name", each)) for each in reasons):
-        if kind := endings.get(reason.lower()):
-            explained = (metadata.get("stop_details") or {}).get("explanation")
-            return kind, explained or f"The provider refused to answer ({reason})."
-    return None
-
-
-def _refusals(reply: AIMessage) -> list[dict[str, Any]]:
-    blocks = reply.content if isinstance(reply.content, list) else ()
-    return [block for block in blocks if isinstance(block, dict) and block.get("type") == "refusal"]
 
 
 def with_calls(
@@ -196,11 +163,6 @@ def tool_calls(calls: Iterable[Call], seed: str | None = None) -> list[ToolCall]
     ]
 
 
-def is_cut_short(reply: AIMessage) -> bool:
-    found = ending(reply)
-    return found is not None and found[0] == "truncated"
-
-
 def truncated(reply: AIMessage) -> AIMessage:
     return ended(reply, "truncated", "The model hit its token limit before it answered.")
 
@@ -209,11 +171,18 @@ def ended(reply: AIMessage, reason: str, if_silent: str) -> AIMessage:
     """A reply that ends the turn, with the text so far and no calls: they may be incomplete."""
     text = str(reply.text) if reply.text.strip() else if_silent
     extras = {k: v for k, v in reply.additional_kwargs.items() if k in (REASONING, "refusal")}
-    blocks = [{"type": "text", "text": text}, *_refusals(reply)]  # middleware looks for those
+    blocks = [{"type": "text", "text": text}, *refusal_blocks(reply)]  # middleware looks for those
     content = text if isinstance(reply.content, str) else blocks
     update = {"content": content, "additional_kwargs": extras}
     bare = reply.model_copy(update={**update, "tool_calls": [], "invalid_tool_calls": []})
     return marked(bare, STOP_REASON, reason)
+
+
+def final_text(reply: AIMessage) -> str:
+    """The text after the last tool that the server ran. What comes before it is no answer."""
+    blocks = reply.content_blocks
+    ran = [at for at, block in enumerate(blocks) if block["type"] == "server_tool_result"]
+    return "".join(b["text"] for b in blocks[max(ran, default=0) :] if b["type"] == "text")
 
 
 def marked(reply: AIMessage, mark: str, value: object) -> AIMessage:

@@ -1,5 +1,7 @@
 """Turning what the user gave as `model` into a chat model."""
 
+import re
+
 from langchain_core.runnables import Runnable
 
 from glassloop.base.errors import UsageError, require
@@ -13,6 +15,25 @@ PROVIDERS = frozenset({
     "openrouter", "perplexity", "together", "upstage", "xai",
 })  # fmt: skip
 """The prefixes that LangChain knows. Listed here because LangChain itself is optional."""
+
+_CLOUD = r"^(https?://)?(\w+\.)?ollama\.com\b"
+_MAKERS = {
+    "openai": r"gpt-\d|o[134]\b",
+    "anthropic": "claude",
+    "google_genai": "gemini",
+    "xai": "grok",
+}
+
+
+def maker_of(name: str) -> str | None:
+    """The provider of a model that only its maker runs, under its own name or a gateway's."""
+    makers = (key for key, names in _MAKERS.items() if re.search(f"(^|[/.])({names})", name, re.I))
+    return next(makers, None)
+
+
+def in_ollamas_cloud(name: str, address: str | None = None) -> bool:
+    """Whether Ollama runs a model in its cloud, and not on the user's own machines."""
+    return name.endswith((":cloud", "-cloud")) or bool(re.search(_CLOUD, address or ""))
 
 
 def resolve_model(model: object) -> Model:

@@ -19,6 +19,7 @@ from glassloop.base.failures import malformed
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.schemas import json_schema_faults, pydantic_faults
+from glassloop.models.replies import final_text
 from glassloop.models.request import Reply, Request
 
 MAX_RETRIES = 2
@@ -115,7 +116,7 @@ class Output:
         if message.tool_calls or STOP_REASON in message.response_metadata:
             return Reply([message])
         try:
-            return Reply([message], result=self._parse_text(message.text))
+            return Reply([message], result=self._parse_text(final_text(message)))
         except ValueError as fault:
             if native:
                 return Reply([message], correction=self.complain(fault, message, []))

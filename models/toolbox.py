@@ -121,9 +121,21 @@ def _fit(value: Any, schema: Any) -> Any:
     [shape] = takers
     if isinstance(value, dict):
         known, others = shape.get("properties", {}), shape.get("additionalProperties")
+        blank = {key for key, item in value.items() if item == ""} - set(_required(shape))
+        value = value | {key: _nothing(known.get(key)) for key in blank}
         return {key: _fit(item, known.get(key, others)) for key, item in value.items()}
     places = dict(enumerate(shape.get("prefixItems", ())))
     return [_fit(item, places.get(at, shape.get("items"))) for at, item in enumerate(value)]
+
+
+def _required(shape: Schema) -> Sequence[str]:
+    return names if isinstance(names := shape.get("required"), list) else ()
+
+
+def _nothing(schema: Any) -> Any:
+    """What `""` stands for in an optional parameter."""
+    choices = list(_choices(schema))
+    return next((empty for empty in ("", None, list[Any]()) if _taking(empty, choices)), "")
 
 
 def _choices(schema: Any) -> Iterator[Schema]:

@@ -5,7 +5,8 @@
         assert server.asked[1].items[-1] == Item("result", "3", id=...)
 
 Each reads its provider's format into an `Asked`, answers 400 where that provider's rules say so,
-and plays the next reply: text, a `Reply`, a `Failure`, or a function from the `Asked` to one.
+and plays the next reply: text, a `Reply`, a `Failure`, None to drop the connection, or a function
+from the `Asked` to one.
 """
 
 import hashlib
@@ -37,7 +38,7 @@ class Failure:
     code: str | None = None
     retry_after: str | None = None
     is_in_stream: bool = False
-    """It comes as an event, after a status of 200."""
+    """It comes after a status of 200: as an event, or as the body if nothing is streamed."""
 
 
 def calls(*pairs):
@@ -112,7 +113,7 @@ class Provider:
         for at, item in enumerate(asked.items):
             if item.kind == "call":
                 waiting.append(item.id)
-                if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", item.name):
+                if not re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}", item.name):
                     yield f"a call named {item.name!r}"
             elif item.kind == "result":
                 if item.id not in waiting:
@@ -142,6 +143,13 @@ def _call(id, name, arguments):
 
 def _written(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _in_pieces(call, step):
+    arguments, index = call["function"]["arguments"], {"index": call.get("index")}
+    yield {**call, **index, "function": {**call["function"], "arguments": ""}}
+    for at in range(0, len(arguments), step):
+        yield {**index, "function": {"arguments": arguments[at : at + step]}}
 
 
 class OpenAI(Provider):
@@ -177,6 +185,8 @@ class OpenAI(Provider):
         for message in asked.body.get("messages", ()):
             if re.search(r"[\s<|\\/>]", message.get("name") or ""):
                 yield f"a message from {message['name']!r}"
+            if message["role"] != "user" and "[image_url]" in _text(message.get("content")):
+                yield "an image that is not from the user"
 
     def write(self, reply, asked):
         message = {"role": "assistant", "content": reply.text, **reply.extra}
@@ -205,6 +215,7 @@ class OpenAI(Provider):
         if step := self.token_length:
             tokens = [text[at : at + step] for at in range(0, len(text), step)]
             deltas = [{"role": "assistant", "content": token} for token in tokens]
+            made = [piece for call in made for piece in _in_pieces(call, step)]
         for delta in [*deltas, *({"tool_calls": [call]} for call in made)]:
             yield {**whole, "usage": None, "choices": [{"index": 0, "delta": delta}]}
         last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
@@ -320,7 +331,7 @@ class Anthropic(Provider):
             "id": f"msg_{self.new_id()}",
             "type": "message",
             "role": "assistant",
-            "model": asked.body["model"],
+            "model": asked.body.get("model"),
             "content": blocks,
             "stop_reason": reply.finish or ("tool_use" if reply.calls else "end_turn"),
             "usage": {"input_tokens": 10, "output_tokens": 5},
@@ -343,6 +354,9 @@ class Anthropic(Provider):
         end = {key: whole.get(key) for key in ("stop_reason", "stop_sequence", "stop_details")}
         yield {"type": "message_delta", "delta": end, "usage": whole["usage"]}
         yield {"type": "message_stop"}
+
+    def error(self, failure):
+        return {"type": "error", **super().error(failure)}
 
 
 class Gemini(Provider):
@@ -442,7 +456,12 @@ class Bedrock(Provider):
         }
 
     def error(self, failure):
-        kinds = {400: "Validation", 429: "Throttling", 503: "ServiceUnavailable"}
+        kinds = {
+            400: "Validation",
+            429: "Throttling",
+            500: "InternalServer",
+            503: "ServiceUnavailable",
+        }
         return {"__type": f"{kinds[failure.status]}Exception", "message": failure.message}
 
 
@@ -457,12 +476,17 @@ class _Handler(BaseHTTPRequestHandler):
         asked.body = body
         provider.asked.append(asked)
         reply = provider.next_reply(asked)
-        if isinstance(reply, Failure) and reply.is_in_stream:
+        is_streamed = body.get("stream") or "alt=sse" in self.path
+        if reply is None:
+            self.connection.close()
+        elif isinstance(reply, Failure) and reply.is_in_stream and is_streamed:
             self._send(200, "text/event-stream", _event(provider.error(reply)), {})
+        elif isinstance(reply, Failure) and reply.is_in_stream:
+            self._send(200, "application/json", json.dumps(provider.error(reply)), {})
         elif isinstance(reply, Failure):
             wait = {"Retry-After": reply.retry_after} if reply.retry_after else {}
             self._send(reply.status, "application/json", json.dumps(provider.error(reply)), wait)
-        elif body.get("stream") or "alt=sse" in self.path:
+        elif is_streamed:
             events = provider.events(provider.write(reply, asked))
             self._send(200, "text/event-stream", "".join(map(_event, events)), {})
         else:

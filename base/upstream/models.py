@@ -1,6 +1,8 @@
-"""The private name of LangChain's configurable model."""
+"""The private names of LangChain's chat models, and of the clients under them."""
 
 import sys
+import traceback
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -17,3 +19,32 @@ def configured(model: Any, config: RunnableConfig) -> Runnable[Any, Any] | None:
         build = model._model
     chosen: Runnable[Any, Any] = build(config)
     return chosen
+
+
+def uses_responses_api(model: Any, options: Mapping[str, Any]) -> bool:
+    """`ChatOpenAI` chooses its API for each request, by the model's name, settings and tools."""
+    with private_names_of("langchain-openai"):
+        choose = model._use_responses_api
+    return bool(choose({**model.model_kwargs, **options}))
+
+
+def client_tries(error: BaseException | None) -> int:
+    """How often a client sent the request before it raised this.
+
+    Clients do not say, and their settings mislead: none repeats a stream that has begun. So this
+    reads the counter of the retry loop that the error came out of, if there is one.
+    """
+    counts = [1]
+    while error:
+        if isinstance(response := getattr(error, "response", None), dict):  # botocore
+            counts.append(1 + response.get("ResponseMetadata", {}).get("RetryAttempts", 0))
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            match frame.f_globals.get("__name__", "").split("."), frame.f_locals:
+                case [_, "_base_client"], {"retries_taken": int(retries)}:  # OpenAI, Anthropic
+                    counts.append(1 + retries)
+                case ["tenacity", *_], {"retry_state": state}:  # Gemini, Mistral
+                    counts.append(state.attempt_number)
+                case ["botocore", "endpoint"], {"attempts": int(attempts)}:
+                    counts.append(attempts)
+        error = error.__cause__
+    return max(counts)

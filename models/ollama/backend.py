@@ -13,7 +13,7 @@ from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
 from glassloop.base.upstream.ollama import ollama_address, ollama_show, ollama_unload, rewired
-from glassloop.models.backend import Backend, Clean
+from glassloop.models.backend import Backend, Clean, Setup
 from glassloop.models.binding import without_tools
 from glassloop.models.clipping import tokens
 from glassloop.models.ollama import prompts
@@ -38,6 +38,10 @@ HOPELESS = 1.5
 
 
 class OllamaBackend(Backend):
+    def __init__(self, model: ChatOllama, setup: Setup) -> None:
+        super().__init__(model, setup)
+        self.maker = None  # Here a name such as `gpt-4` is the user's own for an open model.
+
     async def has_native_output(self, with_tools: bool, io: Io) -> bool:
         return not with_tools or self._json_mode(await self._learn(self.model, io))
 

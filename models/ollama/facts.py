@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from glassloop.models.resolve import in_ollamas_cloud
 from glassloop.models.retries import logger
 
 MAX_WINDOW = 16_384
 """The most context that is asked for unless the user asks for more. Memory grows with it."""
 TINY_PARAMETERS = 500_000_000
-CLOUD = "https://ollama.com"
 
-_OBEYS_THINK = re.compile(r"\.Think\b")
+_OBEYS_THINK = re.compile(r"\.Think\b|{%[^%]*[\s(](enable_)?thinking\b")
+"""In Go, or in the Jinja that newer servers show. The patterns below find nothing in Jinja."""
 _ALWAYS_THINKING_PARSER = re.compile(r"^PARSER (harmony|\S+-think(ing)?)$", re.MULTILINE)
 _TOOLS_IF = re.compile(r"\band\b[^}]*\.Tools\b[^}]*")
 _POSITION = re.compile(r"\bslice\b|\blen\s+\$?\.Messages|\.Role\s+\"tool\"")
@@ -62,9 +63,7 @@ class Facts:
             hides_tools=_hides_tools(template),
             blurs_results=_blurs_results(template),
             is_tiny=0 < (info.get("general.parameter_count") or 0) < TINY_PARAMETERS,
-            is_remote="remote_host" in shown
-            or address == CLOUD
-            or name.endswith((":cloud", "-cloud")),
+            is_remote="remote_host" in shown or in_ollamas_cloud(name, address),
             trained_window=max(lengths, default=None),
             modelfile_window=int(stated[1]) if stated else None,
         )

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage
 
+from glassloop.models.endings import ending
 from glassloop.models.ollama.rounds import Made
 from glassloop.models.replies import (
-    ENDINGS,
     BadOutput,
     broken_call,
     cleaned,
-    is_cut_short,
     tool_calls,
     truncated,
     with_calls,
@@ -22,6 +21,7 @@ from glassloop.models.text.shapes import json_calls
 from glassloop.models.toolbox import Toolbox
 
 SURE = "You have that result. Call again only if you are waiting for it to change."
+"""Small models repeat a call for no reason, and it may change something. So they are asked."""
 
 
 def way_out(tools: Toolbox) -> str:
@@ -34,7 +34,7 @@ def way_out(tools: Toolbox) -> str:
 
 def only_calls(tools: Toolbox, place: int, raw: AIMessage) -> AIMessage:
     """A reply without its words, and with those of its calls that name a tool."""
-    reply = cleaned(raw, read(str(raw.text), tools), tools, ENDINGS, place)
+    reply = cleaned(raw, read(str(raw.text), tools), tools, place)
     calls = [call for call in reply.tool_calls if call["name"] in tools.names]
     return with_text(reply, "").model_copy(update={"tool_calls": calls})
 
@@ -50,7 +50,7 @@ class NewCalls:
     def in_list(self, raw: AIMessage) -> AIMessage:
         """The listed calls as an ordinary reply. It has none if it is time to answer."""
         reply = with_text(raw, "")
-        if is_cut_short(raw):
+        if ending(raw)[0] == "truncated":
             return truncated(reply)
         try:
             found = json_calls(raw.text, 0, self.tools)
@@ -62,11 +62,10 @@ class NewCalls:
         reply = with_calls(reply, [*raw.tool_calls, *tool_calls(wanted)], self.tools)
         calls = reply.tool_calls
         new = self.made.news(calls)
-        # Small models repeat a call for no reason, and it may change something. So they are asked.
-        if not new and wanted == listed and self.made.may_be_polling(calls):
+        if not new and wanted == listed and self.made.may_be_meant(calls):
             if SURE not in (self.note or ""):
                 raise BadOutput("a call that was already made", SURE)
-            new = self.made.news(calls, polling=True)
+            new = self.made.news(calls, insisted=True)
         return reply.model_copy(update={"tool_calls": new})
 
     def in_answer(self, answer: AIMessage) -> AIMessage:

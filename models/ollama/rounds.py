@@ -43,41 +43,41 @@ class Made:
         """Go past a message. Gives those of its results that the same call gave before."""
         if isinstance(message, HumanMessage):
             self._outcomes = {}
-        self._last_round, repeats = set(), []
-        for call, result in results:
-            if not call or call["name"] in self._repeatable or NOT_RUN in result.response_metadata:
-                continue
-            self._last_round.add(self._key(call))
-            earlier = self._outcomes.setdefault(self._key(call), [])
-            if (outcome := fingerprint([call], [result])) in earlier:
-                repeats.append(result)
-            earlier.append(outcome)
+        ran = [(c, r) for c, r in results if c and NOT_RUN not in r.response_metadata]
+        self._last_round, repeats = {self._key(call) for call, _ in ran}, []
+        if self._last_round - self._outcomes.keys():  # A new call may have changed any result.
+            self._outcomes = {key: earlier[-1:] for key, earlier in self._outcomes.items()}
+        for call, result in ran:
+            if call["name"] not in self._repeatable:
+                earlier = self._outcomes.setdefault(self._key(call), [])
+                if (outcome := fingerprint([call], [result])) in earlier:
+                    repeats.append(result)
+                earlier.append(outcome)
         return repeats
 
-    def news(self, calls: Iterable[ToolCall], *, polling: bool = False) -> list[ToolCall]:
+    def news(self, calls: Iterable[ToolCall], *, insisted: bool = False) -> list[ToolCall]:
         """The calls that may tell something new: first ones, and those whose result is changing.
 
-        `polling` also lets through a call that was made only once.
+        `insisted` also lets through a call of which it is not known whether its result changes.
         """
         found: dict[object, ToolCall] = {}
         for call in calls:
             earlier = self._outcomes.get(self._key(call), [])
             if call["name"] in self._repeatable:
                 found[object()] = call
-            elif earlier[-1] != earlier[-2] if len(earlier) > 1 else polling or not earlier:
+            elif earlier[-1] != earlier[-2] if len(earlier) > 1 else insisted or not earlier:
                 found.setdefault(self._key(call), call)
         return list(found.values())
 
-    def may_be_polling(self, calls: Sequence[ToolCall]) -> bool:
-        """Whether these are just the last round's calls, and it is open whether results change."""
-        keys = set(map(self._key, calls))
-        return keys == self._last_round and bool(self.news(calls, polling=True))
+    def may_be_meant(self, repeats: Sequence[ToolCall]) -> bool:
+        """Whether the model may be polling, or reading again what another call has changed.
+
+        One that lists the last round and more is only reciting what it has done.
+        """
+        is_recital = set(map(self._key, repeats)) > self._last_round
+        return not is_recital and bool(self.news(repeats, insisted=True))
 
     def _key(self, call: ToolCall) -> int:
         """Spelling out a default does not make a call new."""
-        defaults = {
-            name: schema["default"]
-            for name, schema in self._tools.parameters(call["name"]).items()
-            if isinstance(schema, dict) and "default" in schema
-        }
-        return fingerprint([{**call, "args": {**defaults, **call["args"]}}], [])
+        arguments = self._tools.with_defaults(call["name"], call["args"])
+        return fingerprint([{**call, "args": arguments}], [])

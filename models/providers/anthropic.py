@@ -16,12 +16,12 @@ MAX_PAUSES = 10
 
 class Anthropic(Hosted):
     no_calls = {"type": "none"}  # noqa: RUF012
-    signed = ("thinking", "redacted_thinking", "reasoning")
+    signs_thinking = True
 
     async def ask(
         self, request: Request, sent: Sent, io: Io, vet: Clean | None = None
     ) -> AIMessage:
-        """A reply that paused while the server ran its own tools is sent back, and goes on."""
+        """A reply that paused for the server's tools or to compact is sent back, and goes on."""
         reply, messages = await super().ask(request, sent, io, vet), sent.messages
         for _ in range(MAX_PAUSES):
             if not _is_paused(reply):
@@ -31,13 +31,10 @@ class Anthropic(Hosted):
             reply = rest.model_copy(update={"content": [*_blocks(reply), *_blocks(rest)]})
         return truncated(reply) if _is_paused(reply) else reply
 
-    def client_tries(self, error: Exception) -> int:
-        """An error event in a stream has the stream's status of 200, and was not repeated."""
-        return 1 if getattr(error, "status_code", None) == 200 else super().client_tries(error)
-
 
 def _is_paused(reply: AIMessage) -> bool:
-    return reply.response_metadata.get("stop_reason") == "pause_turn" and not reply.tool_calls
+    reason = reply.response_metadata.get("stop_reason")
+    return reason in ("pause_turn", "compaction") and not reply.tool_calls
 
 
 def _blocks(reply: AIMessage) -> list[Any]:

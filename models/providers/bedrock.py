@@ -1,33 +1,37 @@
-"""Amazon Bedrock's Converse API."""
+"""Amazon Bedrock: the Converse API, and InvokeModel, which passes on a maker's own format."""
 
 from dataclasses import replace
+from typing import Any
 
+from glassloop.base.io import Io
+from glassloop.models.backend import Setup
 from glassloop.models.binding import Binding
+from glassloop.models.providers.anthropic import Anthropic
 from glassloop.models.providers.hosted import Hosted
-from glassloop.models.replies import ENDINGS
 from glassloop.models.request import Request
-from glassloop.models.retries import aws_response
 
 
 class Bedrock(Hosted):
-    no_calls = False
-    """It needs the tools whenever the thread has calls, and has no way to forbid one."""
-    signed = ("reasoning_content", "reasoning")
-    endings = ENDINGS | {
-        "guardrail_intervened": "refused",
-        "content_filtered": "refused",
-        "malformed_tool_use": "bad_call",
-    }
+    signs_thinking = True
+
+    def __init__(self, model: Any, setup: Setup) -> None:
+        super().__init__(model, setup)
+        self._is_converse = getattr(model, "beta_use_converse_api", True)
+        # Converse needs the tools whenever the thread has calls, and has no way to forbid one.
+        # Through InvokeModel, only Claude has tools.
+        self.no_calls = False if self._is_converse else Anthropic.no_calls
+
+    async def has_native_output(self, with_tools: bool, io: Io) -> bool:
+        """InvokeModel would get `response_format` in its body, and refuse it."""
+        return self._is_converse and await super().has_native_output(with_tools, io)
 
     def bind(self, request: Request) -> Binding:
         choices = getattr(self.model, "supports_tool_choice_values", None) or ()
-        if request.wrap_up and request.tool_choice != "none" and "tool" not in choices:
+        is_forced = request.wrap_up and request.tool_choice != "none"
+        if self._is_converse and is_forced and "tool" not in choices:
             request = replace(request, tool_choice="any" if "any" in choices else None)
         return super().bind(request)
 
     def thinking_tag(self) -> str:
         """The client takes Nova's out of some replies, but not out of a stream."""
         return "thinking" if "amazon.nova" in self.name else super().thinking_tag()
-
-    def client_tries(self, error: Exception) -> int:
-        return 1 + int(aws_response(error).get("RetryAttempts", 0))

@@ -15,12 +15,11 @@ from glassloop.base.io import Io
 from glassloop.base.metadata_keys import CORRECTIONS, ROOM
 from glassloop.models.backend import Backend, Setup
 from glassloop.models.binding import without_tools
-from glassloop.models.blocks import Block, mime_type, with_placeholders
+from glassloop.models.blocks import IMAGES, Block, Place, mime_type
 from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.providers.verbatim import Verbatim
 from glassloop.models.replies import broken_call, excerpt, is_empty
 from glassloop.models.request import Request, Sent, Tool
-from glassloop.models.retries import status_of
 from glassloop.models.text.reader import Reading
 from glassloop.models.toolbox import tool_name
 
@@ -31,18 +30,17 @@ M = TypeVar("M", bound=BaseMessage)
 
 NO_REPLY = "(no reply)"
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TAKES_SCHEMAS = re.compile(r"\b(gpt-(4o|4\.1|[5-9])|claude-[a-z]+-(4-[5-9]|[5-9])|grok-[4-9])\b")
 """For a model that its client has no profile of, such as one with a date in its name."""
-_CLOSED = re.compile(r"(^|[/.])(claude|gemini|gpt-\d|grok|o[134]\b)")
-"""Models that only their makers run, and whose thinking never comes in the text."""
+_SIGNED = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+"""The types of content block that Claude signs against all that came before them."""
 
 
 class Hosted(Backend):
     recovers_calls = False
-    signed: tuple[str, ...] = ()
-    """The types of content block that are signed against all that came before them."""
+    signs_thinking = False
 
     def __init__(self, model: Any, setup: Setup) -> None:
         super().__init__(model, setup)
@@ -76,7 +74,7 @@ class Hosted(Backend):
         """None where a model's markup may be anywhere in the text, as from a compatible server."""
         if self.recovers:
             return None
-        if _CLOSED.search(self.name.lower()):
+        if self.maker:  # Its thinking never comes in the text.
             return Verbatim(None)
         return None if self.recovers_calls else Verbatim(self.thinking_tag())
 
@@ -111,56 +109,47 @@ class Hosted(Backend):
         ]
         return reply.model_copy(update={"tool_calls": calls})
 
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
+    def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
         """No signature holds in a request that was shrunk, or from a reply to one."""
         return [
-            self._acceptable(
-                self._unsigned(m) if request.room or ROOM in m.response_metadata else m
-            )
-            for m in messages
+            _acceptable(self._unsigned(m) if request.room or ROOM in m.response_metadata else m)
+            for m in super().acceptable(sent, request)
         ]
 
     def _unsigned(self, message: M) -> M:
-        if not isinstance(message, AIMessage) or isinstance(message.content, str):
+        if not self.signs_thinking or message.type != "ai" or isinstance(message.content, str):
             return message
-        kept = [
-            b for b in message.content if isinstance(b, str) or b.get("type") not in self.signed
-        ]
+        kept = [b for b in message.content if isinstance(b, str) or b.get("type") not in _SIGNED]
         return message.model_copy(update={"content": kept})
 
-    def _acceptable(self, message: BaseMessage) -> BaseMessage:
-        if isinstance(message, ToolMessage):
-            if isinstance(message.content, list):
-                message = with_placeholders(message, self.takes_in_result)
-            if message.name and alias(message.name) != message.name:
-                return message.model_copy(update={"name": alias(message.name)})
-        elif isinstance(message, AIMessage):
-            calls = [{**call, "name": alias(call["name"])} for call in message.tool_calls]
-            if calls != message.tool_calls:
-                return message.model_copy(update={"tool_calls": calls})
-            if is_empty(message):
-                return AIMessage(NO_REPLY)
-        return message
+    def place(self, block: Block, sent: Sent) -> Place:
+        return super().place(block, sent) if self.takes(block) else None
 
-    def takes_in_result(self, block: Block) -> bool:
-        """Whether a tool's result may hold this block. If not, the model reads a placeholder."""
-        kinds = {"image": _PICTURES, "image_url": _PICTURES, "file": ("application/pdf",)}
+    def takes(self, block: Block) -> bool:
+        """Whether the provider's API has a form for this block."""
+        kinds = {**dict.fromkeys(IMAGES, _PICTURES), "file": ("application/pdf",)}
         if block.get("type") in kinds:
             return mime_type(block) in (None, *kinds[block["type"]])
         return block.get("type") not in ("audio", "video")
 
-    def client_tries(self, error: Exception) -> int:
-        """Clients repeat a request that is refused or cannot be sent, but not a broken stream."""
-        is_early = (status_of(error) or 0) >= 400 or hasattr(error, "is_retryable")
-        retries = getattr(self.model, "max_retries", 0) if is_early else 0
-        return 1 + (retries or 0)
+
+def _acceptable(message: BaseMessage) -> BaseMessage:
+    if isinstance(message, ToolMessage) and message.name and alias(message.name) != message.name:
+        return message.model_copy(update={"name": alias(message.name)})
+    if isinstance(message, AIMessage):
+        calls = [{**call, "name": alias(call["name"])} for call in message.tool_calls]
+        if calls != message.tool_calls:
+            return message.model_copy(update={"tool_calls": calls})
+        if is_empty(message):
+            return AIMessage(NO_REPLY)
+    return message
 
 
 def alias(name: str) -> str:
     """The name, or one that every provider takes and that no other name has."""
     if _NAME.fullmatch(name):
         return name
-    plain = re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:55]
+    plain = re.sub(r"[^a-zA-Z0-9_-]|^(?=[0-9-])", "_", name)[:55]
     return f"{plain}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 

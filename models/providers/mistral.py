@@ -3,7 +3,6 @@
 import hashlib
 import re
 
-import httpx
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -12,10 +11,9 @@ from langchain_core.messages import (
     convert_to_openai_image_block,
 )
 
-from glassloop.models.blocks import Block, link, mime_type, source
+from glassloop.models.blocks import Block, is_whole_image
 from glassloop.models.providers.hosted import Hosted
-from glassloop.models.replies import ENDINGS
-from glassloop.models.request import Request
+from glassloop.models.request import Request, Sent
 
 FAMILY = re.compile(r"(mi[sx]|minis|codes|devs|magis|pix)tral", re.IGNORECASE)
 """The models that other servers, such as vLLM, hold to the same rules."""
@@ -25,21 +23,14 @@ AFTER_RESULTS = "I have the results."
 
 class Mistral(Hosted):
     no_calls = "none"
-    endings = ENDINGS | {"model_length": "truncated"}
 
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        return in_order(list(map(_with_image_urls, super().acceptable(messages, request))))
+    def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
+        return in_order(list(map(_with_image_urls, super().acceptable(sent, request))))
 
-    def takes_in_result(self, block: Block) -> bool:
-        if block.get("type") == "image" and not (
-            source(block) and (link(block) or mime_type(block))
-        ):
+    def takes(self, block: Block) -> bool:
+        if block.get("type") == "image" and not is_whole_image(block):
             return False
-        return block.get("type") != "file" and super().takes_in_result(block)
-
-    def client_tries(self, error: Exception) -> int:
-        """This client repeats only a request that got no response."""
-        return self.model.max_retries if isinstance(error, httpx.RequestError) else 1
+        return block.get("type") != "file" and super().takes(block)
 
 
 def _with_image_urls(message: BaseMessage) -> BaseMessage:

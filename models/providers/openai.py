@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,29 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.io import Io
+from glassloop.base.upstream.models import uses_responses_api
 from glassloop.models.backend import Setup
 from glassloop.models.binding import Binding
-from glassloop.models.blocks import Block
+from glassloop.models.blocks import (
+    MEDIA,
+    Block,
+    Place,
+    is_whole_image,
+    media_of,
+    with_blocks_placed,
+)
 from glassloop.models.providers import mistral
 from glassloop.models.providers.hosted import Hosted
 from glassloop.models.request import Request, Sent
-from glassloop.models.retries import status_of
+from glassloop.models.retries import is_busy, status_of
 
 OWN_HOSTS = (".openai.com", ".azure.com", ".azure.us", ".azure.cn")
 
 _NOT_IN_NAME = re.compile(r"[\s<|\\/>]")
-_UNPARSED_CALL = re.compile(r"pars\w+ (the )?(tool.call|input at pos)", re.IGNORECASE)
+_UNPARSED_CALL = re.compile(
+    r"pars\w+ (the )?(tool.call|input at pos)|expected peg-\w+ format", re.IGNORECASE
+)
+_BLIND = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
 _FLAGGED = re.compile(r"Invalid prompt: .*?(policy|safety)[^.]*\.?")
 """Its code, `invalid_prompt`, is also given to requests that are only malformed."""
 
@@ -31,32 +43,45 @@ class OpenAI(Hosted):
 
     def __init__(self, model: Any, setup: Setup) -> None:
         super().__init__(model, setup)
-        self._client = model.root_client or model.root_async_client
-        host = self._client.base_url.host if self._client else ""
+        client = model.root_client or model.root_async_client
+        host = client.base_url.host if client else ""
         # DeepSeek, xAI and others have a subclass for their own API.
-        is_own_class = not type(model).__module__.startswith("langchain_openai")
-        is_own_class &= type(model).__module__.startswith("langchain_")
+        package = type(model).__module__.partition(".")[0]
+        is_own_class = package.startswith("langchain_") and package != "langchain_openai"
         self._is_imitation = not (is_own_class or host.endswith(OWN_HOSTS))
         self.recovers_calls = self._is_imitation
+
+    async def answer(self, request: Request, io: Io) -> AIMessage:
+        """A tool's image that the server refuses would break the thread for good."""
+        try:
+            return await super().answer(request, io)
+        except openai.APIError as error:
+            if is_busy(error) or not _BLIND.search(str(error)) or not _has_media(request.messages):
+                raise
+            as_text = with_blocks_placed(request.messages, lambda block: None)
+            return await super().answer(replace(request, messages=as_text), io)
 
     def bind(self, request: Request) -> Binding:
         if "response_format" in request.settings and not self.model.use_responses_api:
             request = replace(request, settings={"strict": True, **request.settings})
+        if request.needs_usage and self.model.stream_usage is None:
+            request = replace(request, model=self.model.model_copy(update={"stream_usage": True}))
         return super().bind(request)
 
-    def acceptable(self, messages: list[BaseMessage], request: Request) -> list[BaseMessage]:
-        sent = [_acceptable(message) for message in super().acceptable(messages, request)]
-        if self._is_imitation and not self.model.use_responses_api:
-            sent = [_result_as_string(message) for message in sent]
-        if mistral.FAMILY.search(self.model.model_name or ""):
-            return mistral.in_order([mistral.with_short_ids(message) for message in sent])
-        return sent
+    def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
+        messages = list(map(_acceptable, super().acceptable(sent, request)))
+        if self._is_imitation and not uses_responses_api(self.model, sent.options):
+            messages = list(map(_result_as_string, messages))
+        if mistral.FAMILY.search(self.name):
+            return mistral.in_order(list(map(mistral.with_short_ids, messages)))
+        return messages
 
-    def takes_in_result(self, block: Block) -> bool:
-        """Chat completions take only text from a tool, though other makers' models may."""
-        if self.model.use_responses_api or (self._is_imitation and not self.model.profile):
-            return super().takes_in_result(block)
-        return block.get("type") not in ("image", "image_url", "file", "audio", "video")
+    def place(self, block: Block, sent: Sent) -> Place:
+        """Chat completions take only text from a tool, and an image only from the user."""
+        place = super().place(block, sent)
+        if block.get("type") not in MEDIA or uses_responses_api(self.model, sent.options):
+            return place
+        return "user" if place and is_whole_image(block) else None
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
         """The client raises for a reply that cannot fit its schema, and for a filtered prompt."""
@@ -93,9 +118,9 @@ class OpenAI(Hosted):
                 return True
         return super().is_bad_call(error)
 
-    def client_tries(self, error: Exception) -> int:
-        is_early = status_of(error) or isinstance(error, openai.APIConnectionError)
-        return 1 + (self._client.max_retries if is_early and self._client else 0)
+
+def _has_media(messages: Sequence[BaseMessage]) -> bool:
+    return any(media_of(message) for message in messages if isinstance(message, ToolMessage))
 
 
 def _body(error: Exception) -> dict[str, Any]:

@@ -94,6 +94,16 @@ def expression(source: str) -> ast.expr:
         raise Unreadable from error
 
 
+def on_one_line(source: str) -> str:
+    """Python source with each string that has a raw newline respelled, since Python refuses it."""
+
+    def respelled(string: re.Match[str]) -> str:
+        text = unquoted(string[0]) if "\n" in string[0].replace("\\\n", "") else None
+        return string[0] if text is None else repr(text)
+
+    return re.sub(STRING, respelled, source, flags=re.VERBOSE | re.DOTALL)
+
+
 def literal(node: ast.expr | None) -> Any:
     """The JSON value that a syntax tree spells out."""
     match node:

@@ -5,7 +5,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from glassloop.models.text.literals import Unreadable, bracketed, expression, literal, value_at
+from glassloop.models.text.literals import (
+    Unreadable,
+    bracketed,
+    expression,
+    literal,
+    on_one_line,
+    value_at,
+)
 from glassloop.models.toolbox import Toolbox
 
 NAME = r"[^\W\d][\w.\-]{0,127}+"
@@ -128,7 +135,7 @@ def _calls_in(value: Any, tools: Toolbox, marked: bool) -> list[Call]:
 
 
 def _python_call(name: str, parentheses: str, tools: Toolbox) -> Call:
-    node = expression(f"call{parentheses}")
+    node = expression(f"call{on_one_line(parentheses)}")
     match node:
         case ast.Call(args=[ast.Call() as inner], keywords=[]) if name == "print":
             name, node = ast.unparse(inner.func), inner

@@ -42,6 +42,10 @@ TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
         ({"type": ["string", "null"]}, "null", "null"),
         ({"enum": [1, 2]}, "2", 2),
         ({}, "3", "3"),
+        ({"anyOf": [{"type": "array"}, {"type": "null"}]}, "", None),
+        ({"type": "array"}, "", []),
+        ({"type": ["string", "null"]}, "", ""),
+        (WHOLE, "", ""),
     ],
 )
 def test_a_value_is_fitted_only_where_that_is_unambiguous(schema, given, fitted):

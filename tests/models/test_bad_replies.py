@@ -110,7 +110,7 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_can_be_resumed(
     server = serve(failure, calls(SUM), *[failure] * 4, "Three.")
     agent = create_agent("m", TOOLS, checkpointer=InMemorySaver())
     thread = {"configurable": {"thread_id": "1"}}
-    with pytest.raises(ModelError, match=r"busy or dropped the connection 4 times .*resume"):
+    with pytest.raises(ModelError, match=r"busy or failed 4 times .*resume"):
         run(agent, "Go.", thread)
     result = run(agent, None, thread)
     assert [message.text for message in result["messages"]] == ["Go.", "", "3", "Three."]

@@ -1,5 +1,6 @@
 """Endings and errors, through each provider's real client. The servers are imitations."""
 
+import asyncio
 import email.utils
 import json
 import threading
@@ -23,7 +24,7 @@ from langchain.agents.middleware import wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
-from glassloop import Budget, Limits, ModelError, create_agent, final_answer
+from glassloop import Budget, Limits, ModelError, ScriptedModel, create_agent, final_answer
 from glassloop.base.io import Io
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -105,20 +106,11 @@ def test_the_command_exits_with_3_after_a_refusal(host, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("provider", "finish"),
-    [
-        (OpenAI, "length"),
-        (Responses, "max_output_tokens"),
-        (Anthropic, "max_tokens"),
-        (Anthropic, "model_context_window_exceeded"),
-        (Gemini, "MAX_TOKENS"),
-        (Bedrock, "max_tokens"),
-        (Mistral, "model_length"),
-    ],
+    [(OpenAI, "length"), (Responses, "max_output_tokens"), (Anthropic, "max_tokens")],
 )
-@pytest.mark.parametrize("schema", [None, Sum])
-def test_a_reply_that_was_cut_off_runs_no_call(host, provider, finish, schema):
+def test_a_structured_reply_that_was_cut_off_keeps_its_text(host, provider, finish):
     model = host(provider, Reply("It is", [SUM], finish), "Hello.").model()
-    agent = create_agent(model, [add], response_format=schema, checkpointer=InMemorySaver())
+    agent = create_agent(model, [add], response_format=Sum, checkpointer=InMemorySaver())
     result = agent.invoke("Add.", THREAD)
     assert (result["stop_reason"], final_answer(result)) == ("truncated", "It is")
     assert results(result) == []
@@ -146,6 +138,7 @@ UNPARSED = [
     Failure(500, "XML syntax error on line 3: unexpected EOF", "api_error"),
     Failure(500, "Failed to parse tool call arguments as JSON: parse error", "server_error"),
     Failure(500, "Failed to parse input at pos 184: <tool_call>", "server_error", None, True),
+    Failure(500, "The output does not match the expected peg-native format", "server_error"),
     Failure(400, "Failed to call a function. Please adjust your prompt.", "tool_use_failed"),
     Failure(400, "tool call validation failed", "tool_use_failed", is_in_stream=True),
 ]
@@ -164,9 +157,7 @@ def test_a_call_that_a_compatible_server_could_not_parse_is_asked_for_again(host
     "failure",
     [
         Failure(400, "Invalid Responses API request", "invalid_prompt"),
-        Failure(500, "Tool call IDs should be alphanumeric strings with length 9!", "server_error"),
         Failure(400, "Failed to parse tool call in messages[1]", "invalid_request_error"),
-        Failure(500, "Post to the runner: context deadline exceeded", "api_error"),
         Failure(400, "max_tokens is too large: 99999. This model supports at most 16384."),
         Failure(400, "Invalid 'tools[0].function.description': string too long."),
         Failure(422, "Input should be greater than or equal to 0"),
@@ -186,6 +177,33 @@ def test_streamed_calls_with_no_index_stay_apart(host, provider):
     parts = create_agent(server.model(), [add]).stream("Add.", stream_mode=["messages", "values"])
     state = [part for mode, part in parts if mode == "values"][-1]
     assert [result.text for result in results(state)] == ["3", "7"]
+
+
+def last_state(agent, how):
+    if how == "events":
+        return agent.stream_events({"messages": "Add."}, version="v3").output
+    if how == "invoked":
+        return agent.invoke("Add.")
+    parts = agent.stream("Add.", stream_mode=["messages", "values"])
+    return [part for mode, part in parts if mode == "values"][-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*stream_events")
+@pytest.mark.parametrize("how", ["tokens", "events", "invoked"])
+@pytest.mark.parametrize("finish", ["stop", "tool_calls"])
+def test_a_streamed_call_that_was_cut_off_does_not_run(host, how, finish):
+    server = host(OpenAI, Reply("", [SUM, ("add", '{"a": 1, "b": 20')], finish), "Done.")
+    server.token_length = 4
+    state = last_state(create_agent(server.model(streaming=True), [add]), how)
+    assert [each.text for each in results(state) if each.status == "success"] == ["3"]
+    assert "could not be parsed" in results(state)[1].text
+
+
+def test_the_pieces_of_a_call_with_no_index_are_one_call(host):
+    server = host(OpenAI, calls(SUM, ("add", {"a": 30, "b": 40})), "Done.")
+    server.indexes, server.token_length = False, 4
+    state = last_state(create_agent(server.model(), [add]), "tokens")
+    assert [result.text for result in results(state)] == ["3", "70"]
 
 
 def test_a_paused_reply_goes_on(host, run):
@@ -288,7 +306,7 @@ def test_thinking_that_is_sent_back_counts_toward_the_window(host):
 
 
 @each_provider
-@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("status", [429, 500])
 def test_we_retry_for_a_client_that_does_not(host, provider, status, waits):
     server = host(provider, *[Failure(status)] * 5, "Hello.")
     agent = create_agent(with_no_retries(server), checkpointer=InMemorySaver())
@@ -301,15 +319,55 @@ def test_we_retry_for_a_client_that_does_not(host, provider, status, waits):
     assert retry["wait_s"] == round(waits[-1], 2)
 
 
-@pytest.mark.parametrize("provider", [OpenAI, Responses, Anthropic, Gemini, Bedrock])
-def test_we_do_not_retry_on_top_of_the_client(host, provider, monkeypatch, waits):
+@each_provider
+@pytest.mark.parametrize("failure", [Failure(429), None], ids=["busy", "dropped"])
+def test_one_layer_retries_and_the_error_counts_the_requests_that_were_sent(
+    host, run, provider, failure, monkeypatch, waits
+):
+    sleep = asyncio.sleep
     monkeypatch.setattr(time, "sleep", lambda _: None)
-    alone, ours = (host(provider, *[Failure(429)] * 20) for _ in range(2))
-    with pytest.raises(Exception, match="Try later"):
-        alone.model(max_retries=2).invoke("Hi.")
-    with pytest.raises(ModelError, match=f"{len(alone.asked)} times"):
-        create_agent(ours.model(max_retries=2)).invoke("Hi.")
-    assert len(ours.asked) == len(alone.asked) > 1
+    monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
+    server = host(provider, *[failure] * 20)
+    with pytest.raises(ModelError) as raised:
+        run(create_agent(server.model(max_retries=2)), "Hi.")
+    assert f" {len(server.asked)} times" in str(raised.value)
+    assert (len(server.asked), len(waits)) in [(2, 0), (3, 0), (4, 3)]
+
+
+@pytest.mark.parametrize(
+    ("provider", "failure", "how"),
+    [
+        (OpenAI, Failure(200, "Slow down.", "rate_limit_exceeded", is_in_stream=True), "tokens"),
+        (OpenAI, Failure(200, "Upstream is gone.", 502, is_in_stream=True), "tokens"),
+        (OpenAI, Failure(200, "Upstream is gone.", 502, is_in_stream=True), "invoked"),
+        (Responses, Failure(200, "Sorry.", "server_error", is_in_stream=True), "invoked"),
+        (Anthropic, Failure(200, "Busy.", "overloaded_error", is_in_stream=True), "tokens"),
+        (Anthropic, Failure(200, "Sorry.", "api_error", is_in_stream=True), "tokens"),
+        (Gemini, Failure(503, is_in_stream=True), "tokens"),
+        (Mistral, None, "tokens"),
+    ],
+)
+def test_a_failure_that_the_client_does_not_retry_is_retried(host, provider, failure, how, waits):
+    server = host(provider, failure, "Hello.")
+    state = last_state(create_agent(server.model()), how)
+    assert (final_answer(state), len(server.asked), len(waits)) == ("Hello.", 2, 1)
+
+
+@pytest.mark.parametrize(
+    "said", ["Tool call IDs should be alphanumeric!", "To the runner: context deadline exceeded"]
+)
+def test_any_other_fault_of_a_server_is_retried_with_the_same_request(host, said, waits):
+    server = host(OpenAI, Failure(500, said, "server_error"), "Hello.")
+    create_agent(with_no_retries(server), [add]).invoke("Hi.")
+    assert server.asked[1].body == server.asked[0].body
+
+
+def test_a_connection_of_a_closed_event_loop_is_replaced_at_once(waits):
+    def closed(_):
+        raise RuntimeError("Event loop is closed")
+
+    agent = create_agent(ScriptedModel([closed, "Hello."]))
+    assert (final_answer(asyncio.run(agent.ainvoke("Hi."))), waits) == ("Hello.", [0])
 
 
 def test_a_spent_quota_is_not_retried(host, waits):

@@ -9,6 +9,7 @@ from fake_providers import (
     PROVIDERS,
     Anthropic,
     Bedrock,
+    Failure,
     Gemini,
     Item,
     Mistral,
@@ -19,6 +20,7 @@ from fake_providers import (
 )
 from kit import THREAD, add, results
 from langchain.agents import create_agent as prebuilt
+from langchain_aws import ChatBedrock
 from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
@@ -262,11 +264,17 @@ def test_text_is_never_a_call_on_a_providers_own_api(host, provider, monkeypatch
 
 
 def test_text_is_a_call_on_a_compatible_server_unless_that_is_turned_off(host):
-    model = host(OpenAI, MARKUP, "3", MARKUP).model()
+    model = host(OpenAI, MARKUP, "3", MARKUP).model(model="gpt-oss-20b")
     recovered = create_agent(model, [add]).invoke("Add.")["messages"][1]
     assert recovered.tool_calls[0]["args"] == {"a": 1, "b": 2}
     assert recovered.response_metadata["raw_text"] == MARKUP
     assert final_answer(create_agent(model, [add], recover_calls=False).invoke("Add.")) == MARKUP
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-opus-5", "gpt-5", "gemini-3", "x-ai/grok-4"])
+def test_text_is_no_call_from_a_closed_model_behind_a_gateway(host, name):
+    model = host(OpenAI, MARKUP).model(model=name)
+    assert final_answer(create_agent(model, [add]).invoke("Show me a call.")) == MARKUP
 
 
 SHOWN = [
@@ -338,7 +346,7 @@ def test_markup_that_is_quoted_from_a_result_never_runs(host):
         """Read the file."""
         return MARKUP
 
-    model = host(OpenAI, calls(("read", {})), f"The file says:\n{MARKUP}").model()
+    model = host(OpenAI, calls(("read", {})), f"The file says:\n{MARKUP}").model(model="qwen3")
     result = create_agent(model, [read, add]).invoke("Show me the file.")
     assert [each.name for each in results(result)] == ["read"]
     assert MARKUP in final_answer(result)
@@ -393,15 +401,89 @@ PICTURE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
 PICTURE_SENT = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
 
 
-@pytest.mark.parametrize(
-    ("blocks", "sent"), [([ONE, TWO], "one\ntwo"), ([ONE, PICTURE], [ONE, PICTURE_SENT])]
-)
-def test_a_compatible_server_gets_a_result_of_text_blocks_as_a_string(host, blocks, sent):
-    look = StructuredTool.from_function(lambda: blocks, name="look", description="Look.")
+def showing(*blocks):
+    return StructuredTool.from_function(lambda: list(blocks), name="look", description="Look.")
+
+
+def test_a_compatible_server_gets_a_result_of_text_blocks_as_a_string(host):
     server = host(OpenAI, calls(("look", {})), "Seen.")
-    state = create_agent(server.model(), [look]).invoke("Look.")
-    assert server.asked[-1].body["messages"][-1]["content"] == sent
-    assert results(state)[0].content == blocks
+    state = create_agent(server.model(), [showing(ONE, TWO)]).invoke("Look.")
+    assert server.asked[-1].body["messages"][-1]["content"] == "one\ntwo"
+    assert results(state)[0].content == [ONE, TWO]
+
+
+@pytest.mark.parametrize("name", ["gpt-4o", "qwen3-vl"])
+def test_chat_completions_get_a_rounds_images_from_the_user_after_its_results(host, name):
+    server = host(OpenAI, calls(("look", {}), ("add", {"a": 1, "b": 2})), ADD, "Seen.")
+    state = create_agent(server.model(model=name), [showing(ONE, PICTURE), add]).invoke("Look.")
+    _, second, third = (asked.body["messages"] for asked in server.asked)
+    assert [message["role"] for message in second[2:]] == ["tool", "tool", "user"]
+    assert second[-1]["content"][-1] == PICTURE_SENT
+    assert third[: len(second)] == second
+    assert results(state)[0].content == [ONE, PICTURE]
+
+
+@pytest.mark.parametrize(("profile", "requests"), [({"image_inputs": False}, 2), (None, 3)])
+def test_a_model_that_cannot_see_gets_a_placeholder(host, profile, requests):
+    def blind(asked):
+        has_image = "image_url" in json.dumps(asked.body)
+        return Failure(400, "This is not a multimodal model.") if has_image else "Unseen."
+
+    server = host(OpenAI, calls(("look", {})), blind, blind)
+    create_agent(server.model(model="qwen3", profile=profile), [showing(PICTURE)]).invoke("Look.")
+    assert "cannot read" in server.asked[-1].items[-1].text
+    assert len(server.asked) == requests
+
+
+def test_an_image_stays_in_its_result_when_the_client_chooses_the_responses_api(host):
+    server = host(Responses, calls(("look", {})), "Seen.")
+    model = OpenAI.model(server, model="gpt-4.1")
+    create_agent(model, [showing(PICTURE), {"type": "web_search"}]).invoke("Look.")
+    assert server.asked[-1].body["input"][-1]["output"][0]["type"] == "input_image"
+
+
+def test_a_name_that_starts_with_a_digit_goes_by_an_alias(host):
+    def by_its_alias(asked):
+        return calls((asked.tools[0]["functionDeclarations"][0]["name"], {"a": 1, "b": 2}))
+
+    tool = StructuredTool.from_function(add, name="3d_add")
+    state = create_agent(host(Gemini, by_its_alias, "3").model(), [tool]).invoke("Add.")
+    assert [(result.name, result.text) for result in results(state)] == [("3d_add", "3")]
+
+
+class Unsure(BaseModel):
+    why: str
+
+
+def test_a_model_that_cannot_be_forced_to_call_is_told_to(host):
+    server = host(Anthropic, "Three.", calls(("Sum", {"total": 3})))
+    model = server.model(profile={"tool_choice": False})
+    result = create_agent(model, response_format=Sum | Unsure).invoke("Add.")
+    assert result["structured_response"] == Sum(total=3)
+    assert [asked.choice for asked in server.asked] == [None, None]
+
+
+def test_a_structured_result_is_the_text_after_the_servers_own_tools(host):
+    blocks = [
+        {"type": "text", "text": "I will search."},
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
+        {"type": "text", "text": '{"total": 3}'},
+    ]
+    model = host(Anthropic, Reply(extra={"content": blocks})).model()
+    result = create_agent(model, response_format=Sum).invoke("Add.")
+    assert result["structured_response"] == Sum(total=3)
+
+
+@pytest.mark.parametrize("schema", [None, Sum])
+def test_bedrocks_invoke_model_gets_anthropics_format(host, schema):
+    server = host(Anthropic, ADD, calls(("Sum", {"total": 3})) if schema else "Three.")
+    converse = Bedrock.model(server)
+    clients = {"client": converse.client, "bedrock_client": converse.bedrock_client}
+    model = ChatBedrock(model=converse.model_id, region="us-east-1", **clients)
+    create_agent(model, [add], response_format=schema, limits=Limits(1)).invoke("Add.")
+    assert not any("response_format" in asked.body for asked in server.asked)
+    assert server.asked[1].choice["type"] == ("tool" if schema else "none")
 
 
 def test_mistral_gets_a_tools_image_in_its_own_form(host):

@@ -99,6 +99,27 @@ def test_a_call_is_repeated_if_the_model_insists_and_while_its_result_changes(
     assert final_answer(result) == "Done."
 
 
+@pytest.mark.parametrize("repeatable", [[], ["sell"]])
+def test_a_thing_that_another_call_has_changed_is_read_again(plain, repeatable):
+    stock = [3]
+
+    def count() -> int:
+        """Count the copies."""
+        return stock[0]
+
+    def sell(copies: int) -> str:
+        """Sell copies."""
+        stock[0] -= copies
+        return "sold"
+
+    again = [listed(("count", {}))] * 2  # It is asked whether it means it.
+    none, one = (listed(("sell", {"copies": copies})) for copies in (0, 1))
+    plain(again[0], none, *again, one, *again, "[]", "Done.")
+    agent = create_agent("m", [count, sell], limits=Limits(repeatable=repeatable))
+    told = [m.text for m in agent.invoke("Go.")["messages"] if m.type == "tool"]
+    assert told == ["3", "sold", "3", "sold", "2"]
+
+
 def test_a_repeatable_tool_may_be_called_again(plain):
     plain(listed(SUM), listed(SUM), "[]", "Done.")
     result = create_agent("m", TOOLS, limits=Limits(repeatable=["plus"])).invoke("Go.")

@@ -169,6 +169,34 @@ def test_a_model_that_repeats_a_call_is_told_so(serve):
 
 
 @pytest.mark.parametrize(
+    ("name", "hint"), [("gpt-5-nano", '"openai:gpt-5-nano"'), ("gpt-oss", "ollama pull gpt-oss")]
+)
+def test_a_hosted_models_name_that_ollama_lacks_gets_its_prefix(serve, name, hint):
+    serve(models=[])
+    with pytest.raises(ModelError, match=hint):
+        create_agent(name).invoke("Go.")
+
+
+@pytest.mark.parametrize(
+    ("ending", "thinks"),
+    [("{% if enable_thinking is false %}</think>{% else %}<think>{% endif %}", False),
+     ("{% if m.thinking %}{{ m.thinking }}{% endif %}<think>", True)],
+)  # fmt: skip
+def test_a_jinja_template_tells_whether_thinking_can_be_turned_off(serve, ending, thinks):
+    template = "{% for m in messages %}{{ m.content }}{% endfor %}" + ending
+    server = serve("Hi.", capabilities=["completion", "thinking"], shown={"template": template})
+    create_agent("m").invoke("Go.")
+    assert server.chats[0]["think"] is thinks
+
+
+def test_a_call_that_llama_cpp_cannot_parse_is_asked_for_again(serve):
+    said = "llama-server chat error: output that does not match the expected peg-native format"
+    server = serve(Reply(status=500, error=said), "Hi.")
+    assert create_agent("m", TOOLS).invoke("Go.")["messages"][-1].text == "Hi."
+    assert "call again" in server.chats[1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
     ("options", "reply", "fix"),
     [
         ({"models": ["other"]}, "", "ollama pull m"),

@@ -14,6 +14,7 @@ TURKU = [("forecast", {"town": "Turku"})]
 TAGGED = f"<tool_call>{PLUS}</tool_call>"
 
 CALLS = [
+    ("[save(path='a', text='1\n\\t2')]", [("save", {"path": "a", "text": "1\n\t2"})]),
     (TAGGED, SUM),
     (f"<tool_call>\n{PLUS}", SUM),
     (f"<tool_call>{PLUS}<tool_call>{PLUS}", SUM * 2),
