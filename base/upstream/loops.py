@@ -13,7 +13,12 @@ from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.tasks import TRIGGER
 
 with private_names_of("langgraph"):
-    from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_TASK_ID, NULL_TASK_ID
+    from langgraph._internal._constants import (
+        CONFIG_KEY_CALL,
+        CONFIG_KEY_RUNTIME,
+        CONFIG_KEY_TASK_ID,
+        NULL_TASK_ID,
+    )
     from langgraph.channels.binop import _get_overwrite
 
 _LOCK = threading.Lock()
@@ -34,7 +39,7 @@ def may_have_run_before(config: RunnableConfig) -> bool:
     if not (loop := loop_of(config)):
         return False
     loaded = loop._initial_checkpoint_config["configurable"].get("checkpoint_id")
-    attempt = config["configurable"]["__pregel_runtime"].execution_info.node_attempt
+    attempt = config["configurable"][CONFIG_KEY_RUNTIME].execution_info.node_attempt
     return bool(loop.checkpoint["id"] == loaded or attempt > 1)
 
 

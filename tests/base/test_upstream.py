@@ -30,6 +30,11 @@ CALLED_WITH = {
     "langgraph.errors:_mark_invalid_resume": ["error"],
     "langgraph.graph._branch:BranchSpec": ["path", "ends", "input_schema"],
     "langgraph.graph:StateGraph._add_schema": ["self", "schema", "allow_managed"],
+    "langgraph.pregel._algo:_scratchpad": [
+        *("parent_scratchpad", "pending_writes", "task_id", "task_checkpoint_ns"),
+        *("resume_map", "step", "stop"),
+    ],
+    "langgraph.types:_interrupt_id": ["ns", "answered"],
     "langgraph.pregel:Pregel._defaults": ["self", "config"],
     "langgraph.pregel:Pregel._own_checkpoint_config": ["self", "config"],
     "langgraph.pregel:Pregel._resolve_checkpointer": ["self", "config"],
