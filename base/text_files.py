@@ -9,13 +9,6 @@ from glassloop.base.errors import UsageError
 
 MAX_BYTES = 20_000_000
 
-# Rare code pages are left out: on a short file they outscore the right one by chance.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("gb18030", "big5", "cp932", "euc_jis_2004", "cp949", "cp874", "koi8-r", "iso8859-2"),
-    *(f"cp{number}" for number in range(1250, 1258)),
-)
-
 
 def read_text(path: str | os.PathLike[str], *, name: str | None = None) -> str:
     """Return a file's text, whatever its encoding, with a line feed for each line ending.
@@ -55,5 +48,7 @@ def decode(data: bytes) -> str | None:
             return data.decode("utf-8-sig")
     import chardet
 
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
+    # DOS, Mac and mainframe code pages are left out: on a short file they win by chance.
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    encoding = chardet.detect(data, encoding_era=eras, max_bytes=MAX_BYTES)["encoding"]
     return data.decode(encoding, "replace") if encoding else None

@@ -35,6 +35,7 @@ def saved(tmp_path):
         ("Сколько стоит эта книга?", "cp1251"),
         ("Сколько стоит эта книга?", "koi8_r"),
         ("Ile kosztuje ta książka?", "cp1250"),
+        ("Ile kosztuje ta książka? Proszę o dwie, są świetne.", "iso8859_2"),
         ("Café crème costs €3.", "cp1252"),
         ("What’s the price of “Dune”?", "cp1252"),
         ("The price of the book is £5, or £12 for all three.", "cp1252"),
