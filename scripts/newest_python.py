@@ -2,7 +2,8 @@
 
     python scripts/newest_python.py FOLDER
 
-The Python is conda-forge's, and the packages are the newest that `pyproject.toml` allows.
+The Python is conda-forge's, and the packages are the newest that `pyproject.toml` allows. They
+must have wheels for it: to compile them takes hours.
 """
 
 import subprocess
@@ -22,7 +23,16 @@ def main(folder: Path) -> None:
         install("Python", spec, "https://www.python.org/downloads/", prefix)
         minor = int(subprocess.check_output([python, "-V"], text=True).split(".")[1])
         subprocess.run([*UV, "venv", "--clear", "--python", python, folder], check=True)
-        packages = ["--python", str(folder), "--editable", ".[all]", "--group", "dev"]
+        packages = [
+            "--python",
+            str(folder),
+            "--only-binary",
+            ":all:",
+            "--editable",
+            ".[all]",
+            "--group",
+            "dev",
+        ]
         if subprocess.run([*UV, "pip", "install", *packages], check=False).returncode == 0:
             return say(f"{folder} has Python 3.{minor}.")
         if minor <= sys.version_info.minor:
