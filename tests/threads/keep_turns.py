@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests:scripts python tests/threads/keep_turns.py
 
-Run it once for each version that changes what is stored. Never write a released file anew.
+It also writes kept/second_turns/VERSION.*, whose threads were cut off at their second input.
+Run it once for each version that changes what is stored. It leaves a file that exists alone.
 The models are scripted, and answer from their input alone, so that any process can go on.
 """
 
@@ -15,7 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from importlib.metadata import version
 from pathlib import Path
 
@@ -43,6 +44,7 @@ from glassloop import (
 )
 
 KEPT = Path(__file__).with_name("kept") / "turns"
+KEPT_SECOND = KEPT.with_name("second_turns")
 QUESTION, NEW_QUESTION = "Read.", "Never mind."
 RAN = []
 """The result of each call that has run in this process."""
@@ -266,21 +268,48 @@ def write_turns(where, every):
                 break
 
 
-def keep(suffix, data):
-    KEPT.mkdir(exist_ok=True)
-    with lzma.open(KEPT / f"{version('glassloop')}.{suffix}.xz", "x") as file:
-        file.write(data)
+SECOND_QUESTION = "Read on."
+SECOND_TURNS = {
+    "done": reader([1], "Done.", [2], [3], "Read.", limits=Limits(3)),
+    "max_steps": reader([1], [4], [5], "-", [2], [3], "Read.", limits=Limits(3, on_limit="stop")),
+}
+"""By how the first turn ends. The second takes all three of its steps."""
+
+
+def write_second_turns(where):
+    """Each is cut off just after its input, while the state still has the first turn's counts."""
+    for (name, build), writes in itertools.product(SECOND_TURNS.items(), range(1, 7)):
+        thread = f"{name} {writes:02}"
+        config = {"configurable": {"thread_id": thread}}
+        with open_checkpointer(where) as saver, suppress(Killed):
+            build(saver).invoke(QUESTION, config)
+            build(kill_after(writes, saver)).invoke(SECOND_QUESTION, config)
+
+
+def sqlite_with(write):
+    with tempfile.TemporaryDirectory() as folder:
+        write(file := Path(folder, "threads.db"))
+        with closing(sqlite3.connect(file)) as connection:
+            connection.execute("VACUUM")
+        return file.read_bytes()
+
+
+def postgres_with(write):
+    with private_postgres() as server:
+        write(server.address())
+        pg_dump = [programs(server.folder) / "pg_dump", "--no-owner", "--rows-per-insert=1000"]
+        lines = subprocess.check_output([*pg_dump, server.address()]).splitlines(keepends=True)
+        return b"".join(line for line in lines if not line.startswith((b"--", b"\\")))
+
+
+def keep(folder, suffix, store, write):
+    file = folder / f"{version('glassloop')}.{suffix}.xz"
+    if not file.exists():
+        folder.mkdir(exist_ok=True)
+        file.write_bytes(lzma.compress(store(write)))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "threads.db")
-        write_turns(file, every=1)
-        with closing(sqlite3.connect(file)) as connection:
-            connection.execute("VACUUM")
-        keep("sqlite", file.read_bytes())
-    with private_postgres() as server:
-        write_turns(server.address(), every=3)
-        pg_dump = [programs(server.folder) / "pg_dump", "--no-owner", "--rows-per-insert=1000"]
-        lines = subprocess.check_output([*pg_dump, server.address()]).splitlines(keepends=True)
-        keep("sql", b"".join(line for line in lines if not line.startswith((b"--", b"\\"))))
+    keep(KEPT, "sqlite", sqlite_with, partial(write_turns, every=1))
+    keep(KEPT, "sql", postgres_with, partial(write_turns, every=3))
+    keep(KEPT_SECOND, "sqlite", sqlite_with, write_second_turns)

@@ -5,7 +5,17 @@ from collections import Counter
 
 import psycopg
 import pytest
-from keep_turns import KEPT, KINDS, NEW_QUESTION, QUESTION, RAN, finish
+from keep_turns import (
+    KEPT,
+    KEPT_SECOND,
+    KINDS,
+    NEW_QUESTION,
+    QUESTION,
+    RAN,
+    SECOND_QUESTION,
+    SECOND_TURNS,
+    finish,
+)
 from kit import assert_valid
 
 from glassloop import Threads, open_checkpointer
@@ -92,3 +102,22 @@ class TestANewMessage:
             assert (told(messages)[asked + 1], RAN) == ("All right.", []), thread
             if name not in ("subgraph", "as_node"):  # a plain parent drops its unfinished task
                 assert Counter(told(messages)[:asked]) >= before, thread
+
+
+@pytest.mark.parametrize(
+    "release", sorted({"0.2.0.sqlite", *(f.stem for f in KEPT_SECOND.glob("*"))})
+)
+def test_a_second_turn_that_was_cut_off_at_its_input_counts_afresh(release, tmp_path):
+    where = tmp_path / "threads.db"
+    where.write_bytes(lzma.decompress((KEPT_SECOND / f"{release}.xz").read_bytes()))
+    with open_checkpointer(where, create=False) as saver:
+        threads, were_at_input = Threads(saver).list(), 0
+        for thread in threads:
+            agent = SECOND_TURNS[thread.id.split()[0]](saver)
+            config = {"configurable": {"thread_id": thread.id}}
+            stored = agent.get_state(config).metadata
+            were_at_input += stored["source"] == "input"
+            state = agent.invoke(None, config)
+            ending = told(state["messages"])[-4:], state["stop_reason"], state["step_count"]
+            assert ending == ([SECOND_QUESTION, "p2", "p3", "Read."], "done", 3), thread.id
+    assert were_at_input >= 2 * len(SECOND_TURNS)  # with and without the input's own writes
