@@ -18,7 +18,8 @@ from glassloop.base.errors import check_choice
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream import private_names_of
-from glassloop.base.upstream.endings import is_ending, loop_of
+from glassloop.base.upstream.endings import is_ending
+from glassloop.base.upstream.loops import loop_of, unbound
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state, saver_of
 
@@ -92,6 +93,11 @@ class Task:
     def has_outer_graph(self) -> bool:
         return self.in_graph and bool(graph_namespace(self._metadata))
 
+    def runs(self, graph: Compiled) -> bool:
+        """Whether the graph itself is this task's node, and is not just called by that."""
+        node = self._loops[-1].nodes.get(self.node) if self._loops else None
+        return node is not None and unbound(node.bound) is graph
+
     def has_key(self, key: str) -> bool:
         return key in self._channels
 
@@ -164,16 +170,47 @@ class Task:
         and go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
         retry it also takes the child for a second one, with a history of its own.
         """
-        settings = self._settings
-        resumes = settings.get(CONFIG_KEY_RESUMING) and not settings.get(CONFIG_KEY_REPLAY_STATE)
-        if not (child.checkpointer is True and resumes and (saver := saver_of(self._config))):
+        settings, saver = self._settings, saver_of(self._config)
+        if not (child.checkpointer is True and settings.get(CONFIG_KEY_RESUMING) and saver):
             return {}
         where = child._own_checkpoint_config(self._config)
         latest = await io.either(saver.get_tuple, saver.aget_tuple, where)
         parents = latest.metadata.get("parents", {}) if latest else {}
-        is_this_turn = parents.items() <= settings[CONFIG_KEY_CHECKPOINT_MAP].items()
-        changes: dict[str, Any] = {CONFIG_KEY_RESUMING: is_this_turn}
+        here = settings[CONFIG_KEY_CHECKPOINT_MAP]
+        is_forked = here.keys() == {""} and parents.get("") in await self._forked_from(saver, io)
+        changes: dict[str, Any] = {
+            CONFIG_KEY_RESUMING: is_forked or parents.items() <= here.items()
+        }
+        if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
+            if not is_forked:
+                return {}
+            replay._is_first_visit(where["configurable"]["checkpoint_ns"])  # for the later visits
+            changes[CONFIG_KEY_REPLAY_STATE] = None
         if (info := settings[CONFIG_KEY_RUNTIME].execution_info) and info.node_attempt > 1:
             first = replace(settings[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
             changes[CONFIG_KEY_SCRATCHPAD] = first
         return changes
+
+    async def _forked_from(self, saver: Any, io: Io) -> list[str]:
+        """The checkpoints that this step's is a copy of, if each was then the thread's latest.
+
+        A plain graph makes such a fork when it is resumed with `get_state(config).config`.
+        """
+        loop, found = self._loops[-1], list[str]()
+        fork, metadata = loop.checkpoint_config, loop.checkpoint_metadata
+        parent = loop.prev_checkpoint_config
+        thread = {
+            "configurable": {"thread_id": fork["configurable"]["thread_id"], "checkpoint_ns": ""}
+        }
+        while parent and metadata.get("source") == "fork":
+            if io.is_async:
+                before = [one async for one in saver.alist(thread, before=fork, limit=1)]
+            else:
+                before = list(saver.list(thread, before=fork, limit=1))
+            if [one.checkpoint["id"] for one in before] != [
+                parent["configurable"]["checkpoint_id"]
+            ]:
+                break
+            found.append(before[0].checkpoint["id"])
+            fork, _, metadata, parent, _ = before[0]
+        return found

@@ -2,17 +2,16 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream.nesting import Compiled, Task, node_around
+from glassloop.graph.echoes import new_messages, without_echoes
 from glassloop.graph.embedding.child import own_name, run_child
 from glassloop.graph.runner import check_compiled
 from glassloop.nodes.turn import value
@@ -59,8 +58,8 @@ def as_node(
         result = await run_child(child, given, task, io, own_name(child))
         if output is None:
             kept = task.read("messages").get("messages", []) if task.replaces("messages") else []
-            return {"messages": [*kept, *_new_messages(given["messages"], result["messages"])]}
-        return _without_echoes(await io.call(output, result), given, task)
+            return {"messages": [*kept, *new_messages(given["messages"], result["messages"])]}
+        return without_echoes(await io.call(output, result), given, task)
 
     return node_around(agent.copy({"checkpointer": True}) if remember else agent, run)
 
@@ -108,34 +107,3 @@ def _question(asked: Any, task: Task) -> dict[str, Any]:
             derived = uuid.uuid5(uuid.NAMESPACE_OID, f"{task.path}/{index}")
             messages[index] = message.model_copy(update={"id": str(derived)})
     return {**given, "messages": messages}
-
-
-def _new_messages(given: list[BaseMessage], thread: list[BaseMessage]) -> list[BaseMessage]:
-    """What follows the last of the given messages that the agent has kept."""
-    known = {message.id for message in given}
-    last = max((index for index, message in enumerate(thread) if message.id in known), default=-1)
-    return thread[last + 1 :]
-
-
-def _without_echoes(update: Any, given: Mapping[str, Any], task: Task) -> Any:
-    """A list that went down to the agent and comes back would be appended to itself."""
-    if isinstance(update, Command) and update.graph is None:
-        return replace(update, update=_without_echoes(update.update, given, task))
-    if not isinstance(update, Mapping):
-        return update
-    return {key: _added(key, given.get(key), back, task) for key, back in update.items()}
-
-
-def _added(key: str, sent: Any, back: Any, task: Task) -> Any:
-    """What came back, less what was sent if the parent has that and would append it again."""
-    reducer = task.reducer(key)
-    if not (reducer and isinstance(sent, list) and isinstance(back, list)):
-        return back
-    held = iter(_comparable(key, task.read(key).get(key) or []))
-    is_echo = back[: len(sent)] == sent and all(item in held for item in _comparable(key, sent))
-    return back[len(sent) :] if is_echo and reducer([*sent], [*sent]) == sent + sent else back
-
-
-def _comparable(key: str, items: list[Any]) -> list[Any]:
-    """A parent may hold messages as pairs or dicts, and without ids."""
-    return [(m.type, m.content) for m in as_messages(items)] if key == "messages" else items

@@ -165,3 +165,36 @@ def test_what_is_no_compiled_graph_is_refused():
         durable(chain(Count, count))
     with pytest.raises(UsageError, match="not a function"):
         durable(count)
+
+
+@pytest.mark.parametrize("place", ["root", "node of a durable graph", "memory in a plain graph"])
+def test_the_config_of_the_latest_state_resumes_and_an_earlier_one_travels(run, place):
+    paid, failures = [], [ValueError("down"), ValueError("still down")]
+
+    def pay() -> str:
+        """Pay."""
+        paid.append(1)
+        return "Paid."
+
+    def reply(sent):
+        if sent[-1].type == "tool" and failures:
+            return failures.pop()
+        return call("pay") if sent[-1].text == "Pay." else f"{sent[0].text} OK."
+
+    graph = create_agent(ScriptedModel([reply], loop=True), [pay], checkpointer=InMemorySaver())
+    if place == "node of a durable graph":
+        graph = durable(chain(MessagesState, graph).compile(InMemorySaver()))
+    elif place == "memory in a plain graph":
+        clerk = as_node(graph, input=lambda state: state["messages"][-1].text, remember=True)
+        graph = chain(MessagesState, clerk).compile(InMemorySaver())
+    run(graph, {"messages": ["I am Ann."]}, THREAD)
+    with pytest.raises(ValueError, match="down"):
+        run(graph, {"messages": ["Pay."]}, THREAD)
+    with pytest.raises(ValueError, match="down"):
+        run(graph, None, graph.get_state(THREAD).config)
+    assert final_answer(run(graph, None, graph.get_state(THREAD).config)) == "I am Ann. OK."
+    assert paid == [1]
+
+    asked = next(s for s in graph.get_state_history(THREAD) if s.metadata["source"] == "input")
+    run(graph, None, asked.config)
+    assert paid == [1, 1]
