@@ -46,7 +46,6 @@ class Deadline:
         abort_reason: Callable[[], str | None] | None = None,
         *,
         outer: "Deadline | None" = None,
-        share: Any = None,
     ) -> None:
         self._seconds = math.inf if seconds is None else seconds
         self._abort_reason, self._outer = abort_reason, outer or self._innermost()
@@ -55,8 +54,6 @@ class Deadline:
         self._thread, self._config = threading.get_ident(), var_child_runnable_config.get() or {}
         self._tool_steps: dict[ref[Any], int] = {}
         """For each graph that runs inside, the latest step in which it started a sync tool."""
-        self.share = share
-        """The caller's in a `Budget`, which binds an agent inside the tool too."""
 
     @staticmethod
     def current() -> "Deadline | None":

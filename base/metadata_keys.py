@@ -36,6 +36,9 @@ UNKNOWN = "outcome_unknown"
 NOTICE = "notice"
 """On a reply that glassloop wrote itself, in place of an answer."""
 
+WRAP_UP_FAILED = "wrap_up_failed"
+"""On the notice that stands in for a wrap-up: why that gave no answer."""
+
 NOTE = "note_before"
 """On a reply: the words of ours that the model was sent just before it, such as a correction or
 the wrap-up prompt. Later requests have them in the same place."""

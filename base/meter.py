@@ -14,19 +14,21 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
 from glassloop.base.budget import Budget
 from glassloop.base.counter import Counter
 from glassloop.base.limits import LimitReached, Limits
-from glassloop.base.notices import why
+from glassloop.base.notices import stop_notice, why
 from glassloop.base.spending import AMOUNTS, Spent
 from glassloop.base.tally import COUNT, TURN, spent_in
 from glassloop.base.upstream.tasks import channels_of, read_state, write_state
-from glassloop.base.usage import Usage
+from glassloop.base.usage import Usage, no_price
 
 RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
 
@@ -43,6 +45,7 @@ class Work:
     meter: "Meter"
     kind: str
     has_asked: bool = False
+    is_over: bool = False
     tokens: int = 0
 
 
@@ -70,13 +73,19 @@ class Meter:
         """Those that the agent was built with."""
         self.counts_steps = True
         """False where an `AgentNode` keeps the turn's counts of steps and tool calls."""
+        self.is_workflow = False
+        """True of a graph that is no agent, and so passes the config's `Limits` on to its nodes."""
+        self.is_stoppable = bool(outer and outer.is_stoppable)
+        """Whether anyone is in a position to call `cancel`."""
+        self.may_wrap_up = True
+        """False once a node was denied its model: what it would have checked is unchecked."""
         self.counter = Counter(self)
         self._lock, self._depth, self._superstep = threading.RLock(), depth, None
         self._is_cancelled, self._wrap_up_until = False, 0.0
         self._turn: Mapping[str, Any] = {}
         self._spent = self._unstored = Spent()
         self._unstored_calls: list[Usage] = []
-        self._clock = time.monotonic()
+        self._clock = time.time()
 
     @classmethod
     def of(cls, config: RunnableConfig | None = None) -> "Meter":
@@ -124,6 +133,16 @@ class Meter:
         shared = self.budget and self.budget.allowed.max_total_tokens
         return bool(self.limits.max_total_tokens or shared or self.caps_cost)
 
+    @property
+    def has_deadline(self) -> bool:
+        """A `Budget` is taken as one, since it can be cancelled at any time."""
+        return bool(self.budget) or self._own_seconds() < math.inf
+
+    @property
+    def can_abort(self) -> bool:
+        """Whether a call under way has to watch `abort_reason`."""
+        return self.is_stoppable or self.has_deadline
+
     def seconds_left(self) -> float:
         """Until the nearest deadline: this turn's, the budget's, or that of a turn around it."""
         return min(self._own_seconds(), self.budget.seconds_left() if self.budget else math.inf)
@@ -149,13 +168,12 @@ class Meter:
         """The same in words, as a `Deadline` takes it."""
         return (reason := self.aborted()) and why(reason)
 
-    def stop_reason(self, *, for_step: bool = True) -> str | None:
-        """What forbids another model call. Steps and tool calls hold back only a step."""
+    def stop_reason(self, spent: Spent) -> str | None:
+        """What forbids another model call to a turn that has spent this much."""
         if self._was_cancelled():
             return "cancelled"
         if self.budget and self.budget.is_used_up():
             return "max_cost" if self.unpriced else "budget"
-        spent = self.spent if for_step else replace(self.spent, steps=0, tool_calls=0)
         return self.limits.used_up(spent) or self.aborted()
 
     def admit(self, *, is_step: bool) -> str | None:
@@ -165,11 +183,18 @@ class Meter:
         """
         if self._work("step"):
             return self.aborted()
-        is_step = is_step and not self._work("tool")
         with self._lock:
-            if reason := self.stop_reason(for_step=is_step and self.counts_steps):
-                return reason
-            return self.take_step() if is_step else None
+            if is_step and self.counts_steps and not self._work("tool"):
+                return self.stop_reason(self.spent) or self.take_step()
+            return self.stop_reason(replace(self.spent, steps=0, tool_calls=0))
+
+    def overspent(self) -> str | None:
+        """Whether the tokens or the money are gone, which no number of steps would use up."""
+        only = replace(self._spent, steps=0, tool_calls=0)
+        if reason := self.limits.used_up(only):
+            return reason
+        only = replace(self.budget.spent, steps=0, tool_calls=0) if self.budget else only
+        return "budget" if self.budget and self.budget.allowed.used_up(only) else None
 
     def take_step(self) -> str | None:
         if self.budget and not self.budget.take_step(self.name):
@@ -191,11 +216,23 @@ class Meter:
     def take_wrap_up(self, seconds: float) -> bool:
         """Whether the guard may ask for a last answer. If so, the turn has that long for it."""
         self._wrap_up_until = time.monotonic() + seconds
-        return not self.aborted() and (not self.budget or self.budget.take_wrap_up(self.level))
+        if self.aborted() or self.unpriced or not self.may_wrap_up:
+            return False
+        return not self.budget or self.budget.take_wrap_up(self.level)
+
+    def notice(self, reason: str, name: str | None = None) -> AIMessage:
+        """The plain message that ends the turn in place of an answer."""
+        notice = stop_notice(reason, name)
+        notice.content = f"{notice.content} {self.advice(reason)}".strip()
+        return notice
 
     def stopped(self, reason: str) -> LimitReached:
         """The error for code that asks a model and may not."""
-        return LimitReached(f"The model was not asked: {why(reason)} ({reason}).", reason)
+        words = f"The model was not asked: {why(reason)} ({reason}). {self.advice(reason)}"
+        return LimitReached(words.strip(), reason)
+
+    def advice(self, reason: str) -> str:
+        return no_price(self.unpriced) if reason == "max_cost" and self.unpriced else ""
 
     @property
     def unpriced(self) -> str | None:
@@ -208,11 +245,16 @@ class Meter:
     @property
     def spent(self) -> Spent:
         """By the turn, as of now."""
-        return self._spent + Spent(seconds=time.monotonic() - self._clock)
+        return self._spent + Spent(seconds=time.time() - self._clock)
 
     def counting(self, config: RunnableConfig) -> RunnableConfig:
         """The config, such that the models that are called with it count here."""
-        return merge_configs(config, {"callbacks": [self.counter]})
+        callbacks = config.get("callbacks") or []
+        if not isinstance(callbacks, BaseCallbackManager):
+            return {**config, "callbacks": [*callbacks, self.counter]}
+        callbacks = callbacks.copy()
+        callbacks.add_handler(self.counter)
+        return {**config, "callbacks": callbacks}
 
     def count_call(self, usage: Usage) -> None:
         """The price list is slow to load, so it is asked only if something may read the cost."""
@@ -241,14 +283,15 @@ class Meter:
             raise
         finally:
             _WORK.reset(token)
+            work.is_over = True
             if self.budget and kind != "hook":
                 self.budget.count(self.name, Spent(seconds=time.monotonic() - started))
 
-    def on_model_start(self) -> None:
-        """Code that has been given up on may run on in its thread, but it cannot ask again."""
+    def check_wanted(self) -> None:
+        """Code that has been given up on may run on in its thread, but not go on asking."""
         if work := self._work("step", "hook", "tool"):
             work.has_asked = True
-            if reason := self.aborted():
+            if (work.is_over or work.kind == "hook") and (reason := self.aborted()):
                 raise self.stopped(reason)
 
     def _add(self, spent: Spent) -> None:
@@ -274,8 +317,9 @@ class Meter:
                     self.start_from(read_state(config, [TURN], own_writes=True).get(TURN) or {})
                     self._superstep = superstep
 
-    def start_from(self, turn: Mapping[str, Any]) -> None:
+    def start_from(self, turn: Mapping[str, Any], seconds_since: float = 0) -> None:
         self._turn, self._spent = turn, spent_in(turn) + self._unstored
+        self._clock -= seconds_since
 
     def take_count(self) -> dict[str, Any]:
         """What has been spent since this was last called, as base/tally.py describes it."""
@@ -285,7 +329,7 @@ class Meter:
             count.update(steps=new.steps, tool_calls=new.tool_calls, unpriced=new.unpriced)
             self._unstored, self._unstored_calls = Spent(), []
             if limits.max_seconds or limits.stop_when:
-                seconds = round(time.monotonic() - self._clock, 3)
+                seconds = round(time.time() - self._clock, 3)
                 count["seconds"], self._clock = seconds, self._clock + seconds
                 self._spent += Spent(seconds=seconds)
             if self._given and (given := self._given(self.own_limits)):
@@ -306,8 +350,8 @@ class Meter:
             if given.keys() & set(AMOUNTS) and not self.outer:
                 warnings.warn(_NOT_LIMITS, stacklevel=1)
             given = given.get(self.name)
-        elif self.outer and self.outer._setting is given:
-            return None
+        elif (outer := self.outer) and outer._setting is given:
+            return outer._given if outer.is_workflow and not outer._work("tool") else None
         return (
             (lambda _: given) if isinstance(given, Limits) else given if callable(given) else None
         )
@@ -338,7 +382,7 @@ def _budget_in(config: RunnableConfig) -> Budget | None:
 def _meter_around(config: RunnableConfig) -> Meter | None:
     """The innermost that the config or the context knows of."""
     run, work = _setting(config, RUN), _WORK.get()
-    if hasattr(run, "meter") and not (work and work.meter.level > run.meter.level):
+    if run and not (work and work.meter.level > run.meter.level):
         return cast(Meter, run.meter)
     return work.meter if work else None
 

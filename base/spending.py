@@ -21,9 +21,6 @@ class Spent:
     unpriced: str | None = None
     """A model whose price was looked for and not found, so that `cost` leaves it out."""
 
-    def plus(self, **amounts: float) -> "Spent":
-        return self + Spent(**amounts)  # type: ignore[arg-type]
-
     def __add__(self, other: "Spent") -> "Spent":
         return Spent(
             self.steps + other.steps,

@@ -31,8 +31,15 @@ def with_count(turn: Mapping[str, Any], count: Mapping[str, Any]) -> dict[str, A
 
 
 def spent_in(turn: Mapping[str, Any]) -> Spent:
-    amounts = (turn.get(key, 0) for key in ("steps", "tool_calls", "tokens", "seconds", "cost"))
-    return Spent(*amounts, turn.get("estimated", False), turn.get("unpriced"))  # type: ignore[call-arg]
+    return Spent(
+        turn.get("steps", 0),
+        turn.get("tool_calls", 0),
+        turn.get("tokens", 0),
+        turn.get("seconds", 0),
+        turn.get("cost", 0),
+        turn.get("estimated", False),
+        turn.get("unpriced"),
+    )
 
 
 def usage_in(writes: Iterable[tuple[str, Any]]) -> list[Usage]:

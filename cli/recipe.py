@@ -10,9 +10,9 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from glassloop.base.limits import Limits
 from glassloop.graph.builder import build_graph
 from glassloop.graph.runner import CompiledAgent
-from glassloop.nodes.limits import Limits
 
 KEY = "glassloop_command"
 """The key of a checkpoint's metadata."""

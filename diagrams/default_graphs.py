@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.graph.factory import create_agent
 from glassloop.models.scripted import ScriptedModel
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.tools import bookshop
 
 DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS

@@ -9,13 +9,13 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 
 from glassloop.base.errors import UsageError
+from glassloop.base.limits import Limits
 from glassloop.base.upstream.drawing import Compiled, tools_of, unwrapped
 from glassloop.diagrams.exits import ANY_NODE, add_exits
 from glassloop.diagrams.picture import WIDTH, Node, Picture, plain
 from glassloop.diagrams.reach import Reach
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.guard import GuardNode
-from glassloop.nodes.limits import Limits
 from glassloop.nodes.tools.convert import IS_AGENT
 
 MAX_TOOL_NAMES = 30

@@ -11,10 +11,10 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from glassloop.base.io import Io
+from glassloop.base.limits import Limits
 from glassloop.base.recorded import as_json, digest, plain
 from glassloop.base.stand_in import STAND_IN, StandIn
 from glassloop.models.reliable import Request, as_asked
-from glassloop.nodes.limits import Limits
 
 Replies = dict[tuple[str, int], tuple[AIMessage, float]]
 """Each reply with its seconds, by its request and by how often the run had made that before."""

@@ -13,8 +13,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.pregel import Pregel
 
 from glassloop.base.errors import GlassloopError, UsageError
+from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.graph.factory import create_agent
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 
 Build = Callable[..., Any]
 Graph = Pregel[Any, Any, Any, Any]

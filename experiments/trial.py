@@ -151,7 +151,7 @@ def attempt(
     if setting.recursion_limit:
         config["recursion_limit"] = setting.recursion_limit
     if setting.budget:
-        from glassloop.nodes.budget import Budget
+        from glassloop.base.budget import Budget
 
         config["configurable"]["budget"] = Budget(**setting.shared)
     durability: Any = "sync" if traced else "exit"

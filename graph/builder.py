@@ -7,6 +7,7 @@ from langgraph.graph import END, START
 from langgraph.prebuilt import ToolNode
 
 from glassloop.base.errors import UsageError
+from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.base.upstream.tasks import GLOBAL_TRACE_POLICY
 from glassloop.base.upstream.tool_node import settings_of
 from glassloop.graph.agent_graph import AgentGraph
@@ -18,7 +19,6 @@ from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.tools.errors import ErrorHandling

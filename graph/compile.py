@@ -12,7 +12,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.upstream.graphs import Branch
 from glassloop.base.upstream.nodes import function_of
-from glassloop.graph.rewiring import passes
+from glassloop.graph.rewiring import own_nodes, passes
 from glassloop.graph.rewiring.own_routers import OwnRouter, Undeclared
 from glassloop.graph.roles import Ends, LoopGraph
 from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
@@ -38,6 +38,8 @@ def compile_agent(
     agent = _compiled(graph, schemas, *args, **options)
     start_each_turn_fresh(agent, graph)
     follow_every_route(agent, graph)
+    own_nodes.review_the_wrap_up(agent, graph)
+    own_nodes.catch_denials(agent, graph)
     return agent
 
 
@@ -56,7 +58,7 @@ def resolve_routes(graph: LoopGraph) -> None:
 
 
 def start_each_turn_fresh(agent: CompiledAgent, graph: LoopGraph) -> None:
-    """New input resets the turn's books. A resume does not pass this way."""
+    """New input resets the turn's counts. A resume does not pass this way."""
     fresh: dict[str, Any] = {"step_count": 0, "stop_reason": None, TURN: {}, MODEL_INPUT: None}
     if graph.has_output:
         fresh["structured_response"] = None

@@ -7,13 +7,13 @@ from langgraph.cache.base import BaseCache
 from langgraph.store.base import BaseStore
 from langgraph.types import All, Checkpointer
 
+from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.graph.builder import build_graph
 from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import History
 from glassloop.models.prompt import PromptLike
 from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.approval import Approve
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits
 from glassloop.nodes.model_call import ModelLike
 from glassloop.nodes.tools.convert import Tools
 from glassloop.nodes.tools.errors import ErrorHandling

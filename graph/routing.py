@@ -41,7 +41,7 @@ def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end_
             return "guard"
         case Replied() if turn.correction and not calls_wait:
             return "agent"  # the structured result is missing or invalid
-        case Replied(blocked=str()) if calls_wait or results_wait:
+        case Replied(blocked=str()) if calls_wait or results_wait or turn.was_cut_short:
             return "guard"
         case _ if calls_wait or results_wait:
             return "tools"
@@ -121,6 +121,7 @@ class Exit(Node):
     """The nodes that go on with the turn when this side branch ends. None if it feeds a join."""
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        Run.of(config).meter.store(config)
         routes = take_routes(config)
         outputs = input if isinstance(input, list) else [input]
         if self.gotos is not None and (commands := [o for o in outputs if isinstance(o, Command)]):

@@ -5,7 +5,6 @@ a crash, it keeps what the crashed turn had finished and answers its open calls.
 `invoke(None, config)` goes on with the tasks that had not finished, and with the same counts.
 """
 
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from functools import cache
@@ -22,8 +21,10 @@ from glassloop.base.deadline import RUNS_DEADLINE
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
+from glassloop.base.meter import RUN, depth_of
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
-from glassloop.nodes.run import RUN, Layout, Run, depth_of, share_of
+from glassloop.graph.metering import meter_for, store_spending
+from glassloop.nodes.run import Layout, Run
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
@@ -46,6 +47,8 @@ def durable(graph: Any) -> Any:
         return graph
     wrapped: Any = object.__new__(_durable_class(graph.__class__))  # `compile` takes no class
     vars(wrapped).update(vars(graph))
+    if not wrapped.is_agent_graph:
+        store_spending(wrapped)
     return wrapped
 
 
@@ -128,7 +131,7 @@ class Durable(CompiledBase):
 
             session = Session(self, input, full, options, run.deadline)
             settings |= session.settings
-        given = self._with_limit(config)
+        given = run.meter.counting(self._with_limit(config))
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
         given["configurable"] = {**given.get("configurable", {}), **settings}
@@ -136,15 +139,16 @@ class Durable(CompiledBase):
 
     def _new_run(self, input: Any, config: RunnableConfig) -> Run:
         outer: Run | None = config["configurable"].get(RUN)
-        nested, name = is_nested(config), None if self.name == "LangGraph" else self.name
+        nested = is_nested(config)
+        depth = depth_of(config) + 1 if nested else 1
         return Run(
             config,
+            meter_for(self, config, depth),
             self.layout,
             is_compiled=self.is_agent_graph,
-            started=time.time(),
+            is_durable=True,
             is_answer=(not outer or outer.is_answer) if nested else isinstance(input, Command),
-            depth=depth_of(config) + 1 if nested else 1,
-            budget=share_of(config, name, config["metadata"].get("langgraph_node")),
+            depth=depth,
         )
 
     def _is_stored(self, config: RunnableConfig) -> bool:

@@ -2,6 +2,7 @@
 
 from langgraph.graph import START
 
+from glassloop.graph.rewiring.own_nodes import reviewers
 from glassloop.graph.roles import LoopGraph
 
 
@@ -29,6 +30,8 @@ def supersteps(graph: LoopGraph) -> tuple[int, int, int]:
 
     for_model = 2 + len((without_tools | ending) - ours) + (agent in without_tools) + len(twice)
     for_tools = 4 + len((with_tools | ending) - ours) + len(twice) + held
+    review = len(without_tools.intersection(reviewers(graph)))  # of the wrap-up's answer
+    for_model, for_tools = for_model + review, for_tools + review
     limits = graph.node(agent).limits
     steps = (limits and limits.max_steps) or 0
     return for_model, for_tools, (steps + 1) * len(graph.nodes) + for_tools

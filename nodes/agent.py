@@ -1,11 +1,9 @@
 """The agent node: look at the last round and the limits, then ask the model."""
 
-import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -15,20 +13,24 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.io import Io, Node
+from glassloop.base.limits import DEFAULT_LIMITS, LimitReached, Limits, check_limits
 from glassloop.base.messages import open_calls, repair
-from glassloop.base.metadata_keys import RETURN_DIRECT, STOP_REASON
-from glassloop.base.notices import stop_notice
+from glassloop.base.metadata_keys import CUT_SHORT, RETURN_DIRECT, STOP_REASON
+from glassloop.base.meter import Meter
 from glassloop.base.repeats import times_in_a_row
+from glassloop.base.spending import Spent
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.tasks import channels_of, read_state
+from glassloop.base.tally import COUNT, TURN
+from glassloop.base.upstream.tasks import read_state, saver_of
+from glassloop.base.usage import Usage
 from glassloop.models.prompt import Prompt, PromptLike
 from glassloop.models.reliable import Output, Reply, ToolCalling
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left, used_up
 from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
-from glassloop.nodes.run import Run
-from glassloop.nodes.state import StopReason, view, with_our_keys
+from glassloop.nodes.plain_graph import begin_visit, end_visit
+from glassloop.nodes.run import Logic, Run
+from glassloop.nodes.state import OUR_REASONS, view, with_our_keys
 from glassloop.nodes.tools.convert import Tools, as_tools
-from glassloop.nodes.turn import TURN, AtLimit, Ended, Replied, Turn
+from glassloop.nodes.turn import AtLimit, Ended, Replied, Turn
 
 MAX_RETRIES = 2
 """Times that a missing or invalid structured result is asked for again."""
@@ -43,6 +45,9 @@ class AgentNode(Node):
     """
 
     loop_role = name = "agent"
+
+    runs_own_code = False
+    """True where the user's node makes the reply, and may ask a model that has no gate."""
 
     def __init__(
         self,
@@ -79,17 +84,18 @@ class AgentNode(Node):
 
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
+        meter = run.meter
+        meter.own_limits, meter.counts_steps = self.limits, False
         if not run.is_compiled:
-            input, turn, run = _on_plain_graph(with_our_keys(input, config), run)
+            input, turn = begin_visit(with_our_keys(input, config), run, config)
 
         # A call that a crash or a hook has left without a result gets one here.
-        stand_in, can_rewrite = turn.stand_in(outcome_unknown), run.layout.can_rewrite
-        thread, repairs = repair(input.get("messages", []), stand_in, can_rewrite=can_rewrite)
+        placeholder, can_rewrite = turn.placeholder_result(outcome_unknown), run.layout.can_rewrite
+        thread, repairs = repair(input.get("messages", []), placeholder, can_rewrite=can_rewrite)
         state, reply = {**input, "messages": thread}, Reply([])
         calls, results = turn.round_in(thread)
         ended, held = self.ended(turn, results), turn.held
-        turn = turn.after_round(calls, results, self.limits.repeatable if self.limits else ())
-        turn = self._timed(turn, run, results)
+        turn = turn.after_round(calls, results, meter.repeatable)
 
         if held:  # a tool has sent the run elsewhere, and the other calls are done
             from glassloop.nodes.tools.handoffs import released
@@ -98,25 +104,24 @@ class AgentNode(Node):
             turn = replace(turn, last=Ended("done"))
         elif ended:
             turn = replace(turn, last=ended)
-        elif limit := await self._limit(state, turn, run, io):
+        elif limit := await self._limit(state, turn, run, config, io):
             turn, reply = self._at_limit(limit, turn, run)
-        elif answer := await self._ask(state, turn, run, config, io):
-            turn, reply = self._replied(answer, state, self._timed(turn, run), run), answer
-        else:  # the budget has cut the call short
-            turn, reply = self._at_limit(run.budget and run.budget.used_up(), turn, run)
+        else:
+            turn, reply = await self._step(state, turn, run, config, io)
 
         messages = [*repairs, *reply.messages]
         update: dict[str, Any] = {"messages": messages} if messages else {}
-        update |= self._outdated(state, turn, run) | reply.update
-        update |= {"step_count": turn.spent.steps, TURN: turn.dump()}
+        update |= self._outdated(state, turn)
+        stored = turn.dump() | ({COUNT: count} if (count := meter.take_count()) else {})
+        update |= {"step_count": turn.steps, TURN: stored}
+        if not run.is_compiled:
+            update |= end_visit(state, turn, stored)
+        update = update | reply.update | {key: update[key] for key in ("step_count", TURN)}
         return [Command(update=update), *reply.commands] if reply.commands else update
 
     async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
-        seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
-        if budget := Run.of(config).budget:
-            seconds = min(seconds, budget.seconds_left())
         request = await self.model_call.request(state, config, io, turn.correction)
-        return await self.model_call.reply(request, io, seconds)
+        return await self.model_call.reply(request, io, Meter.of(config).seconds_left())
 
     def ended(self, turn: Turn, results: Sequence[ToolMessage]) -> Ended | None:
         """How the turn ends with no further reply, if that was decided before or by the tools."""
@@ -131,50 +136,70 @@ class AgentNode(Node):
                 return Ended("return_direct")
         return None
 
-    async def _limit(self, state: State, turn: Turn, run: Run, io: Io) -> str | None:
+    async def _limit(
+        self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
+    ) -> str | None:
         """What forbids another model call, in this order. If nothing does, the budget pays it."""
-        if run.budget and (reason := run.budget.used_up()):
+        meter, limits = run.meter, run.meter.limits
+        if not turn.steps:
+            self._check_can_keep(meter, config)
+        spent = replace(meter.spent, steps=turn.steps, tool_calls=turn.tool_calls)
+        if run.caller_has_left:
+            return meter.aborted() or "max_seconds"
+        if reason := meter.stop_reason(spent):
             return reason
-        if run.deadline.passed:
-            return "max_seconds"
-        if limits := self.limits:
-            if reason := used_up(limits, turn.spent, turn.granted):
-                return reason
-            if limits.max_repeats and times_in_a_row(turn.streaks) >= limits.max_repeats:
-                return "repeating"
-            if limits.stop_when and (reason := await _own_limit(limits, state, turn, run, io)):
-                return reason
-            if _fewer_left(state, run.layout.supersteps_for_model):
-                return "recursion_limit"
-        return run.budget.take_step() if run.budget else None
+        if limits.max_repeats and times_in_a_row(turn.streaks) >= limits.max_repeats:
+            return "repeating"
+        if limits.stop_when and (reason := await _own_limit(state, spent, turn, run, io)):
+            return reason
+        if self.limits and _fewer_left(state, run.layout.supersteps_for_model):
+            return "recursion_limit"
+        return meter.take_step()
+
+    def _check_can_keep(self, meter: Meter, config: RunnableConfig) -> None:
+        """Limits that came with the run are refused before anything is spent."""
+        is_new = meter.limits is not self.limits
+        if is_new and meter.limits.on_limit == "ask" and not (self.limits and saver_of(config)):
+            raise UsageError(
+                'on_limit="ask" pauses the run in the guard, which needs a checkpointer, a '
+                "thread_id, and an agent that was not built with limits=None."
+            )
 
     def limit_elsewhere(self, config: RunnableConfig) -> str | None:
-        """For a loop of the user's own that does not pass this node: is it out of time?"""
-        state, run = read_state(config, ["remaining_steps", TURN], own_writes=True), Run.of(config)
-        turn = self._timed(Turn.of(state), run)
-        if run.budget and run.budget.is_off():
-            return run.budget.used_up()
-        if left(self.limits, "max_seconds", turn.spent, turn.granted) <= 0:
-            return "max_seconds"
-        return (
-            "recursion_limit" if _fewer_left(state, run.layout.supersteps_for_model + 1) else None
-        )
+        """For a loop of the user's own that does not pass this node: has it run out?"""
+        state, run = read_state(config, ["remaining_steps"], own_writes=True), Run.of(config)
+        if reason := run.meter.aborted() or run.meter.overspent():
+            return reason
+        is_short = _fewer_left(state, run.layout.supersteps_for_model + 1)
+        return "recursion_limit" if is_short else None
 
-    def _at_limit(self, reason: Any, turn: Turn, run: Run) -> tuple[Turn, Reply]:
+    def _at_limit(self, reason: str, turn: Turn, run: Run) -> tuple[Turn, Reply]:
         """It is the guard's turn, unless there is none, or this agent's caller has moved on."""
-        if self.limits and not run.deadline.passed:
+        if self.limits and not run.caller_has_left:
             return replace(turn, last=AtLimit(reason)), Reply([])
-        return replace(turn, last=Ended(reason)), Reply([stop_notice(reason, self.model_call.name)])
+        notice = run.meter.notice(reason, self.model_call.name)
+        return replace(turn, last=Ended(reason)), Reply([notice])
 
-    async def _ask(
+    async def _step(
         self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
-    ) -> Reply | None:
+    ) -> tuple[Turn, Reply]:
         ask = partial(self.reply, state, turn)
-        return await (run.budget.call_model(ask, config, io) if run.budget else ask(config, io))
+        turn = replace(turn, steps=turn.steps + 1)
+        try:
+            reply = await counted(ask, run, config, io, runs_own_code=self.runs_own_code)
+        except LimitReached as error:
+            if error.state:  # from an agent inside this step, which was asked to raise
+                raise
+            return self._at_limit(error.reason, turn, run)
+        return self._replied(reply, state, turn, run), reply
 
     def _replied(self, reply: Reply, state: State, turn: Turn, run: Run) -> Turn:
-        """Enter a reply in the books: whether it decides the turn, and which calls may run."""
-        outcome = reply.message.response_metadata.get(STOP_REASON) if reply.message else None
+        """Note whether the reply decides the turn, and which of its calls may run."""
+        marks = reply.message.response_metadata if reply.message else {}
+        outcome = marks.get(STOP_REASON)
+        if CUT_SHORT in marks:
+            for_guard = outcome if self.limits and not run.caller_has_left else None
+            return replace(turn, last=Replied(False, outcome, blocked=for_guard), correction=None)
         correction = reply.correction
         if reply.result is not None:
             reply.update["structured_response"], outcome = reply.result, "done"
@@ -184,84 +209,58 @@ class AgentNode(Node):
         waiting = open_calls(reply.messages)
         has_round = bool(reply.calls and (waiting or not (outcome or correction)))
         has_calls = bool(reply.calls and (waiting or not outcome))
-        room = blocked = None
+        allowed = blocked = None
         if self.limits and _fewer_left(state, run.layout.supersteps_for_tools):
             blocked = "recursion_limit"
-        elif self.limits and self.limits.max_tool_calls:
-            room = int(left(self.limits, "max_tool_calls", turn.spent, turn.granted))
-            blocked = "max_tool_calls" if waiting and not room else None
+        elif most := run.meter.limits.max_tool_calls:
+            allowed = int(most - turn.tool_calls)
+            blocked = "max_tool_calls" if self.limits and waiting and not allowed else None
         return replace(
             turn,
-            spent=turn.spent.plus(steps=1, total_tokens=reply.tokens),
-            last=Replied(has_calls, outcome, room, blocked),
+            last=Replied(has_calls, outcome, allowed, blocked),
             correction=correction,
             retries=turn.retries + bool(correction),
             # The tools node delivers settled results too, so that all keep the order of the calls.
             ready=reply.take_results() if has_round else (),
         )
 
-    def _timed(self, turn: Turn, run: Run, results: Sequence[ToolMessage] = ()) -> Turn:
-        is_needed = self.limits and (self.limits.max_seconds or self.limits.stop_when)
-        return turn.timed(run.started, results) if is_needed else turn
-
-    def _outdated(self, state: State, turn: Turn, run: Run) -> dict[str, Any]:
+    def _outdated(self, state: State, turn: Turn) -> dict[str, Any]:
         """Clears what an earlier step has left. A `stop_reason` of the user's own stays."""
-        is_new = isinstance(turn.last, Replied) or not turn.spent.steps
+        is_new = isinstance(turn.last, Replied) or not turn.steps
         stale = {
-            "stop_reason": not turn.is_stopped and state.get("stop_reason") in _OUR_REASONS,
+            "stop_reason": not turn.is_stopped and state.get("stop_reason") in OUR_REASONS,
             "structured_response": is_new and self.model_call.output,
-            MODEL_INPUT: not (isinstance(turn.last, AtLimit) or turn.blocked),  # the guard's then
+            # Kept for the guard's wrap-up call.
+            MODEL_INPUT: not (isinstance(turn.last, AtLimit) or turn.blocked),
         }
-        update = {key: None for key in stale if stale[key] and state.get(key) is not None}
-        return update if run.is_compiled else update | _plain_ending(state, turn)
+        return {key: None for key in stale if stale[key] and state.get(key) is not None}
 
 
-_OUR_REASONS = get_args(StopReason)
+async def counted(
+    ask: Logic, run: Run, config: RunnableConfig, io: Io, *, runs_own_code: bool = False
+) -> Reply:
+    """Get the reply of a step that may start. It raises `LimitReached` if that is cut short."""
+    is_watched = run.meter.has_deadline or (runs_own_code and run.meter.can_abort)
+    with run.meter.working("step") as work:
+        reply: Reply = await (
+            run.watched(ask, config, io, may_leave=lambda: True) if is_watched else ask(config, io)
+        )
+        # A reply may state tokens that no LangChain model was seen to use, as a replayed one does.
+        if reply.tokens > work.tokens:
+            stated = Usage.reported((reply.message and reply.message.usage_metadata) or {})
+            is_all = not work.tokens and stated.total_tokens == reply.tokens
+            run.meter.count_call(stated if is_all else Usage(reply.tokens - work.tokens))
+    return reply
 
 
-async def _own_limit(limits: Any, state: State, turn: Turn, run: Run, io: Io) -> str | None:
+async def _own_limit(state: State, spent: Spent, turn: Turn, run: Run, io: Io) -> str | None:
     """What `stop_when` says. After a person's grant, that reason is ignored for so many steps."""
     given = view({**state, "messages": list(state["messages"])}, run.layout.state_schema)
-    reason = await io.call(limits.stop_when, given, turn.spent)
+    reason = await io.call(cast(Any, run.meter.limits.stop_when), given, spent)
     if reason and not isinstance(reason, str):
         raise UsageError(f"stop_when gave {reason!r}. Return a stop_reason as text, or None.")
-    return reason if reason and turn.spent.steps >= turn.granted.get(reason, 0) else None
+    return reason if reason and turn.steps >= turn.granted.get(reason, 0) else None
 
 
 def _fewer_left(state: State, supersteps: int) -> bool:
     return bool(state.get("remaining_steps", supersteps) < supersteps)
-
-
-# An `AgentGraph` starts and ends each turn. On a plain `StateGraph`, this node has to.
-
-
-def _on_plain_graph(state: State, run: Run) -> tuple[State, Turn, Run]:
-    """A new run starts a new turn, unless it resumes one that is unfinished."""
-    if TURN not in state and channels_of(run.config):
-        warnings.warn(
-            "This graph's state has no place for the agent's counts, so its limits do not hold. "
-            "Base the state on glassloop.AgentState.",
-            stacklevel=1,
-        )
-    turn, step = Turn.of(state), run.config.get("metadata", {}).get("langgraph_step", 0)
-    newest = (state.get("messages") or [None])[-1]
-    # The superstep at which LangGraph would end the run is the same for all of its tasks.
-    last_step, newest_id = step + state.get("remaining_steps", 0), getattr(newest, "id", None)
-    here = [last_step, step, newest_id]
-    last_step_then, step_then, newest_then = turn.visit or [None] * 3
-    if last_step == last_step_then and step > step_then:  # the same run
-        return state, replace(turn, visit=here), replace(run, started=0)
-    is_new_question = getattr(newest, "type", "") == "human" and newest_id != newest_then
-    if state.get("stop_reason") or is_new_question:
-        turn, state = Turn(), {**state, "stop_reason": None}
-    return state, replace(turn, visit=here), replace(run, started=time.time())
-
-
-def _plain_ending(state: State, turn: Turn) -> dict[str, Any]:
-    match turn.last:
-        case Ended(outcome):
-            return {"stop_reason": outcome}
-        case Replied(calls=False, outcome=outcome) if not turn.correction:
-            return {"stop_reason": outcome or "done"}
-    own = state.get("stop_reason")
-    return {"stop_reason": None if own in _OUR_REASONS else own}

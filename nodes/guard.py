@@ -2,25 +2,30 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
+from glassloop.base.limits import LimitReached
 from glassloop.base.messages import open_calls, repair
-from glassloop.base.metadata_keys import STOP_REASON
-from glassloop.base.notices import stop_notice, why
+from glassloop.base.metadata_keys import NOTICE, STOP_REASON, WRAP_UP_FAILED
+from glassloop.base.notices import why
+from glassloop.base.secrets import without_secrets
+from glassloop.base.spending import AMOUNTS
+from glassloop.base.tally import COUNT, TURN
+from glassloop.base.text import one_line
 from glassloop.base.upstream.tasks import ask_person, is_control_flow
 from glassloop.models.reliable import Reply
-from glassloop.nodes.agent import AgentNode, State
-from glassloop.nodes.limits import LimitReached, left
+from glassloop.nodes.agent import AgentNode, State, counted
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import with_our_keys
-from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
+from glassloop.nodes.turn import AtLimit, Ended, Turn
 
 logger = logging.getLogger("glassloop")
 
@@ -29,9 +34,11 @@ WRAP_UP = (
     "results above. Say what you could not find out."
 )
 
+WRAP_UP_SECONDS = (2, 60)
+"""Past `max_seconds`, the wrap-up has as long again, but no less and no more than this."""
+
 _YES = ("y", "yes", "continue")
 _NO = ("n", "no", "stop")
-_AMOUNTS = ("max_steps", "max_tool_calls", "max_seconds", "max_total_tokens")
 
 
 class GuardNode(Node):
@@ -52,86 +59,108 @@ class GuardNode(Node):
     async def run(self, input: State, config: RunnableConfig, io: Io) -> Any:
         input = with_our_keys(input, config)
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
-        reason = _reason(input, turn)
-        stand_in = turn.stand_in(lambda call: not_run(call, why(reason)))
-        thread, results = repair(input["messages"], stand_in, can_rewrite=run.layout.can_rewrite)
+        meter, reason = run.meter, _reason(input, turn)
+        meter.own_limits, was_cut_short = self.limits, turn.was_cut_short
+        placeholder = turn.placeholder_result(lambda call: not_run(call, why(reason), "limit"))
+        thread, results = repair(input["messages"], placeholder, can_rewrite=run.layout.can_rewrite)
         turn = replace(turn, last=None, ready=(), approved=())
 
-        can_be_granted = reason not in ("budget", "cancelled")
-        if (
-            self.limits.on_limit == "ask"
-            and can_be_granted
-            and (more := self._ask(reason, turn, run))
-        ):
-            granted = self._granted(turn, reason, more).dump()
+        can_be_granted = reason not in ("budget", "cancelled") and not meter.unpriced
+        if meter.limits.on_limit == "ask" and can_be_granted and (more := _ask(reason, turn, run)):
             cleared = {"stop_reason": None} if input.get("stop_reason") else {}
-            return {"messages": results, **cleared, TURN: granted}
+            update = {
+                "messages": results,
+                **cleared,
+                TURN: _granted(turn, reason, more, run).dump(),
+            }
+            has_way_back = self.limits.on_limit == "ask" or not run.is_compiled
+            return update if has_way_back else Command(update=update, goto="agent")
 
         state = {**input, "messages": thread, "stop_reason": reason}
         reply = await self.last_words(state, turn, run, config, io)
-        closing = reply.messages or [stop_notice(reason, self.model_call.name)]
+        closing = reply.messages
+        if not (closing or was_cut_short):  # then the words so far are the answer
+            closing = [meter.notice(reason, self.model_call.name)]
         ending = {"stop_reason": reason, **reply.update}
         if reply.result is not None:
             ending["structured_response"] = reply.result
-        if self.limits.on_limit == "raise":
+        if meter.limits.on_limit == "raise":
             _raise({**state, **ending, "messages": [*thread, *closing]}, run)
-        turn = replace(turn, last=Ended(ending["stop_reason"], by_guard=True))
-        update = {"messages": [*results, *closing], **ending, TURN: turn.dump()}
+        marks = reply.message.response_metadata if reply.message else {}
+        if (
+            STOP_REASON in marks and NOTICE not in marks
+        ):  # the model's words, so hooks must see them
+            turn = replace(turn, after_review=[END])
+        stored = replace(turn, last=Ended(ending["stop_reason"], by_guard=True)).dump()
+        stored |= {COUNT: count} if (count := meter.take_count()) else {}
+        update = {"messages": [*results, *closing], **ending, TURN: stored}
         return [Command(update=update), *reply.commands] if reply.commands else update
 
     async def last_words(
         self, state: State, turn: Turn, run: Run, config: RunnableConfig, io: Io
     ) -> Reply:
-        """Under "wrap_up", the model's best answer so far, if it gives one."""
-        budget, prompt = run.budget, self.limits.wrap_up_prompt or WRAP_UP
-        if self.limits.on_limit != "wrap_up" or (
-            budget and not budget.take_wrap_up(turn.spent.steps)
-        ):
+        """Under "wrap_up", the model's best answer so far, if the turn has got anywhere."""
+        meter, limits, reason = run.meter, run.meter.limits, state["stop_reason"]
+        least, most = WRAP_UP_SECONDS
+        again = min(max(limits.max_seconds or most, least), most)
+        seconds = max(limits.left("max_seconds", meter.spent), again)
+        if not (limits.on_limit == "wrap_up" and turn.steps and meter.take_wrap_up(seconds)):
             return Reply([])
 
         async def ask(config: RunnableConfig, io: Io) -> Reply:
-            seconds = left(self.limits, "max_seconds", turn.spent, turn.granted)
+            prompt = limits.wrap_up_prompt or WRAP_UP
             request = await self.model_call.request(state, config, io, prompt)
             last = replace(request, tool_choice="none", wrap_up=True)
-            return await self.model_call.reply(last, io, seconds)
+            return await self.model_call.reply(last, io, meter.seconds_left())
 
         try:
-            reply = await (budget.call_model(ask, config, io) if budget else ask(config, io))
+            reply = await counted(ask, run, config, io)
+            problem = _problem_with(reply)
         except Exception as error:
             if is_control_flow(error):
                 raise
             logger.warning("The wrap-up call failed; the turn ends without it.", exc_info=True)
-            return Reply([])
-        if not (reply and (answer := reply.message)) or open_calls(reply.messages):
-            return Reply([])
-        if reply.result is None and (answer.tool_calls or not answer.text.strip()):
-            return Reply([])
-        marked = _marked(answer, state["stop_reason"])
+            problem = one_line(without_secrets(f"{type(error).__name__}: {error}"), 300)
+        if problem:
+            notice = meter.notice(reason, self.model_call.name)
+            return Reply([_marked(notice, WRAP_UP_FAILED, problem)])
+        answer = cast(AIMessage, reply.message)
+        marked = _marked(answer, STOP_REASON, reason)
         return Reply([marked if m is answer else m for m in reply.messages], reply.result)
 
-    def _ask(self, reason: str, turn: Turn, run: Run) -> float:
-        """Pause, and give how much more of the limit a person grants."""
-        as_much_again: float = (reason in _AMOUNTS and getattr(self.limits, reason)) or 1
-        question = {
-            "limit": reason,
-            "step_count": turn.spent.steps,
-            "message": f"Paused: {why(reason)}. Resume with True for as much again, with a "
-            "number for that much more, or with False to end the turn.",
-        }
-        return ask_person(
-            question, lambda answer: _amount(answer, as_much_again), is_answer=run.is_answer
-        )
 
-    def _granted(self, turn: Turn, reason: str, more: float) -> Turn:
-        if reason == "repeating":
-            return replace(turn, recent=(), streaks=())
-        if reason == "recursion_limit":  # a resumed run has its supersteps anew
-            return turn
-        so_far: float = turn.spent.steps  # of a reason from `stop_when`, a person grants steps
-        if reason in _AMOUNTS:
-            overdrawn = max(-left(self.limits, reason, turn.spent, turn.granted), 0)
-            so_far = turn.granted.get(reason, 0) + overdrawn
-        return replace(turn, granted={**turn.granted, reason: so_far + more})
+def _problem_with(reply: Reply) -> str | None:
+    if open_calls(reply.messages) or (reply.calls and reply.result is None):
+        return "the model still asked for tools"
+    has_answer = reply.message and (reply.result is not None or reply.message.text.strip())
+    return None if has_answer else "the model gave no answer"
+
+
+def _ask(reason: str, turn: Turn, run: Run) -> float:
+    """Pause, and give how much more of the limit a person grants."""
+    amount = reason in AMOUNTS and getattr(run.meter.limits, reason)
+    as_much_again = amount - turn.granted.get(reason, 0) if amount else 1
+    question = {
+        "limit": reason,
+        "step_count": turn.steps,
+        "message": f"Paused: {why(reason)}. Resume with True for as much again, with a "
+        "number for that much more, or with False to end the turn.",
+    }
+    return ask_person(
+        question, lambda answer: _amount(answer, as_much_again), is_answer=run.is_answer
+    )
+
+
+def _granted(turn: Turn, reason: str, more: float, run: Run) -> Turn:
+    if reason == "repeating":
+        return replace(turn, recent=(), streaks=())
+    if reason == "recursion_limit":  # a resumed run has its supersteps anew
+        return turn
+    so_far: float = turn.steps  # of a reason from `stop_when`, a person grants steps
+    if reason in AMOUNTS:
+        overdrawn = max(-run.meter.limits.left(reason, run.meter.spent), 0)
+        so_far = turn.granted.get(reason, 0) + overdrawn
+    return replace(turn, granted={**turn.granted, reason: so_far + more})
 
 
 def _reason(state: State, turn: Turn) -> str:
@@ -141,8 +170,8 @@ def _reason(state: State, turn: Turn) -> str:
     return (own != "done" and own) or limit or "stopped"
 
 
-def _marked(answer: AIMessage, reason: str) -> AIMessage:
-    metadata = {**answer.response_metadata, STOP_REASON: reason}
+def _marked(answer: AIMessage, key: str, text: str) -> AIMessage:
+    metadata = {**answer.response_metadata, key: text}
     return answer.model_copy(update={"response_metadata": metadata})
 
 
@@ -152,8 +181,8 @@ def _amount(answer: Any, as_much_again: float) -> float:
         return as_much_again
     if word in _NO:
         return 0
-    if word.isdecimal():
-        return int(word)
+    if word.replace(".", "", 1).isdecimal():
+        return float(word) if "." in word else int(word)
     if isinstance(answer, int | float) and answer >= 0:
         return answer
     raise UsageError(f"At a limit, resume with True, False or a number, not {answer!r}.")
@@ -162,9 +191,9 @@ def _amount(answer: Any, as_much_again: float) -> float:
 def _raise(state: State, run: Run) -> None:
     """Raise after the run where that is possible, so that the closed thread is stored first."""
     reason = state["stop_reason"]
+    advice = 'Raise the limit, or use on_limit="wrap_up" to get the best answer so far.'
     error = LimitReached(
-        f"The turn stopped: {why(reason)} ({reason}). Raise the limit, or use "
-        'on_limit="wrap_up" to get the best answer so far.',
+        f"The turn stopped: {why(reason)} ({reason}). {run.meter.advice(reason) or advice}",
         reason,
         {key: item for key, item in state.items() if key not in (TURN, "remaining_steps")},
     )

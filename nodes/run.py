@@ -1,20 +1,22 @@
 """What the nodes know about the run that they are in. None of it is stored."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
 from glassloop.base.deadline import Deadline
+from glassloop.base.errors import ToolTimeout
+from glassloop.base.io import Io
+from glassloop.base.meter import RUN, Meter, depth_of
 
-if TYPE_CHECKING:
-    from glassloop.nodes.budget import Share
+Logic = Callable[[RunnableConfig, Io], Awaitable[Any]]
 
-RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
+GRACE_SECONDS = 0.3
+"""For `reliable(model)` to end its own call, with the words so far, before the step is left."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,13 @@ class Run:
     """One `invoke` or `stream`. A turn that is resumed takes several."""
 
     config: RunnableConfig
-    """As the run was given it: for a nested agent, that of the parent's task.
-
-    On a plain `StateGraph`, it is that of the node's own task.
-    """
+    """As the run was given it: for a nested agent, that of the parent's task."""
+    meter: Meter
     layout: Layout = field(default_factory=Layout)
     is_compiled: bool = False
     """False on a plain `StateGraph`, where the nodes start and end each turn themselves."""
-    started: float = math.inf
+    is_durable: bool = False
+    """False on a graph that did not pass `durable`, where each task has a `Run` of its own."""
     is_answer: bool = True
     """False if the run is known to bring no person's answer to a pause."""
     depth: int = 1
@@ -65,38 +66,41 @@ class Run:
     deadline: Deadline = field(default_factory=Deadline)
     errors: list[Exception] = field(default_factory=list)
     """To be raised once the state is stored."""
-    budget: "Share | None" = None
 
     @classmethod
     def of(cls, config: RunnableConfig, name: str | None = None) -> "Run":
         """The run that a node's task belongs to. `name` is the agent's, where the node knows it."""
         run: Run | None = config.get("configurable", {}).get(RUN)
-        if run and run.depth == depth_of(config):
-            return run if run.is_compiled else replace(run, config=config)
-        return cls(config, budget=share_of(config, name))
+        depth = depth_of(config)
+        if not (run and run.depth == depth):
+            run = cls(config, Meter(config, name, depth=depth))
+        run.meter.catch_up(config)
+        return run
 
+    @property
+    def caller_has_left(self) -> bool:
+        """Whether this is an agent inside a call that has run out of time."""
+        outer = self.meter.outer
+        return self.deadline.passed or bool(outer and outer.aborted() == "max_seconds")
 
-def depth_of(config: RunnableConfig) -> int:
-    parts = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
-    return sum(not part.isdecimal() for part in parts if part)
+    async def watched(
+        self, logic: Logic, config: RunnableConfig, io: Io, *, may_leave: Callable[[], bool]
+    ) -> Any:
+        """Run code that may wait for a model. It raises `LimitReached` if that is cut short.
 
+        It is left only while `may_leave()`. Sync code then runs on in a thread of its own.
+        """
+        since = 0.0
 
-def share_of(config: RunnableConfig, *names: str | None) -> "Share | None":
-    """An agent's share in the `Budget` of its config, of the run around it, or of a tool's caller.
+        def abort_reason() -> str | None:
+            nonlocal since
+            if reason := may_leave() and self.meter.aborted():
+                since = since or time.monotonic()
+            return reason if reason and time.monotonic() > since + GRACE_SECONDS else None
 
-    LangGraph passes nothing down to a graph that is given a thread of its own.
-    """
-    around = var_child_runnable_config.get() or {}
-    settings = {**around.get("configurable", {}), **config.get("configurable", {})}
-    caller = Deadline.current()
-    outer: Any = settings[RUN].budget if RUN in settings else caller and caller.share
-    if (budget := settings.get("budget", outer and outer.budget)) is None:
-        return None
-    from glassloop.nodes.budget import Budget, Share
-
-    if not isinstance(budget, Budget):  # the user's own key
-        return None
-    # What `as_tool` calls an agent is in the metadata, but so is the name of any agent above.
-    given = config.get("metadata", {}).get("lc_agent_name")
-    names = (*names[:1], None if outer and given == outer.name else given, *names[1:], "agent")
-    return Share(budget, next(filter(None, names)), outer.level + 1 if outer else 0)
+        try:
+            return await Deadline(None, abort_reason).run(lambda io: logic(config, io), io)
+        except ToolTimeout as error:
+            if not since:
+                raise
+            raise self.meter.stopped(self.meter.aborted() or str(error)) from None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, get_args
 
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -12,8 +12,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from glassloop.base.upstream.tasks import channels_of, read_state
-from glassloop.nodes.turn import TURN as TURN
-from glassloop.nodes.turn import booked, latest, value
+from glassloop.nodes.turn import TURN, latest, merge_turn, value
 
 StopReason = Literal[
     "done",
@@ -22,6 +21,7 @@ StopReason = Literal[
     "max_tool_calls",
     "max_seconds",
     "max_total_tokens",
+    "max_cost",
     "repeating",
     "recursion_limit",
     "bad_output",
@@ -32,6 +32,8 @@ StopReason = Literal[
     "stopped",
 ]
 """The reasons that glassloop gives. `stop_when` and your own nodes may give any other."""
+
+OUR_REASONS = get_args(StopReason)
 
 
 class AgentState(TypedDict):
@@ -44,8 +46,8 @@ class AgentState(TypedDict):
     """Why the turn ended; None until it has."""
     remaining_steps: NotRequired[RemainingSteps]
     """The supersteps left under LangGraph's `recursion_limit`."""
-    _turn: NotRequired[Annotated[dict[str, Any], booked]]
-    """The loop's own books: see `Turn`."""
+    _turn: NotRequired[Annotated[dict[str, Any], merge_turn]]
+    """Where the turn stands and what it has spent: see `Turn`."""
 
 
 def with_our_keys(state: Any, config: RunnableConfig | None = None) -> Any:

@@ -1,6 +1,5 @@
-"""The books of one turn: what it has spent, and what its latest step came to."""
+"""Where a turn stands: how many steps it has taken, and what the latest came to."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -8,13 +7,14 @@ from typing import Any, TypeVar
 from langchain_core.messages import ToolCall, ToolMessage
 
 from glassloop.base.messages import StandIn, last_round
-from glassloop.base.metadata_keys import DURATION
 from glassloop.base.repeats import add_round, fingerprint
-from glassloop.nodes.limits import Spent
+from glassloop.base.tally import COUNT, TOTALS, with_count
+from glassloop.base.tally import TURN as TURN
 
 T = TypeVar("T")
 
-TURN = "_turn"
+NEW = "new"
+"""In a write to `TURN`: nothing that is stored carries over."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Replied:
     calls: bool
     outcome: str | None = None
     """How the turn ends once no call is open, if the reply decides that."""
-    room: int | None = None
+    calls_allowed: int | None = None
     """How many of its calls `max_tool_calls` lets run."""
     blocked: str | None = None
     """The limit that lets none of them run."""
@@ -48,17 +48,21 @@ class Ended:
 
 @dataclass(frozen=True)
 class Turn:
-    """Kept in the state as a plain dict, so it survives a resume. New input starts an empty one."""
+    """Kept in the state as a plain dict, so it survives a resume. New input starts an empty one.
 
-    spent: Spent = field(default_factory=Spent)
+    The same dict has the meter's totals: see base/tally.py.
+    """
+
+    steps: int = 0
+    tool_calls: int = 0
     last: Replied | AtLimit | Ended | None = None
     correction: str | None = None
     """Why the model must be asked again for its structured result."""
     retries: int = 0
     ready: Sequence[ToolMessage] = ()
     """Results that are settled without running their calls. The tools node delivers them."""
-    approved: Sequence[str] = ()
-    """The calls that a person has let through, each as its id and a digest of the rest."""
+    approved: Sequence[Any] = ()
+    """What a person has decided about the calls of this round."""
     held: Sequence[Any] = ()
     """Commands of tools that lead elsewhere, and wait for the other calls of their round."""
     granted: Mapping[str, float] = field(default_factory=dict)
@@ -66,10 +70,11 @@ class Turn:
     recent: Sequence[int] = ()
     streaks: Sequence[int] = ()
     """With `recent`, what it takes to notice repeats."""
-    clock: float = 0
-    """When `spent.seconds` was last brought up to date."""
     visit: Sequence[Any] = ()
-    """On a plain `StateGraph`: where the agent node last ran, to tell one turn from the next."""
+    clock: float = 0
+    """On a plain `StateGraph`: where and when the agent node last ran."""
+    after_review: Sequence[Any] = ()
+    """While the nodes after the agent look at the guard's answer: the routes to take then."""
 
     @classmethod
     def of(cls, state: Any) -> "Turn":
@@ -86,23 +91,20 @@ class Turn:
             last = Replied(get("replied") == "calls", get("outcome"), get("room"), get("blocked"))
         elif get("outcome"):
             last = Ended(stored["outcome"], by_guard=get("stopped", False))
-        spent = Spent(get("steps", 0), get("tool_calls", 0), get("tokens", 0), get("seconds", 0))
-        return cls(spent, last, **{key: stored[key] for key in _AS_THEY_ARE if key in stored})
+        return cls(last=last, **{key: stored[key] for key in _AS_THEY_ARE if key in stored})
 
     def dump(self) -> dict[str, Any]:
         """Every checkpoint holds this, so what is empty is left out."""
-        spent = dict(list(vars(self.spent).items())[:4])
-        stored = {"tokens": spent.pop("total_tokens"), **spent}
-        stored |= {key: getattr(self, key) for key in _AS_THEY_ARE}
+        stored = {key: getattr(self, key) for key in _AS_THEY_ARE}
         match self.last:
-            case Replied(calls, outcome, room, blocked):
+            case Replied(calls, outcome, calls_allowed, blocked):
                 stored.update(replied="calls" if calls else "text", outcome=outcome)
-                stored.update(room=room, blocked=blocked)
+                stored.update(room=calls_allowed, blocked=blocked)
             case AtLimit(reason):
                 stored.update(limit=reason)
             case Ended(outcome, by_guard):
                 stored.update(outcome=outcome, stopped=by_guard)
-        return {key: item for key, item in stored.items() if item or (key, item) == ("room", 0)}
+        return {key: item for key, item in stored.items() if item or (key, item) in _ZEROS}
 
     @property
     def outcome(self) -> str | None:
@@ -111,6 +113,16 @@ class Turn:
     @property
     def blocked(self) -> str | None:
         return self.last.blocked if isinstance(self.last, Replied) else None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """A limit ended the model's reply while it was being written."""
+        return bool(self.blocked) and self.blocked == self.outcome
+
+    @property
+    def lacks_reply(self) -> bool:
+        """Whether the nodes after the agent have nothing to look at."""
+        return isinstance(self.last, AtLimit | Ended) and not self.after_review
 
     @property
     def is_stopped(self) -> bool:
@@ -127,7 +139,7 @@ class Turn:
     def after_round(
         self, calls: list[ToolCall], results: list[ToolMessage], repeatable: Collection[str]
     ) -> "Turn":
-        """The books with the tools' round entered, and nothing left of the step before it."""
+        """The turn with the tools' round counted, and nothing left of the step before it."""
         recent, streaks = self.recent, self.streaks
         if any(call["name"] in repeatable for call in calls):
             recent = streaks = ()
@@ -135,7 +147,7 @@ class Turn:
             recent, streaks = add_round([*recent], [*streaks], fingerprint(calls, results))
         return replace(
             self,
-            spent=self.spent.plus(tool_calls=len(calls)),
+            tool_calls=self.tool_calls + len(calls),
             last=None,
             correction=None if results else self.correction,  # a result has carried it
             ready=(),
@@ -145,20 +157,14 @@ class Turn:
             streaks=streaks,
         )
 
-    def timed(self, run_started: float, results: Sequence[ToolMessage] = ()) -> "Turn":
-        """With the time since the last count. The pause before a resumed run is left out."""
-        now = time.time()
-        in_tools = max((r.response_metadata.get(DURATION, 0) for r in results), default=0)
-        seconds = max(now - max(self.clock, run_started), in_tools)
-        return replace(self, spent=self.spent.plus(seconds=seconds), clock=now)
-
-    def stand_in(self, otherwise: StandIn) -> StandIn:
+    def placeholder_result(self, otherwise: StandIn) -> StandIn:
         """The result for a call that will not run: the one that is ready, if there is one."""
         ready = {result.tool_call_id: result for result in self.ready}
         return lambda call: ready.get(call["id"]) or otherwise(call)
 
 
-_AS_THEY_ARE = [name for name in Turn.__annotations__ if name not in ("spent", "last")]
+_AS_THEY_ARE = [name for name in Turn.__annotations__ if name != "last"]
+_ZEROS = [("steps", 0), ("room", 0)]
 
 
 def value(state: Any, key: str, default: Any = None) -> Any:
@@ -171,11 +177,18 @@ def hold(commands: Sequence[Any]) -> dict[str, Any]:
     return {TURN: {"hold": list(commands)}}
 
 
-def booked(stored: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
-    """The reducer of the books: a write takes their place, unless it comes from `hold`."""
+def merge_turn(stored: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
+    """The reducer of `TURN`. A `Turn` takes the place of the last, and the meter's totals stay.
+
+    What `hold` and the meter write is added, and an empty write starts a new turn.
+    """
     if "hold" in written:
         return {**stored, "held": [*stored.get("held", ()), *written["hold"]]}
-    return written
+    if not written or NEW in written:
+        stored = {}
+    if turn := {key: item for key, item in written.items() if key not in (COUNT, NEW)}:
+        stored = {key: stored[key] for key in TOTALS if key in stored} | turn
+    return with_count(stored, written[COUNT]) if COUNT in written else stored
 
 
 def latest(_: T, new: T) -> T:

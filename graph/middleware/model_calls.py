@@ -14,10 +14,8 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
-from glassloop.graph.middleware.hooks import hook_node, overriding
 from glassloop.graph.middleware.strategies import as_output, as_strategy
 from glassloop.models.reliable import Ask, Reply, Request
-from glassloop.threads.history.channel import apply_writes
 
 
 class ModelCalls:
@@ -62,29 +60,6 @@ class ModelCalls:
                 f"Middleware added tools that the agent cannot run. Unknown tools: {unknown}. "
                 "Pass them in tools=[...] too, or run them in the middleware's wrap_tool_call."
             )
-
-
-def review_wrap_up(middleware: Sequence[Any], ask: Ask) -> Ask:
-    """Show the guard's wrap-up answer to the `after_model` hooks, which may have to redact it.
-
-    No node follows that call, so they run here, and only their changes to the answer are kept.
-    """
-    hooks = [hook_node(item, "after_model") for item in overriding(middleware, "after_model")]
-
-    async def reviewed(request: Request, io: Io) -> Reply:
-        reply = await ask(request, io)
-        if not request.wrap_up or not reply.message or reply.message.tool_calls:
-            return reply
-        thread = [*request.state["messages"], reply.message]
-        for hook in reversed(hooks):
-            output = await io.invoke(hook, {**request.state, "messages": thread}, request.config)
-            update = output if isinstance(output, dict) else getattr(output, "update", None) or {}
-            thread = apply_writes(thread, [update.get("messages", [])])
-        earlier = {message.id for message in request.state["messages"]}
-        kept = [m for m in thread if isinstance(m, AIMessage) and m.id not in earlier]
-        return replace(reply, messages=[*kept[-1:]])
-
-    return reviewed if hooks else ask
 
 
 def _collecting(step: Step, commands: list[Command[Any]]) -> Step:

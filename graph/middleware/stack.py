@@ -10,7 +10,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.messages import NO_ID
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
-from glassloop.graph.middleware.model_calls import ModelCalls, review_wrap_up
+from glassloop.graph.middleware.model_calls import ModelCalls
 from glassloop.models.reliable import Ask
 from glassloop.nodes.tools.convert import Tools, as_tools
 
@@ -45,7 +45,7 @@ class Stack:
             if wrappers := overriding(self._all, "wrap_model_call"):
                 names = {tool.name for tool in offered if isinstance(tool, BaseTool)}
                 ask = ModelCalls(wrappers, ask, None if self.around_tools() else names)
-            return review_wrap_up(self._all, ask)
+            return ask
 
         return around
 

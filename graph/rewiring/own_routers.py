@@ -10,13 +10,14 @@ from langgraph.graph import END
 from langgraph.types import Send
 
 from glassloop.base.io import Io, Node
+from glassloop.base.limits import LimitReached
 from glassloop.base.messages import open_calls
 from glassloop.base.upstream.tasks import Route, is_control_flow, read_state
 from glassloop.graph.roles import Ends
 from glassloop.graph.routing import route_agent
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
-from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
+from glassloop.nodes.turn import TURN, AtLimit, Turn
 
 
 class OwnRouter(Node):
@@ -37,7 +38,7 @@ class OwnRouter(Node):
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         state: Any = read_state(config, ["messages", TURN], own_writes=True)
         turn = Turn.of(state)
-        has_no_reply = turn.correction or isinstance(turn.last, AtLimit | Ended)
+        has_no_reply = turn.correction or turn.lacks_reply
         if not has_no_reply or open_calls(state["messages"]):
             return await io.invoke(self.inner, input, config)
         try:
@@ -76,7 +77,7 @@ class PastHooks(Node):
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         state = read_state(config, ["messages", TURN], own_writes=True)
-        if isinstance(Turn.of(state).last, AtLimit | Ended) and not open_calls(state["messages"]):
+        if Turn.of(state).lacks_reply and not open_calls(state["messages"]):
             return await io.invoke(self._router, input, config)
         return self._hooks
 
@@ -108,5 +109,18 @@ class UnlessEnded(Node):
         async def hook(config: RunnableConfig, io: Io) -> Any:
             return await io.invoke(self._hook, input, config)
 
-        budget = Run.of(config).budget
-        return await (budget.call_hook(hook, config, io) if budget else hook(config, io))
+        # A hook that asks a model is cut short as the agent is. Any other may redact, and so runs.
+        run = Run.of(config)
+        with run.meter.working("hook") as work:
+            try:
+                if run.meter.has_deadline or (io.is_async and run.meter.can_abort):
+                    update = await run.watched(hook, config, io, may_leave=lambda: work.has_asked)
+                else:
+                    update = await hook(config, io)
+                if not (work.has_asked and run.meter.aborted()):  # it may have caught the error
+                    return update
+            except LimitReached as error:
+                if error.state:  # from an agent inside the hook, which was asked to raise
+                    raise
+        run.meter.may_wrap_up = False
+        return None

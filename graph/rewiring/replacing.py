@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,6 +15,7 @@ from langgraph.types import Command
 
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
+from glassloop.base.limits import DEFAULT_LIMITS
 from glassloop.base.messages import as_messages, mend, open_calls
 from glassloop.base.stand_in import STAND_IN
 from glassloop.base.upstream.loops import unbound
@@ -23,7 +23,6 @@ from glassloop.base.upstream.nodes import is_async_only, is_sync_only
 from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State
 from glassloop.nodes.guard import GuardNode
-from glassloop.nodes.limits import DEFAULT_LIMITS
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.tools.gate import Gate
@@ -62,7 +61,9 @@ def further_tools(first: Any, agent: Any, spec: Any) -> Any:
 
 
 class OwnAgent(AgentNode):
-    """Keeps the books and the limits, and leaves the reply to `node`."""
+    """Keeps the counts and the limits, and leaves the reply to `node`."""
+
+    runs_own_code = True
 
     def __init__(self, agent: AgentNode, node: Runnable[Any, Any], schema: Any) -> None:
         self.limits, self.direct, self.model_call = agent.limits, agent.direct, agent.model_call
@@ -128,7 +129,7 @@ class OwnTools(Node):
         output: Any = {}
         try:
             if to_run:
-                with run.budget.unless_paused(len(to_run)) if run.budget else nullcontext():
+                with run.meter.working("tool", tool_calls=len(to_run)):
                     output = await self._attempt(input, to_run, run, config, io) or {}
         except Exception as error:
             failures = [self.original.errors.result(call, error) for call in to_run]
@@ -162,7 +163,7 @@ class OwnTools(Node):
             messages.pop()
         messages[-1] = messages[-1].model_copy(update={"tool_calls": calls})
         given = view({**state, "messages": messages}, self._schema)
-        timer = self.original.timer(calls, self.tools_by_name, Turn.of(state), run)
+        timer = self.original.timer(calls, self.tools_by_name, run)
         if is_async_only(self._node) or (io.is_async and not is_sync_only(self._node)):
             output = await timer.run_async(partial(self._node.ainvoke, given, config), io)
         else:

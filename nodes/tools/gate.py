@@ -9,13 +9,13 @@ from langchain_core.runnables import RunnableConfig
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.fates import before_edits
 from glassloop.base.io import Io
+from glassloop.base.limits import Limits
 from glassloop.base.messages import StandIn, last_reply
 from glassloop.base.metadata_keys import WITHHELD
 from glassloop.base.notices import why
 from glassloop.base.upstream.loops import loop_of, may_have_run_before
 from glassloop.base.upstream.pauses import Dialogue
 from glassloop.base.upstream.tasks import read_state
-from glassloop.nodes.limits import Limits
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.decisions import (
     hear_decisions,
@@ -121,15 +121,15 @@ class Gate:
     def _over_limit(self, call: ToolCall) -> ToolMessage | None:
         if self.is_past_limit(call):
             return not_run(call, why("max_tool_calls"), "limit")
-        if self.run.budget and (reason := self.run.budget.take_tool_call()):
+        if reason := self.run.meter.take_tool_call(self.limits):
             return not_run(call, reason, "limit")
         return None
 
     def _calls_allowed(self) -> int | None:
-        """The agent node has counted. After a node of the user's own, a question starts a turn."""
+        """The agent node counts, or a durable graph's meter. Otherwise a question starts a turn."""
         if isinstance(self.turn.last, Replied):
-            return self.turn.last.room
-        if not (allowed := self.limits and self.limits.max_tool_calls):
+            return self.turn.last.calls_allowed
+        if self.run.is_durable or not (allowed := self.limits and self.limits.max_tool_calls):
             return None
         for message in reversed(self.messages):
             if message.type == "human":
@@ -142,5 +142,5 @@ class Gate:
 def closing_result(messages: Sequence[Any], turn: Turn, otherwise: StandIn) -> StandIn:
     """For the calls of a round that will not go on: what was settled about each, if anything."""
     records = records_for(last_reply(messages) or AIMessage(""), turn.approved)
-    settled = turn.stand_in(otherwise)
+    settled = turn.placeholder_result(otherwise)
     return lambda call: result_of(records.get(call["id"]), call) or settled(call)

@@ -4,7 +4,6 @@ import asyncio
 import copy
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Step, run_now, wrapped
+from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.stand_in import STAND_IN
@@ -31,7 +31,6 @@ from glassloop.base.upstream.tool_node import (
 )
 from glassloop.base.upstream.tool_traces import traced_to_its_end
 from glassloop.base.workers import in_thread
-from glassloop.nodes.limits import DEFAULT_LIMITS, Limits, check_limits, left
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.arguments import faults_in
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET, Tools, as_tools
@@ -39,7 +38,7 @@ from glassloop.nodes.tools.errors import ErrorHandling, ToolErrors, invalid_argu
 from glassloop.nodes.tools.gate import Gate
 from glassloop.nodes.tools.outputs import results_in, stamp, storable, unless_clashing
 from glassloop.nodes.tools.sharing import no_such_tool, own_share
-from glassloop.nodes.turn import Turn, value
+from glassloop.nodes.turn import value
 
 _FROM_TOOL = "_glassloop_from_tool"
 
@@ -127,24 +126,19 @@ class ToolsNode(ToolNodeBase):
         raise_together([error for error in errors if error is not None])
         return [subtask.output for subtask in subtasks]
 
-    def timer(
-        self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], turn: Turn, run: Run
-    ) -> Deadline:
+    def timer(self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], run: Run) -> Deadline:
         """For these calls, one after the other."""
         names = [call["name"] for call in calls]
         tools = [known.get(name) for name in names]
         marks = [(tool and tool.metadata) or {} for tool in tools]
         all_ours = all(KEEPS_BUDGET in mark for mark in marks)
-        seconds, outer = None, run.deadline
-        if limits := self.limits:
+        meter, seconds = run.meter, None
+        if limits := meter.limits_for(self.limits):
             pairs = zip(names, marks, strict=True)
             each = [limits.timeout_for(name, is_agent=IS_AGENT in mark) for name, mark in pairs]
             seconds = None if None in each else sum(filter(None, each))
-            if limits.max_seconds:
-                spent = turn.timed(run.started).spent
-                outer = Deadline(left(limits, "max_seconds", spent, turn.granted), outer=outer)
-        abort_reason = run.budget.is_off if run.budget and not all_ours else None
-        return Deadline(seconds, abort_reason, outer=outer, share=run.budget)
+        abort_reason = meter.abort_reason if meter.can_abort and not all_ours else None
+        return Deadline(seconds, abort_reason, outer=run.deadline)
 
     async def _answer(
         self, request: ToolCallRequest, refusal: ToolMessage | None, gate: Gate, io: Io
@@ -160,7 +154,7 @@ class ToolsNode(ToolNodeBase):
             request = request.override(tool_call=copy.deepcopy(call))
             try:
                 attempt = self._run_wrapped if self._around else self._run_tool
-                with run.budget.unless_paused(1) if run.budget else nullcontext():
+                with run.meter.working("tool", tool_calls=1):
                     output = await attempt(gate, request, io)
             except Exception as error:
                 if not _comes_from_tool(error):
@@ -172,13 +166,11 @@ class ToolsNode(ToolNodeBase):
             output = unless_clashing(output, call, request.runtime.config)
         for result in results_in(output, call):
             stamp(result, self.tools_by_name.get(result.name or call["name"]), call, started)
-        if run.budget:
-            run.budget.spend(seconds=time.perf_counter() - started)
         return output
 
     async def _run_wrapped(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
         """Wrappers see a tool's exceptions and timeouts. Around it, they have its timeout too."""
-        timer = self.timer([request.tool_call], self.tools_by_name, gate.turn, gate.run)
+        timer = self.timer([request.tool_call], self.tools_by_name, gate.run)
         is_approved = request.tool_call["id"] in gate.approved
 
         async def handler(request: ToolCallRequest, io: Io) -> Any:
@@ -215,7 +207,7 @@ class ToolsNode(ToolNodeBase):
 
     async def _run_body(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
         call, tool = request.tool_call, cast(BaseTool, request.tool)
-        timer = partial(self.timer, [call], {call["name"]: tool}, gate.turn, gate.run)
+        timer = partial(self.timer, [call], {call["name"]: tool}, gate.run)
         if not (has_async_body(tool) and (io.is_async or getattr(tool, "func", tool) is None)):
             try:
                 with traced_to_its_end(request) as traced:

@@ -9,9 +9,12 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from glassloop.base.budget import Budget as Budget
     from glassloop.base.errors import GlassloopError as GlassloopError
     from glassloop.base.errors import ModelError as ModelError
     from glassloop.base.errors import UsageError as UsageError
+    from glassloop.base.limits import LimitReached as LimitReached
+    from glassloop.base.limits import Limits as Limits
     from glassloop.diagrams.export import draw as draw
     from glassloop.experiments.needed import needed_recursion_limit as needed_recursion_limit
     from glassloop.experiments.questions import sweep_questions as sweep_questions
@@ -30,10 +33,7 @@ if TYPE_CHECKING:
     from glassloop.models.scripted import ScriptedModel as ScriptedModel
     from glassloop.nodes.agent import AgentNode as AgentNode
     from glassloop.nodes.approval import ApprovalNode as ApprovalNode
-    from glassloop.nodes.budget import Budget as Budget
     from glassloop.nodes.guard import GuardNode as GuardNode
-    from glassloop.nodes.limits import LimitReached as LimitReached
-    from glassloop.nodes.limits import Limits as Limits
     from glassloop.nodes.state import AgentState as AgentState
     from glassloop.nodes.tools.node import ToolsNode as ToolsNode
     from glassloop.threads.errors import StorageError as StorageError
@@ -49,11 +49,11 @@ _HOMES = {
     "AgentNode": "nodes.agent",
     "ApprovalNode": "nodes.approval",
     "AgentState": "nodes.state",
-    "Budget": "nodes.budget",
+    "Budget": "base.budget",
     "GlassloopError": "base.errors",
     "GuardNode": "nodes.guard",
-    "LimitReached": "nodes.limits",
-    "Limits": "nodes.limits",
+    "LimitReached": "base.limits",
+    "Limits": "base.limits",
     "ModelError": "base.errors",
     "ScriptedModel": "models.scripted",
     "StorageError": "threads.errors",

@@ -13,10 +13,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from glassloop import Limits, ScriptedModel, UsageError, create_agent, needed_recursion_limit, sweep
+from glassloop.base.limits import OnLimit
 from glassloop.experiments import subjects
 from glassloop.experiments.rows import Table
 from glassloop.experiments.trial import Outcome
-from glassloop.nodes.limits import OnLimit
 from glassloop.nodes.state import StopReason
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")

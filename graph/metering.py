@@ -1,0 +1,66 @@
+"""How a durable graph gets its meter, and how each of its nodes stores what it has spent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.graph import START
+
+from glassloop.base.io import Io, Node
+from glassloop.base.limits import Limits
+from glassloop.base.meter import Meter
+from glassloop.base.tally import TURN
+from glassloop.base.upstream.tasks import write_state
+from glassloop.nodes.run import Run
+
+
+def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
+    """The meter of one run of the graph."""
+    settings, built_in = config["configurable"], (graph.config or {}).get("configurable", {})
+    if "limits" in built_in and not _has_limits(settings.get("limits")):
+        # A server's client must not get rid of them by sending something else under that key.
+        config = {**config, "configurable": {**settings, "limits": built_in["limits"]}}
+    nodes = [_bare(spec.runnable) for spec in graph.builder.nodes.values()] if graph.builder else []
+    roles = {getattr(node, "loop_role", None): node for node in nodes}
+    name = None if graph.name == "LangGraph" else graph.name
+    if agent := roles.get("agent"):
+        name = name or agent.model_call.name
+    meter = Meter(config, name, config["metadata"].get("langgraph_node"), depth=depth)
+    meter.own_limits, meter.counts_steps = agent and agent.limits, not agent
+    meter.is_workflow = not (agent or "tools" in roles)
+    meter.is_stoppable |= graph.checkpointer_for(config) is not None
+    return meter
+
+
+def store_spending(graph: Any) -> None:
+    """For a plain graph, what `Start` and `Exit` do for ours: each turn's totals are kept."""
+    if TURN not in graph.channels or START not in graph.nodes:
+        return
+    nodes = {name: [*node.writers, _Store()] for name, node in graph.nodes.items()}
+    nodes[START].insert(1, _Reset())  # after the input, and before any router
+    graph.nodes = {name: graph.nodes[name].copy({"writers": nodes[name]}) for name in nodes}
+    for shown in ("stream_channels", "output_channels"):
+        if isinstance(keys := getattr(graph, shown), list):
+            setattr(graph, shown, [key for key in keys if key != TURN])
+
+
+class _Reset(Node):
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        write_state(config, {TURN: {}})
+        return input
+
+
+class _Store(Node):
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        Run.of(config).meter.store(config)
+        return input
+
+
+def _bare(node: Any) -> Any:
+    return _bare(node.bound) if isinstance(node, RunnableBindingBase) else node
+
+
+def _has_limits(given: Any) -> bool:
+    values = given.values() if isinstance(given, Mapping) else [given]
+    return any(isinstance(value, Limits) or callable(value) for value in values)
