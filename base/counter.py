@@ -13,6 +13,9 @@ from langchain_core.outputs import LLMResult
 
 from glassloop.base.usage import Usage, identify
 
+PASSES_ON = "glassloop_passes_on"
+"""In the metadata of a model that only calls another, whose call is the one that counts."""
+
 
 class Counted(Protocol):
     """What the callback needs of a `Meter`."""
@@ -49,6 +52,8 @@ class Counter(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **given: Any
     ) -> None:
         self._meter.check_wanted()
+        if PASSES_ON in (given.get("metadata") or {}):
+            return
         tools = (given.get("invocation_params") or {}).get("tools")
         self._calls[run_id] = _Call(serialized, given.get("metadata") or {}, messages[0], tools)
         if _COUNTED_BY.setdefault(run_id, self)._meter.level < self._meter.level:

@@ -21,8 +21,8 @@ from glassloop.experiments.settings import Budgets, Setting, Values, check_numbe
 from glassloop.experiments.steering import Replies, Steering
 from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, takes_max_steps
 from glassloop.experiments.trial import FINISHED, Trial, attempt, is_async_only
-from glassloop.models.prompt import PromptLike
 from glassloop.models.reliable import resolve_model
+from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.threads.reading import final_answer
 

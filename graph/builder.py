@@ -14,12 +14,12 @@ from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.rewiring.own_routers import UnlessEnded
 from glassloop.graph.routing import route_agent, route_guard
 from glassloop.graph.schema import History, schemas_for
-from glassloop.models.prompt import PromptLike
 from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.approval import ApprovalNode, Approve
 from glassloop.nodes.guard import GuardNode
 from glassloop.nodes.model_call import ModelLike
+from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.tools.errors import ErrorHandling
 from glassloop.nodes.tools.node import ToolsNode

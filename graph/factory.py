@@ -11,10 +11,10 @@ from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.graph.builder import build_graph
 from glassloop.graph.runner import CompiledAgent
 from glassloop.graph.schema import History
-from glassloop.models.prompt import PromptLike
 from glassloop.models.reliable import ToolCalling
 from glassloop.nodes.approval import Approve
 from glassloop.nodes.model_call import ModelLike
+from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tools.convert import Tools
 from glassloop.nodes.tools.errors import ErrorHandling
 

@@ -9,11 +9,14 @@ from typing import Any, get_args
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import add_usage
+from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.errors import GlassloopError, UsageError, check_choice
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import CORRECTIONS, NOTE, STOP_REASON
+from glassloop.base.usage import PRICE, check_priced
 from glassloop.models.backend import Backend, Setup
+from glassloop.models.cutting import reply_in_time
 from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.replies import BadOutput, broken_call, excerpt, marked
 from glassloop.models.request import Log, Model, Request, ToolCalling
@@ -52,6 +55,16 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("tool_calling", self.tool_calling, get_args(ToolCalling))
+        match self.price:
+            case None:
+                pass
+            case (int() | float() as read, int() | float() as written) if read >= 0 <= written:
+                pass
+            case _:
+                raise UsageError(
+                    f"price is {self.price!r}. Give (input, output), in dollars for a million "
+                    "tokens, such as (0.25, 2)."
+                )
 
     def given(self) -> dict[str, Any]:
         return {
@@ -81,7 +94,7 @@ class ModelCaller:
         whole = replace(request, system=(), messages=[*request.system, *request.messages])
         earlier = len(request.log.sent)
         try:
-            return _with_log(await self._through_wrappers(whole, io), request.log)
+            return _with_log(await reply_in_time(self._through_wrappers, whole, io), request.log)
         finally:  # What a failed call was sent matters most.
             if self.options.record or request.log.is_recorded:
                 from glassloop.models.recording import record
@@ -89,11 +102,17 @@ class ModelCaller:
                 await record(request, request.log.sent[earlier:], io)
 
     async def has_native_output(self, request: Request, io: Io) -> bool:
-        for backend in self._backends_in(request.model, request):
+        for backend in self._backends_for(request):
             loses_tools = request.wrap_up and backend.no_calls is None
             if not await backend.has_native_output(bool(request.tools) and not loses_tools, io):
                 return False
         return True
+
+    def check_priced(self, model: Model, config: RunnableConfig) -> None:
+        """Refuse a model that a cap on cost could not count."""
+        for caller, found in self._chat_models(model, config):
+            if isinstance(found, BaseChatModel):
+                check_priced(found, caller.options.price)
 
     async def _through_wrappers(self, request: Request, io: Io) -> AIMessage:
         if isinstance(request.model, BaseChatModel):
@@ -109,7 +128,7 @@ class ModelCaller:
                 with_bound_tools(replace(request, model=model)), io
             )
         if price := self.options.price:
-            metadata = {**request.config.get("metadata", {}), "glassloop_price": price}
+            metadata = {**request.config.get("metadata", {}), PRICE: price}
             request = replace(request, config={**request.config, "metadata": metadata})
         return await self._converse(request, io)
 
@@ -151,15 +170,19 @@ class ModelCaller:
         inner = vars(model).get("caller")
         return (self.joined_with(inner), model.wrapped) if isinstance(inner, ModelCaller) else None
 
-    def _backends_in(self, model: Model, request: Request) -> Iterator[Backend]:
-        for chat_model in chat_models(model, request.config):
-            if inside := self._inside(chat_model):
-                yield from inside[0]._backends_in(inside[1], request)
-            else:
-                yield self._backend(chat_model)
+    def _chat_models(
+        self, model: Model, config: RunnableConfig
+    ) -> Iterator[tuple["ModelCaller", Model]]:
+        """Those that may get a request, each with the caller that has its options."""
+        for found in chat_models(model, config):
+            inside = self._inside(found)
+            yield from inside[0]._chat_models(inside[1], config) if inside else [(self, found)]
+
+    def _backends_for(self, request: Request) -> Iterator[Backend]:
+        return (c._backend(model) for c, model in self._chat_models(request.model, request.config))
 
     def _check_for_ollama(self, request: Request) -> None:
-        backends = self._backends_in(request.model, request)
+        backends = self._backends_for(request)
         if not any(type(backend).__name__ == "OllamaBackend" for backend in backends):
             raise UsageError(
                 'tool_calling="json" needs an Ollama model, since it relies on constrained '

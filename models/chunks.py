@@ -8,7 +8,6 @@ import asyncio
 import json
 import queue
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -18,7 +17,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from glassloop.base.workers import in_thread
-from glassloop.models.request import HangUp
+from glassloop.models.cutting import HangUp
 
 
 def stream(
@@ -40,7 +39,11 @@ async def astream(
     invoke: Callable[[RunnableConfig], Coroutine[Any, Any, AIMessage]], config: RunnableConfig
 ) -> AsyncIterator[AIMessageChunk]:
     pending: asyncio.Queue[AIMessageChunk | None] = asyncio.Queue()
-    put: Any = partial(asyncio.get_running_loop().call_soon_threadsafe, pending.put_nowait)
+    loop = asyncio.get_running_loop()
+
+    def put(chunk: AIMessageChunk | None) -> None:
+        loop.call_soon_threadsafe(pending.put_nowait, chunk)  # A sync model runs in a thread.
+
     listener = _Listener(put)
     call = asyncio.create_task(invoke(merge_configs(config, {"callbacks": [listener]})))
     call.add_done_callback(lambda _: put(None))
@@ -61,7 +64,8 @@ class _Listener(BaseCallbackHandler):
     def __init__(self, put: Callable[[AIMessageChunk], object]) -> None:
         self.has_left = False
         self._put = put
-        self._replies_shown: set[str | None] = set()
+        self._run_id = None
+        self._words: list[AIMessageChunk] = []
         self._call_blocks: list[AIMessageChunk] = []
 
     def tap_output_iter(self, run_id: Any, output: Any) -> Any:
@@ -69,21 +73,26 @@ class _Listener(BaseCallbackHandler):
 
     tap_output_aiter = tap_output_iter
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: Any, chunk: Any = None, **_: Any) -> None:
         if self.has_left:
             raise HangUp
+        if run_id != self._run_id:  # The model is being asked again.
+            self._run_id, self._words, self._call_blocks = run_id, [], []
         piece = chunk.message
         extras = {key: item for key, item in piece.additional_kwargs.items() if key != "tool_calls"}
         if piece.content or extras:
             words = AIMessageChunk(content=piece.content, additional_kwargs=extras, id=piece.id)
-            self._replies_shown.add(piece.id)
-            is_call = piece.tool_call_chunks and not piece.text
-            (self._call_blocks.append if is_call else self._put)(words)
+            if piece.tool_call_chunks and not piece.text:
+                self._call_blocks.append(words)
+            else:
+                self._words.append(words)
+                self._put(words)
 
     def closing(self, reply: AIMessage) -> Iterator[AIMessageChunk]:
         if reply.tool_calls:
-            yield from (block for block in self._call_blocks if block.id == reply.id)
-        is_shown = reply.id in self._replies_shown
+            yield from self._call_blocks
+        shown = "".join(words.text for words in self._words)
+        is_shown = bool(self._words or self._call_blocks) and reply.text.strip() in shown
         calls = [
             tool_call_chunk(
                 name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=at

@@ -5,9 +5,11 @@ inside its middleware.
 """
 
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, cast
 
 from langchain_core.exceptions import OutputParserException
@@ -18,30 +20,36 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, e
 from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, InstanceOf
 
+from glassloop.base.counter import PASSES_ON
 from glassloop.base.errors import UsageError
 from glassloop.base.functions import function_tool
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.limits import LimitReached
 from glassloop.base.messages import as_messages, sendable, with_sound_calls
+from glassloop.base.metadata_keys import CUT_SHORT, STOP_REASON
+from glassloop.base.meter import Meter
 from glassloop.base.stand_in import STAND_IN
 from glassloop.models import chunks
 from glassloop.models.caller import TOOL_SETTINGS, ModelCaller, Options, with_bound_tools
+from glassloop.models.cutting import until_aborted
 from glassloop.models.outline import as_asked, name_of
-from glassloop.models.prompt import Prompt, PromptLike
 from glassloop.models.replies import ended
 from glassloop.models.request import Model, Reply, Request, Tool, ToolCalling, timed
 from glassloop.models.resolve import resolve_model
-from glassloop.models.retries import next_try
+from glassloop.models.retries import is_passing, next_try
+from glassloop.models.running_set import RunningSet
 from glassloop.models.structured import MAX_RETRIES, Output, Shape
 from glassloop.models.toolbox import tool_name
-from glassloop.models.wrappers import chosen_tools, first_model
+from glassloop.models.wrappers import bound_tools, chosen_tools, first_model
 
 __all__ = [
-    "MAX_RETRIES", "Ask", "Model", "Output", "Prompt", "PromptLike", "Reliable", "Reply", "Request",
-    "Shape", "Tool", "ToolCalling", "as_asked", "chosen_tools", "reliable", "resolve_model",
-    "retrying", "tool_name",
+    "MAX_RETRIES", "Ask", "Model", "Output", "Reliable", "Reply", "Request", "Shape", "Tool",
+    "ToolCalling", "as_asked", "chosen_tools", "reliable", "resolve_model", "retrying", "tool_name",
 ]  # fmt: skip
 
 Ask = Callable[[Request, Io], Awaitable[Reply]]
+
+_IDS = RunningSet(attrgetter("id"))
 
 
 def reliable(
@@ -63,17 +71,21 @@ def reliable(
         caller = caller.joined_with(wrapped.caller)
         wrapped = wrapped.wrapped
     profile = getattr(first_model(wrapped), "profile", None)
-    return Reliable(wrapped=wrapped, caller=caller).model_copy(update={"profile": profile})
+    gate = Reliable(wrapped=wrapped, caller=caller, metadata={PASSES_ON: True})
+    return gate.model_copy(update={"profile": profile})
 
 
-async def retrying(ask: Ask, request: Request, io: Io, seconds_left: float) -> Reply:
+async def retrying(ask: Ask, request: Request, io: Io) -> Reply:
     """Ask until the failure is no passing one. Middleware goes inside, so it sees each failure."""
-    until = time.monotonic() + seconds_left
     while True:
         try:
             return await ask(request, io)
         except Exception as error:
-            if (again := await next_try(request, error, io, until - time.monotonic())) is None:
+            meter = Meter.of(request.config)
+            wait = partial(next_try, request, error, seconds_left=meter.seconds_left())
+            if is_passing(error):
+                wait = partial(until_aborted, meter, wait)
+            if (again := await wait(io)) is None:
                 raise
             request = again
 
@@ -88,9 +100,16 @@ class Reliable(BaseChatModel):
 
     async def reply(self, request: Request, io: Io) -> Reply:
         """One request through the gate, to `request.model`, which middleware may have changed."""
+        meter, output = Meter.of(request.config), cast(Output | None, request.output)
+        if reason := meter.aborted():
+            raise meter.stopped(reason)
+        request = replace(
+            request,
+            messages=sendable(cast(list[Any], request.messages)),
+            repeatable=meter.repeatable,
+            needs_usage=meter.needs_usage,
+        )
         caller = stand_in.caller(self.caller) if (stand_in := STAND_IN.get()) else self.caller
-        output: Output | None = request.output
-        request = replace(request, messages=sendable(cast(list[Any], request.messages)))
         is_native = False
         if output:
             request, is_native = await output.added_to(request, caller.has_native_output, io)
@@ -98,8 +117,15 @@ class Reliable(BaseChatModel):
         message = await caller.reply(request, io)
         request.log.clear()  # Middleware may ask again, for a reply with a log of its own.
         message, failures = with_sound_calls(timed(message, started))
+        if message.id in _IDS.of(request.state.get("messages") or request.messages):
+            message.id = str(uuid.uuid4())  # or it would replace that message instead of following
         reply = output.read(message, native=is_native) if output else Reply([message])
         return reply.settled(failures)
+
+    def check_priced(self, config: RunnableConfig) -> None:
+        """Refuse a model that a cap on cost could not count. A replay pays for nothing."""
+        if not STAND_IN.get():
+            self.caller.check_priced(self.wrapped, config)
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
@@ -164,19 +190,37 @@ class Reliable(BaseChatModel):
         is_list = isinstance(input, list)
         messages = as_messages(input) if is_list else self._convert_input(input).to_messages()
         bound = {key: value for key, value in kwargs.items() if value is not None}
-        request = Request(self.wrapped, messages, bound=bound, config=ensure_config(config))
-        return with_bound_tools(request)
+        config = ensure_config(config)
+        config = Meter.of(config).counting(config)
+        return with_bound_tools(Request(self.wrapped, messages, bound=bound, config=config))
+
+    def _admit(self, request: Request, *, is_step: bool) -> None:
+        """Raise `LimitReached` unless the run's limits and its budget allow one more request."""
+        meter = Meter.of(request.config)
+        if is_step and meter.counts_steps and not meter.spent.steps and meter.caps_cost:
+            self.check_priced(request.config)
+        if reason := meter.admit(is_step=is_step):
+            raise meter.stopped(reason)
 
     async def _message(self, request: Request, io: Io) -> AIMessage:
-        reply = await retrying(self.reply, request, io, float("inf"))
-        message = cast(AIMessage, reply.message)
+        has_tools = bool(request.tools or bound_tools(request.model))
+        try:
+            self._admit(request, is_step=has_tools and not request.wrap_up)
+            message = cast(AIMessage, (await retrying(self.reply, request, io)).message)
+        except LimitReached as error:
+            if not has_tools:
+                raise
+            return Meter.of(request.config).notice(error.reason)  # No calls, so the loop ends.
         if request.wrap_up and (message.tool_calls or not message.text.strip()):
             message = ended(message, "bad_output", "The model gave no answer in words.")
         return message
 
     async def _structured(self, request: Request, io: Io) -> Reply:
         for _ in range(1 + MAX_RETRIES):
-            reply = await retrying(self.reply, request, io, float("inf"))
+            self._admit(request, is_step=False)
+            reply = await retrying(self.reply, request, io)
+            if CUT_SHORT in (marks := cast(AIMessage, reply.message).response_metadata):
+                raise Meter.of(request.config).stopped(marks[STOP_REASON])
             if not reply.correction:
                 break
             note = None if reply.calls else reply.correction  # A call's result says it already.

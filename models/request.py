@@ -19,13 +19,6 @@ Tool = BaseTool | dict[str, Any]
 ToolCalling = Literal["auto", "native", "json"]
 
 
-class HangUp(BaseException):
-    """Raised at a token that nobody waits for, which closes the provider's stream.
-
-    It is no `Exception`, so that LangChain neither swallows nor retries it.
-    """
-
-
 @dataclass
 class Sent:
     """One call of a chat model: `model.invoke(messages, **options)`."""

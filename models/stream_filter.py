@@ -17,9 +17,11 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import TAG_NOSTREAM
 
 from glassloop.base.io import Io
 from glassloop.base.upstream.streams import WantsEvents, is_stream, wants_events
+from glassloop.models.cutting import Line
 from glassloop.models.replies import REASONING, with_text
 
 
@@ -38,9 +40,10 @@ def filtered(
     """A config whose streams are filtered, and the filters, which the caller has to `finish`."""
     callbacks = config.get("callbacks")
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
-    filters = {id(h): _filter_for(h)(h, new_gate) for h in handlers or () if is_stream(h)}
-    if not filters:
+    if not (streams := list(filter(is_stream, handlers or ()))):
         return config, []
+    line = next((h for h in reversed(handlers or ()) if isinstance(h, Line)), None)
+    filters = {id(stream): _filter_for(stream)(stream, new_gate, line) for stream in streams}
 
     def swapped(handlers: Any) -> list[Any]:
         return [filters.get(id(handler), handler) for handler in handlers]
@@ -87,8 +90,8 @@ class _Run:
 class StreamFilter:
     """Passes on every callback, but for a reply's tokens and its end."""
 
-    def __init__(self, handler: Any, new_gate: NewGate) -> None:
-        self._handler = handler
+    def __init__(self, handler: Any, new_gate: NewGate, line: Line | None = None) -> None:
+        self._handler, self._line = handler, line or Line()
         self._new_gate = new_gate
         self._runs: dict[UUID, _Run] = {}
         self._ends: list[tuple[LLMResult, dict[str, Any]]] = []
@@ -104,24 +107,23 @@ class StreamFilter:
         return output
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **ids: Any) -> Any:
-        run = self._run(ids)
-        raw = (
-            chunk.message
-            if isinstance(chunk, ChatGenerationChunk)
-            else AIMessageChunk(content=token)
-        )
-        answer, thinking = run.admit(raw.text)
-        piece = cast(AIMessageChunk, raw)
-        if answer != raw.text:
+        self._line.check()
+        if not isinstance(chunk, ChatGenerationChunk):
+            chunk = _generation(AIMessageChunk(content=token))
+        run, raw = self._run(ids), cast(AIMessageChunk, chunk.message)
+        text = raw.content if isinstance(raw.content, str) else raw.text
+        piece, (answer, thinking) = raw, run.admit(text)
+        if answer != text:
             piece = cast(AIMessageChunk, with_text(piece, answer))
         if thinking:
             piece.additional_kwargs = {**piece.additional_kwargs, REASONING: thinking}
-        run.streamed = True
+        run.streamed, self._line.reply_id = True, raw.id
         run.has_calls |= bool(piece.tool_call_chunks)
         if piece.chunk_position == "last":
             run.held.append(piece)
         elif piece is raw or _says_something(piece):
-            return self._handler.on_llm_new_token(answer, chunk=_generation(piece), **ids)
+            chunk = chunk if piece is raw else _generation(piece)
+            return self._handler.on_llm_new_token(answer, chunk=chunk, **ids)
         return None
 
     def on_llm_end(self, response: LLMResult, **ids: Any) -> Any:
@@ -129,6 +131,8 @@ class StreamFilter:
 
     async def finish(self, reply: AIMessage | None, io: Io) -> None:
         """Show what was held back of the clean reply, and end the model's run with that reply."""
+        if self._line.is_given_up:
+            return
         for number, (response, ids) in enumerate(self._ends, 1):
             first = next(iter(response.generations[0]), None) if response.generations else None
             if isinstance(first, ChatGeneration) and isinstance(first.message, AIMessage):
@@ -164,6 +168,8 @@ class StreamFilter:
     def _run(self, ids: dict[str, Any]) -> _Run:
         if ids["run_id"] not in self._runs:
             self._runs[ids["run_id"]] = _Run(self._new_gate() if self._new_gate else None)
+            if TAG_NOSTREAM not in (ids.get("tags") or ()):
+                self._line.words = self._runs[ids["run_id"]].shown
         return self._runs[ids["run_id"]]
 
     async def _send(self, io: Io, name: str, payload: Any, **kwargs: Any) -> None:
@@ -183,6 +189,8 @@ class _EventFilter(StreamFilter, WantsEvents):
         """Tokens only repeat the events."""
 
     def on_stream_event(self, event: dict[str, Any], **ids: Any) -> None:
+        self._line.check()
+        self._line.reply_id = event.get("id") or self._line.reply_id
         run = self._run(ids)
         part = event.get("delta") or event.get("content") or {}
         if event["event"] == "message-finish" or (

@@ -23,17 +23,14 @@ from glassloop.base.stand_in import STAND_IN
 from glassloop.base.tally import COUNT, TURN
 from glassloop.base.upstream.tasks import read_state, saver_of
 from glassloop.base.usage import Usage
-from glassloop.models.prompt import Prompt, PromptLike
-from glassloop.models.reliable import Output, Reply, ToolCalling
-from glassloop.nodes.model_call import MODEL_INPUT, Ask, ModelCall, ModelLike
+from glassloop.models.reliable import MAX_RETRIES, Ask, Output, Reply, ToolCalling
+from glassloop.nodes.model_call import MODEL_INPUT, ModelCall, ModelLike
 from glassloop.nodes.plain_graph import begin_visit, end_visit
+from glassloop.nodes.prompt import Prompt, PromptLike
 from glassloop.nodes.run import Logic, Run
 from glassloop.nodes.state import OUR_REASONS, view, with_our_keys
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.turn import AtLimit, Ended, Replied, Turn
-
-MAX_RETRIES = 2
-"""Times that a missing or invalid structured result is asked for again."""
 
 State = Mapping[str, Any]
 
@@ -76,7 +73,6 @@ class AgentNode(Node):
             Output.of(response_format),
             tool_calling=tool_calling,
             recover_calls=recover_calls,
-            repeatable=limits.repeatable if limits else (),
             record=record,
             name=name,
             around=around,
@@ -121,7 +117,7 @@ class AgentNode(Node):
 
     async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
         request = await self.model_call.request(state, config, io, turn.correction)
-        return await self.model_call.reply(request, io, Meter.of(config).seconds_left())
+        return await self.model_call.reply(request, io)
 
     def ended(self, turn: Turn, results: Sequence[ToolMessage]) -> Ended | None:
         """How the turn ends with no further reply, if that was decided before or by the tools."""
@@ -158,6 +154,8 @@ class AgentNode(Node):
 
     def _check_can_keep(self, meter: Meter, config: RunnableConfig) -> None:
         """Limits that came with the run are refused before anything is spent."""
+        if meter.caps_cost and not self.runs_own_code:
+            self.model_call.gate.check_priced(config)
         is_new = meter.limits is not self.limits
         if is_new and meter.limits.on_limit == "ask" and not (self.limits and saver_of(config)):
             raise UsageError(

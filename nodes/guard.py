@@ -111,7 +111,7 @@ class GuardNode(Node):
             prompt = limits.wrap_up_prompt or WRAP_UP
             request = await self.model_call.request(state, config, io, prompt)
             last = replace(request, tool_choice="none", wrap_up=True)
-            return await self.model_call.reply(last, io, meter.seconds_left())
+            return await self.model_call.reply(last, io)
 
         try:
             reply = await counted(ask, run, config, io)

@@ -1,7 +1,6 @@
 """Asking the model: from the graph's state to a `Reply`."""
 
-import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage
@@ -17,7 +16,6 @@ from glassloop.models.reliable import (
     Ask,
     Model,
     Output,
-    Prompt,
     Reply,
     Request,
     Tool,
@@ -28,10 +26,9 @@ from glassloop.models.reliable import (
     retrying,
     tool_name,
 )
+from glassloop.nodes.prompt import Prompt
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
-
-__all__ = ["MODEL_INPUT", "Ask", "ModelCall", "ModelLike"]
 
 State = Mapping[str, Any]
 ModelLike = str | Model | Callable[[Any, Any], Any]
@@ -52,12 +49,11 @@ class ModelCall:
         *,
         tool_calling: ToolCalling,
         recover_calls: bool | None,
-        repeatable: Collection[str],
         record: bool,
         name: str | None,
         around: Callable[[Ask], Ask] | None,
     ) -> None:
-        """`around` may change each request, or its reply."""
+        """`around` is the middleware, which may change each request or its reply."""
         is_function = callable(model) and not isinstance(model, Runnable | type)
         self.choose: Any = model if is_function else None
         # Each request names its model, so the gate of a model function needs none of its own.
@@ -68,7 +64,7 @@ class ModelCall:
             record=record,
         )
         self.tools, self.prompt, self.output = tools, prompt, output
-        self.name, self._repeatable = name, repeatable
+        self.name = name
         self.ask: Ask = around(self._ask) if around else self._ask
         self._named_models: dict[str, Model] = {}
         names = {tool.name for tool in tools if isinstance(tool, BaseTool)}
@@ -77,9 +73,8 @@ class ModelCall:
                 f"A tool and response_format are both named {min(clashes)!r}. Rename one."
             )
 
-    async def reply(self, request: Request, io: Io, patience: float) -> Reply:
-        """`patience` is the seconds that the turn has left to wait for a busy server."""
-        return await retrying(self.ask, request, io, patience)
+    async def reply(self, request: Request, io: Io) -> Reply:
+        return await retrying(self.ask, request, io)
 
     async def request(
         self, state: State, config: RunnableConfig, io: Io, note: str | None
@@ -105,7 +100,6 @@ class ModelCall:
             tools,
             output=self.output,
             note=note,
-            repeatable=self._repeatable,
             settles_broken_calls=True,
             state=state,
             config=config,
@@ -123,16 +117,12 @@ class ModelCall:
         message = cast(AIMessage, reply.message)
         if self.name:
             message.name = self.name
-        if message.id in [earlier.id for earlier in request.state["messages"]]:
-            message.id = str(uuid.uuid4())  # or it would replace that message instead of following
-        if request.tools is self.tools:
-            return reply
-        withheld = set(map(tool_name, self.tools)) - set(map(tool_name, request.tools))
-        calls = [call for call in message.tool_calls if call["name"] in withheld]
-        if calls:
-            message.response_metadata[WITHHELD] = [
-                {k: c[k] for k in ("id", "name", "args")} for c in calls
-            ]
+        if request.tools is not self.tools:
+            withheld = set(map(tool_name, self.tools)) - set(map(tool_name, request.tools))
+            if calls := [call for call in message.tool_calls if call["name"] in withheld]:
+                message.response_metadata[WITHHELD] = [
+                    {"id": call["id"], "name": call["name"], "args": call["args"]} for call in calls
+                ]
         return reply
 
 

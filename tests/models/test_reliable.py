@@ -271,3 +271,26 @@ def test_it_serves_the_summarizer_with_its_models_profile():
     thread = agent.invoke([("user", "word " * 40), ("ai", "Yes."), ("user", "Go.")])["messages"]
     assert "The gist." in thread[0].text
     assert "Hm." not in text_of(thread)
+
+
+def test_a_reply_never_takes_the_id_of_an_earlier_message(ask):
+    model, thread = reliable(ScriptedModel([AIMessage("Yes.", id="same")], loop=True)), []
+    for number in range(4):
+        thread += [HumanMessage("Go.", id=str(number))]
+        thread += [model.invoke(thread)]
+    assert len({message.id for message in thread}) == 8
+    assert ask(model, thread).text == "Yes."
+
+
+def test_a_message_that_is_edited_in_place_is_recorded_as_it_was_sent():
+    scripted, saver = ScriptedModel([call("plus", a=1, b=2), "Three."], loop=True), InMemorySaver()
+
+    def edit(state):
+        if len(state["messages"]) == 5:
+            state["messages"][1].tool_calls[0]["args"]["a"] = 9
+
+    agent = create_agent(scripted, TOOLS, record=True, pre_model_hook=edit, checkpointer=saver)
+    for _ in range(2):
+        agent.invoke("Go.", THREAD)
+    replies = [request.messages[1] for [request] in list(read_requests(saver, "t").values())[1:]]
+    assert [reply.tool_calls[0]["args"]["a"] for reply in replies] == [1, 9, 9]

@@ -1,0 +1,81 @@
+"""Giving up a model call that is under way, and keeping the words that a person has seen."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
+from langchain_core.runnables.config import merge_configs
+
+from glassloop.base.deadline import Deadline
+from glassloop.base.errors import ToolTimeout
+from glassloop.base.io import Io
+from glassloop.base.limits import LimitReached
+from glassloop.base.metadata_keys import CUT_SHORT, STOP_REASON
+from glassloop.base.meter import Meter
+from glassloop.models.request import Request
+
+T = TypeVar("T")
+
+
+class HangUp(BaseException):
+    """Raised at a token that nobody waits for, which closes the provider's stream.
+
+    It is no `Exception`, so that LangChain neither swallows nor retries it.
+    """
+
+
+class Line(BaseCallbackHandler):
+    """The caller's end of one request. A thread cannot be cancelled, so this stops it."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.is_given_up = False
+        self.reply_id: str | None = None
+        self.words: list[str] = []
+        """What a stream has shown of the latest reply. `stream_filter` keeps these two."""
+
+    def check(self, *_: Any, **__: Any) -> None:
+        if self.is_given_up:
+            raise HangUp
+
+    on_llm_new_token = on_stream_event = check
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        self.check()
+        self.words = []
+
+
+async def until_aborted(meter: Meter, logic: Callable[[Io], Awaitable[T]], io: Io) -> T:
+    """Raises `LimitReached` as soon as the run is cancelled or out of time."""
+    try:
+        return cast(T, await Deadline(None, meter.abort_reason).run(logic, io))
+    except ToolTimeout:
+        if reason := meter.aborted():
+            raise meter.stopped(reason) from None
+        raise
+
+
+async def reply_in_time(
+    ask: Callable[[Request, Io], Awaitable[AIMessage]], request: Request, io: Io
+) -> AIMessage:
+    """The reply, or else what was shown of it in time. `LimitReached` if that is nothing."""
+    meter = Meter.of(request.config)
+    if not meter.can_abort:
+        return await ask(request, io)
+    line = Line()
+    request = replace(request, config=merge_configs(request.config, {"callbacks": [line]}))
+    try:
+        return await until_aborted(meter, partial(ask, request), io)
+    except LimitReached as error:
+        line.is_given_up = True
+        if not (words := "".join(line.words)).strip():
+            raise
+        marks = {STOP_REASON: error.reason, CUT_SHORT: True}
+        # With the id of its chunks, a stream does not show it again.
+        return AIMessage(words, id=line.reply_id, response_metadata=marks)
+    finally:
+        line.is_given_up = True
