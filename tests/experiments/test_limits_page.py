@@ -1,4 +1,4 @@
-"""docs/limits.md says what the code does. A table's failure shows the text to paste in."""
+"""The docs on limits say what the code does. A table's failure shows the text to paste in."""
 
 import dataclasses
 import re
@@ -20,6 +20,7 @@ from glassloop.experiments.trial import Outcome
 from glassloop.nodes.state import StopReason
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
+MEASURED = (Path(__file__).parents[2] / "docs/measurements.md").read_text(encoding="utf-8")
 SWEEPS = (Path(__file__).parents[2] / "docs/sweeps.md").read_text(encoding="utf-8")
 
 
@@ -54,14 +55,14 @@ def paused_agent():
 
 
 def test_each_sweep_table_is_its_commands_output():
-    shown = re.findall(r"^`glassloop sweep (.*)`\n\n((?:\|.*\n)+)", PAGE, re.M)
+    shown = re.findall(r"^`glassloop sweep (.*)`\n\n((?:\|.*\n)+)", MEASURED, re.M)
     assert len(shown) == 2
     for command, table in shown:
         assert table.strip() == table_of(command)
 
 
 def test_the_conversion_table_is_measured():
-    assert conversion_table() in PAGE
+    assert conversion_table() in MEASURED
 
 
 def test_every_field_and_name_is_listed():
