@@ -15,7 +15,7 @@ from glassloop.graph.echoes import new_messages, without_echoes
 from glassloop.graph.embedding.child import own_name, run_child
 from glassloop.graph.runner import check_compiled
 from glassloop.nodes.turn import value
-from glassloop.threads.history.channel import apply_writes
+from glassloop.threads.history.reducer import apply_writes
 
 _MESSAGES = (str, list, tuple, BaseMessage)
 

@@ -17,7 +17,7 @@ from glassloop.base.upstream.tasks import read_state
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.rewiring.own_routers import UnlessEnded
 from glassloop.nodes.turn import TURN, Turn
-from glassloop.threads.history.channel import apply_writes
+from glassloop.threads.history.reducer import apply_writes
 
 ROUTES = {"model": "agent", "tools": "tools", "end": END}
 

@@ -159,7 +159,7 @@ def test_a_features_private_names_are_imported_only_when_it_is_used():
     assert dict(map(json.loads, printed.splitlines())) == {
         "plain": ["graphs", "nodes", "tasks", "tool_node"],
         "token stream": ["streams"],
-        "checkpointer": ["packing", "storage"],
+        "checkpointer": ["packing", "statements", "storage"],
         "nesting": ["nesting"],
         "middleware": ["middleware"],
     }

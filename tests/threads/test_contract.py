@@ -22,7 +22,17 @@ async def test_langgraphs_conformance_suite(where):
 
     results = (await validate(opened)).results
     assert {name: one.failures for name, one in results.items() if one.tests_failed} == {}
-    assert [name for name, one in results.items() if not one.tests_passed] == ["delete_for_runs"]
+    assert [name for name, one in results.items() if not one.tests_passed] == []
+
+
+def test_deleting_a_run_leaves_those_before_and_after_it_readable(saver):
+    agent = adder(saver)
+    states = [agent.invoke(name, {**THREAD, "metadata": {"run_id": name}}) for name in "abcd"]
+    saver.delete_for_runs(["b", "d"])
+    past = list(agent.get_state_history(THREAD))
+    assert [one.values for one in past if not one.next] == [states[2], states[0]]
+    assert texts(agent.invoke("e", THREAD), "human") == ["a", "b", "c", "e"]
+    assert texts(Threads(saver).messages("t"), "human") == ["a", "b", "c", "e"]
 
 
 @dataclass

@@ -107,7 +107,7 @@ def test_a_value_that_does_not_equal_itself_causes_no_whole_copies(mean):
     [
         ({"rows": [1, 2]}, lambda value: value["rows"].clear()),
         ({"rows": deque([1, 2])}, lambda value: value["rows"].clear()),
-        ({"rows": numpy.arange(4)}, lambda value: value["rows"].resize((2, 2))),
+        ({"rows": numpy.arange(4)}, lambda value: setattr(value["rows"], "shape", (2, 2))),
     ],
     ids=["list", "deque", "array"],
 )

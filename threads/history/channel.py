@@ -7,8 +7,7 @@ from langgraph.channels import DeltaChannel
 
 from glassloop.base.errors import UsageError
 from glassloop.threads.history.copies import are_same, copies
-from glassloop.threads.history.reducer import IndexedReducer
-from glassloop.threads.history.reducer import apply_writes as apply_writes
+from glassloop.threads.history.reducer import IndexedReducer, apply_writes
 
 SNAPSHOT_EVERY = 1000
 """Updates between two whole copies, at the most."""

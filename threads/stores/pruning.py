@@ -1,4 +1,4 @@
-"""Making a thread's latest checkpoints stand alone, so that those before them can be dropped."""
+"""Making a checkpoint stand alone, so that those before it can be dropped."""
 
 import copy
 from collections.abc import Mapping
@@ -23,12 +23,19 @@ def make_latest_stand_alone(
     latest = {name: _latest(saver, thread_id, name) for name in saver.namespaces(thread_id)}
     ids = {saved.checkpoint["id"] for saved in latest.values()}
     kept = {name: saved for name, saved in latest.items() if _is_in_play(name, saved, ids)}
-    for name, saved in kept.items():
-        if keys := list(upstream.since_whole_copy(saved)):
-            _store_whole(saver, saved, _channels(graph, name, keys, thread_id))
-            if not _latest(saver, thread_id, name).checkpoint["channel_values"].keys() >= {*keys}:
-                raise StorageError(f"Thread {thread_id!r} was not pruned: a copy was not stored.")
+    for saved in kept.values():
+        make_stand_alone(saver, saved, graph)
     return max(ids, default=""), [saved.checkpoint["id"] for saved in kept.values()]
+
+
+def make_stand_alone(saver: Checkpointer, saved: CheckpointTuple, graph: Any = None) -> None:
+    """Store in a checkpoint what a load would rebuild from its ancestors."""
+    if keys := list(upstream.since_whole_copy(saved)):
+        name, thread_id = (saved.config["configurable"][k] for k in ("checkpoint_ns", "thread_id"))
+        _store_whole(saver, saved, _channels(graph, name, keys, thread_id))
+        stored = saver.get_tuple(saved.config)
+        if not (stored and stored.checkpoint["channel_values"].keys() >= {*keys}):
+            raise StorageError(f"Thread {thread_id!r} was not pruned: a copy was not stored.")
 
 
 def _latest(saver: Checkpointer, thread_id: str, namespace: str) -> CheckpointTuple:

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
+from functools import partial
 from typing import Any
+
+from langgraph.checkpoint.base import get_checkpoint_id
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.threads.locks.thread_lock import lock_thread
 from glassloop.threads.stores.checkpointer import Checkpointer, Sql
-from glassloop.threads.stores.pruning import make_latest_stand_alone
+from glassloop.threads.stores.pruning import make_latest_stand_alone, make_stand_alone
+
+_CUT_FROM_PARENT = "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE"
 
 
 class CheckpointerWithUpkeep(Checkpointer):
@@ -61,7 +66,7 @@ class CheckpointerWithUpkeep(Checkpointer):
             [(count,)] = sql(f"SELECT count(*) FROM checkpoints WHERE {dropped}", *values)
             for table in (self.WRITES, "checkpoints"):
                 sql(f"DELETE FROM {table} WHERE {dropped}", *values)
-            sql(f"UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE {old}", *values[:2])
+            sql(f"{_CUT_FROM_PARENT} {old}", *values[:2])
             self._drop_unused_values(sql, thread_id)
             return int(count)
 
@@ -70,6 +75,15 @@ class CheckpointerWithUpkeep(Checkpointer):
             count = self._change_thread(thread_id, drop) if kept else 0
         self._erase_deleted(wait=False)
         return count
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints that these runs made. Those of later runs read as before."""
+        for thread_id in self._threads_of_runs(run_ids):
+            self._delete_runs(set(run_ids), thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        for thread_id in await self.aside(self._threads_of_runs, run_ids):
+            await self._aside_with_locks(partial(self._delete_runs, set(run_ids)), thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._aside_with_locks(self.delete_thread, thread_id)
@@ -81,6 +95,28 @@ class CheckpointerWithUpkeep(Checkpointer):
         prune = self._pruner(thread_ids, strategy)
         for thread_id in thread_ids:
             await self._aside_with_locks(prune, thread_id)
+
+    def _threads_of_runs(self, run_ids: Sequence[str]) -> set[str]:
+        found = (saved for one in run_ids for saved in self.list(None, filter={"run_id": one}))
+        return {saved.config["configurable"]["thread_id"] for saved in found}
+
+    def _delete_runs(self, run_ids: set[str], thread_id: str) -> None:
+        def drop(sql: Sql) -> None:
+            for values in ((thread_id, checkpoint_id) for checkpoint_id in doomed):
+                for table in (self.WRITES, "checkpoints"):
+                    sql(f"DELETE FROM {table} WHERE (thread_id, checkpoint_id) = (?, ?)", *values)
+                sql(f"{_CUT_FROM_PARENT} (thread_id, parent_checkpoint_id) = (?, ?)", *values)
+            self._drop_unused_values(sql, thread_id)
+
+        with lock_thread(self, thread_id):
+            stored = [*self.list({"configurable": {"thread_id": thread_id}})]
+            doomed = {s.checkpoint["id"] for s in stored if s.metadata.get("run_id") in run_ids}
+            for saved in stored:
+                parent = saved.parent_config and get_checkpoint_id(saved.parent_config)
+                if parent in doomed and saved.checkpoint["id"] not in doomed:
+                    make_stand_alone(self, saved)
+            self._change_thread(thread_id, drop)
+        self._erase_deleted(wait=False)
 
     def _pruner(self, thread_ids: Sequence[str], strategy: str) -> Callable[[str], object]:
         if isinstance(thread_ids, str):
