@@ -7,13 +7,14 @@ from operator import add
 
 import pytest
 from fake_ollama import listed
+from fake_providers import PROVIDERS, calls
 from kit import THREAD, assert_valid, call
 from langchain.agents import create_agent as langchain_agent
 from langchain.agents.middleware import SummarizationMiddleware, wrap_model_call
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
@@ -294,3 +295,21 @@ def test_a_message_that_is_edited_in_place_is_recorded_as_it_was_sent():
         agent.invoke("Go.", THREAD)
     replies = [request.messages[1] for [request] in list(read_requests(saver, "t").values())[1:]]
     assert [reply.tool_calls[0]["args"]["a"] for reply in replies] == [1, 9, 9]
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("way", ["invoke", "stream"])
+def test_a_loop_by_hand_keeps_each_providers_rules_to_its_last_answer(host, provider, way):
+    model = reliable(host(provider, calls(SUM), "It is three.").model())
+    thread = [HumanMessage("Go.")]
+    thread.append(WAYS[way](model.bind_tools(TOOLS), thread))
+    thread += [ToolMessage("3", tool_call_id=thread[1].tool_calls[0]["id"]), ("user", "Answer.")]
+    answer = WAYS[way](model.bind_tools(TOOLS, tool_choice="none"), thread)
+    assert (calls_of(thread[1]), answer.text, answer.tool_calls) == ([SUM], "It is three.", [])
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_a_provider_that_calls_in_spite_of_the_choice_is_asked_without_tools(host, provider):
+    model = reliable(host(provider, calls(SUM), "It is three.").model())
+    answer = WAYS["stream"](model.bind_tools(TOOLS, tool_choice="none"), "Go.")
+    assert (answer.text, answer.tool_calls) == ("It is three.", [])
