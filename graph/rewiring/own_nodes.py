@@ -59,9 +59,12 @@ class _Review(Node):
     """For the guard: those of the agent node."""
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
-        turn = Turn.of(read_state(config, [TURN], own_writes=True))
+        state = read_state(config, [TURN, "stop_reason"], own_writes=True)
+        turn = Turn.of(state)
         if not turn.after_review:
             return input
+        if state.get("stop_reason") in (None, "done"):  # as a node may write after each reply
+            write_state(config, {"stop_reason": turn.outcome})
         if self.routers:
             turn = replace(turn, after_review=take_routes(config) or [END])
             for router in self.routers:

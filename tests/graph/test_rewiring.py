@@ -76,7 +76,8 @@ def test_the_way_to_the_guard_skips_nodes_after_the_agent():
     graph = build_graph(runaway(), [add], limits=Limits(max_steps=1))
     graph.insert_after("agent", "check", nothing).insert_before("guard", "alarm", nothing)
     graph.insert_after("guard", "notify", lambda state: reasons.append(state["stop_reason"]))
-    assert path(graph.compile()) == ["agent", "check", "tools", "agent", "alarm", "guard", "notify"]
+    to_the_guard = ["agent", "check", "tools", "agent", "alarm", "guard"]
+    assert path(graph.compile()) == [*to_the_guard, "check", "notify"]  # the wrap-up is checked
     assert reasons == ["max_steps"]
 
 
