@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import zstandard
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -42,6 +42,12 @@ def digest(data: bytes) -> str:
 
 def digest_of(message: BaseMessage) -> str:
     return digest(as_json(plain(message)))
+
+
+def reply_digest(reply: AIMessage) -> str:
+    """Of a reply's words and calls. It shows whether a stored reply is still the model's own."""
+    calls = [[call["name"], call["args"]] for call in reply.tool_calls]
+    return digest(as_json([reply.text, calls]))
 
 
 def _jsonable(value: Any) -> Any:

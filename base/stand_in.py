@@ -3,7 +3,8 @@
 from contextvars import ContextVar
 from typing import Any
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import HumanMessage, ToolCall
+from langchain_core.runnables import RunnableConfig
 
 
 class StandIn:
@@ -13,8 +14,15 @@ class StandIn:
         """What an agent asks in place of its `ModelCaller`."""
         return real
 
-    def result(self, call: ToolCall, tool: Any) -> Any:
-        """What a tool would have returned, or None if it is to run. `tool` may be None."""
+    def result(self, call: ToolCall, tool: Any, is_wrapped: bool) -> Any:
+        """What a tool would have returned, or None if it is to run. `tool` may be None.
+
+        The call `is_wrapped` if code of the user's own could change it before its tool sees it.
+        """
+
+    def steered(self, config: RunnableConfig, *, is_leaving: bool = False) -> HumanMessage | None:
+        """What a person sent into the turn: for this visit to the agent, or else for the next."""
+        return None
 
     def output(self) -> Any:
         """What a node that replaces the agent node would have returned, or None if it is to run."""

@@ -27,6 +27,7 @@ from glassloop.base.recorded import (
     digest_of,
     outlines,
     plain,
+    reply_digest,
     sendable_parts,
 )
 from glassloop.base.upstream.storage import CHECKPOINTER, Relay, Saver, durability_of, unwrapped
@@ -126,7 +127,8 @@ def _outline(request: Request, calls: Sequence[Sent], known: Digests) -> tuple[b
     for each in outlined:
         each["messages"] = [by_object.get(id(m)) or entry(m) for m in each["messages"]]
     differences = [{k: v for k, v in call.items() if v != asked.get(k)} for call in sent]
-    return as_json({"asked": asked, "sent": differences}), digests
+    reply = reply_digest(calls[-1].reply) if calls and calls[-1].reply else None
+    return as_json({"asked": asked, "sent": differences, "reply": reply}), digests
 
 
 async def _stored_outline(saver: Saver, where: RunnableConfig, io: Io) -> bytes:

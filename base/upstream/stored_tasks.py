@@ -6,7 +6,7 @@ tests/diagrams/test_reading_threads.py fails when LangGraph's format changes.
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolCall
@@ -28,7 +28,9 @@ with private_names_of("langgraph-checkpoint"):
 _TRIGGER, _JOIN = "branch:to:", "join:"
 _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _NO_RESULT = (ERROR, "__error_source_node__", INTERRUPT, RESUME)
-_DEFAULT_HANDLER = "__default_error_handler__"
+_HANDLER, _DEFAULT_HANDLER = "__error_handler__", "__default_error_handler__"
+# And these are part of ours: see subtasks.py and pauses.py.
+_SUBTASK_OF, _APPROVALS = "glassloop_subtask_of", " dialogue approval"
 
 NO_TASK: str = NULL_TASK_ID
 """What the writes of a `Command` that is given as input are stored under."""
@@ -57,6 +59,10 @@ class StoredTask:
     sent: Any = None
     """Its input, if a `Send` made it."""
     send_index: int | None = None
+    approvals: list[Any] = field(default_factory=list)
+    """What the call gate asked in it and was told, as pairs."""
+    parts: list[Any] = field(default_factory=list)
+    """The outputs of those of its calls that were stored on their own."""
 
     def written(self, channel: str) -> list[Any]:
         return [item for name, item in self.writes if name == channel]
@@ -90,6 +96,11 @@ class StoredTask:
         return next((str(error) for error in self.written(ERROR)), None)
 
     @property
+    def was_handled(self) -> bool:
+        """Whether it failed, and an error handler took over."""
+        return any(node.startswith((_HANDLER, _DEFAULT_HANDLER)) for node in self.went_to)
+
+    @property
     def went_to(self) -> tuple[str, ...]:
         """The nodes that it routed to: once for each `Send`."""
         triggered = dict.fromkeys(_node_of(name) for name, _ in self.writes)
@@ -108,9 +119,11 @@ def tasks_of(
 
     `following` is its superstep's result, if any, and `before` the end of the turn before its own.
     """
-    writes = defaultdict(list)
+    writes, parts = defaultdict(list), defaultdict(list)
     for task_id, channel, item in saved.pending_writes or ():
         writes[task_id].append((channel, item))
+        if isinstance(item, dict) and _SUBTASK_OF in item:
+            parts[item[_SUBTASK_OF]].append(item["output"])
 
     own_namespace = namespace_of(saved)
 
@@ -122,11 +135,14 @@ def tasks_of(
             node,
             *path,
         )
-        return StoredTask(node, task_id, writes[task_id])
+        inside = f"{namespace}|{node}:{task_id}".removeprefix("|")
+        slot = writes.get(str(uuid.uuid5(uuid.NAMESPACE_OID, inside + _APPROVALS)), ())
+        approvals = dict(slot).get(RESUME, [])
+        return StoredTask(node, task_id, writes[task_id], approvals=approvals, parts=parts[task_id])
 
     def with_handler(found: StoredTask) -> list[StoredTask]:
         inside = f"{own_namespace}|{found.node}:{found.id}".removeprefix("|")
-        names = (f"__error_handler__{found.node}", _DEFAULT_HANDLER)
+        names = (_HANDLER + found.node, _DEFAULT_HANDLER)
         for name in names if found.error else ():
             handler = task(name, _PUSH, "node_error_handler", found.id, namespace=inside)
             if handler.writes:

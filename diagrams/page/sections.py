@@ -115,7 +115,7 @@ class Sections:
         body = {"message": index, "bare": True}
         if reason := metadata.get(keys.STOP_REASON):
             yield ours(as_text(reason), "Ended the turn", text(f"{reason}: {why(reason)}."))
-        if cause := metadata.get("wrap_up_failed"):
+        if cause := metadata.get(keys.WRAP_UP_FAILED):
             yield Section("The wrap-up failed", [code(cause)], "bad")
         if isinstance(message, AIMessage) and _is_notice(message):
             yield ours("", "Wrote this in place of an answer", body)

@@ -74,7 +74,7 @@ def summary_of(step: StoredStep, turn: StoredTurn) -> str:
 
 def why_no_reply(step: StoredStep) -> str:
     """Why our agent node took no reply, as it has noted in the state."""
-    notes = (item for key, item in step.writes if key == TURN and COUNT not in item)
+    notes = (item for key, item in step.writes if key == TURN and item.keys() - {COUNT})
     noted = next(notes, None)
     if step.kind != "node" or "step_count" not in step.update or not isinstance(noted, Mapping):
         return ""

@@ -1,4 +1,10 @@
-"""`replay`: today's graph on a stored thread, with what is stored in place of model and tools."""
+"""`replay`: today's graph on a stored thread, with what is stored in place of model and tools.
+
+- `stage` plays one turn: on a `scratch` copy of the thread, with `people` at its pauses.
+- `player` stands in at the two gates, with the stored replies and `outputs`. `watch` keeps any
+  other model or tool from running, and `places` knows which stored step each task stands for.
+- `compare` holds the played turn against the stored one, and `requests` what a model is sent.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,9 +14,9 @@ from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
-from glassloop.experiments.replay.course import Difference, is_open
+from glassloop.experiments.replay.compare import Difference, is_open
 from glassloop.experiments.replay.player import Live
-from glassloop.experiments.replay.stage import Stage, why_not
+from glassloop.experiments.replay.stage import Stage, as_run, why_not
 from glassloop.experiments.sources import opened
 from glassloop.experiments.subjects import Graph
 from glassloop.threads.reading import choose_turn, read_turns, thread_ids
@@ -93,7 +99,7 @@ def play(stage: Stage, agent_for: Any, turn: int | None) -> Replay:
             notes.append(f"Turn {number} cannot be replayed: {reason}.")
             continue
         count += 1
-        difference, answer, left_out = stage.play(agent_for(stored), stored, number)
+        difference, answer, left_out = stage.play(agent_for(stored), as_run(stored), number)
         notes += left_out
         if difference:
             break

@@ -3,19 +3,39 @@
 import re
 import threading
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.config import get_config
 
-from glassloop.threads.reading import StepKind, StoredStep, StoredTurn, content_key
+from glassloop.threads.reading import StoredStep, StoredTurn, content_key
+
+Kind = Literal["route", "call", "pause", "stop_reason", "request", "answer", "error"]
 
 _TASK_IDS = re.compile(r":[^|]*")
+_RUN_NUMBERS = re.compile(r"(\|\d+)+$")
+_LEAD = 30
+"""The characters that are shown before the first one that differs."""
+
+
+class Mismatch(NamedTuple):
+    kind: Kind
+    expected: str
+    found: str
+
+    @classmethod
+    def in_text(cls, kind: Kind, label: str, old: str, new: str) -> "Mismatch":
+        """With both texts from just before where they part."""
+        same = next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
+        start = max(same - _LEAD, 0)
+        old, new = (("…" if start else "") + text[start:] for text in (old, new))
+        return cls(kind, f"{label} {old!r}", f"{label} {new!r}")
 
 
 @dataclass
 class Place:
-    """A task of the replay, and its counterparts in the stored run if it has any."""
+    """A task of the replay, its counterparts in the stored run, and how it has fared."""
 
     namespace: str
     node: str
@@ -23,13 +43,17 @@ class Place:
     """The task that runs this task's graph."""
     turn: StoredTurn | None
     step: StoredStep | None = None
+    reply: AIMessage | None = None
+    """The stored one that it was given in place of a model's."""
+    lacks_reply: bool = False
+    """It asked for one, and none is stored."""
+    mismatch: Mismatch | None = None
+    """What it asked of a gate otherwise than it did then."""
     answers_given: int = 0
     is_live: bool = False
     """It runs one of the `live_tools`, which may call what it likes."""
-    not_run: str = ""
-    """Why its stored output took its place, if it did."""
-    reply: BaseMessage | None = None
-    """The stored one that it was given in place of a model's."""
+    is_spared: bool = False
+    """Its stored output took its place."""
 
     @property
     def went_on_in(self) -> "Place | None":
@@ -54,20 +78,23 @@ class Places:
         """The stored turn of each nested run, by the namespaces of its caller and of itself."""
         self._lock = threading.RLock()
 
-    def enter(self, namespace: str, node: str, send: int | None, input: Any) -> Place:
-        """Note that a task runs. One that is resumed has the same namespace as before."""
+    def enter(self, namespace: str, node: str, position: Any, input: Any) -> Place:
+        """Note that a task runs. One that is resumed has the same namespace as before.
+
+        `position` is the index of a `Send`, or for a `@task` its caller's path.
+        """
         with self._lock:
-            if namespace not in self._places:
+            if isinstance(position, tuple):  # It has no stored step, and is part of its caller.
+                self._places[namespace] = self._places[namespace.rpartition("|")[0]]
+            elif namespace not in self._places:
                 outer, turn = self._around(namespace, input)
                 self._places[namespace] = place = Place(namespace, node, outer, turn)
                 steps = [step for step in self.left_in(turn) if step.node == node]
-                self.take(place, _chosen(steps, send))
+                together = (step for step in steps if step.superstep == steps[0].superstep)
+                self.take(
+                    place, min(together, key=lambda s: s.send_index != position, default=None)
+                )
             return self._places[namespace]
-
-    def share(self, namespace: str) -> Place:
-        """Note that a `@task` runs. It has no stored step, and counts as part of its caller."""
-        with self._lock:
-            return self._places.setdefault(namespace, self._places[namespace.rpartition("|")[0]])
 
     def here(self) -> Place:
         """That of the task which is asking."""
@@ -76,14 +103,12 @@ class Places:
     def find(self, namespace: str) -> Place | None:
         return self._places.get(namespace)
 
-    def step_for(self, place: Place, kind: StepKind) -> StoredStep | None:
-        """The task's stored step. Another agent's nodes have other names, so a kind will do."""
+    def take_model_step(self, place: Place) -> None:
+        """Another agent's nodes have other names, so its next reply will do."""
         with self._lock:
-            if place.step is None and place.turn:
-                is_renamed = all(step.node != place.node for step in place.turn.steps)
-                steps = (s for s in self.left_in(place.turn) if s.kind == kind and is_renamed)
-                self.take(place, next(steps, None))
-            return place.step
+            if place.turn and all(step.node != place.node for step in place.turn.steps):
+                steps = (step for step in self.left_in(place.turn) if step.kind == "model")
+                self.take(place, place.step or next(steps, None))
 
     def take(self, place: Place, step: StoredStep | None) -> None:
         place.step = step
@@ -99,11 +124,10 @@ class Places:
         return {namespace.rpartition(":")[2]: place for namespace, place in self._places.items()}
 
     def _around(self, namespace: str, input: Any) -> tuple[Place | None, StoredTurn | None]:
-        """A namespace is that of the outer task, a number for its later graphs, and the task's."""
+        """A namespace is that of the outer task, numbers for its several runs, and the task's."""
         if not (graph := namespace.rpartition("|")[0]):
             return None, self._turn
-        task, _, last = graph.rpartition("|")
-        task = task if last.isdecimal() else graph
+        task = _RUN_NUMBERS.sub("", graph)
         # A graph with a memory of its own leaves the ids out.
         by_name = (
             p for p in reversed(self._places.values()) if _TASK_IDS.sub("", p.namespace) == task
@@ -126,8 +150,3 @@ def _without_ids(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_ids(item) for key, item in value.items()}
     return list(map(_without_ids, value)) if isinstance(value, list | tuple) else repr(value)
-
-
-def _chosen(steps: list[StoredStep], send: int | None) -> StoredStep | None:
-    together = [step for step in steps if step.superstep == steps[0].superstep]
-    return min(together, key=lambda step: step.send_index != send, default=None)

@@ -1,35 +1,26 @@
-"""The stand-in: it answers for the model, the tools and the people of one stored turn."""
+"""The stand-in at the two gates: it answers for the model and the tools of one stored turn."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 
 from glassloop.base.io import Io
-from glassloop.base.metadata_keys import NOTICE
+from glassloop.base.metadata_keys import CORRECTIONS, DURATION, NOTICE
+from glassloop.base.meter import Meter
 from glassloop.base.stand_in import StandIn
-from glassloop.base.upstream.stored_tasks import EDITED_CALLS, as_edited, running_node
+from glassloop.base.upstream.stored_tasks import EDITED_CALLS, as_edited
 from glassloop.base.upstream.tasks import read_state
-from glassloop.experiments.replay.course import (
-    Difference,
-    Kind,
-    call_text,
-    calls_asked_about,
-    is_open,
-    name_of,
-    number_of,
-)
-from glassloop.experiments.replay.outputs import Outputs, Result, update_of
-from glassloop.experiments.replay.places import Place, Places
-from glassloop.experiments.replay.refusals import refusal, was_refused
+from glassloop.experiments.replay.compare import call_key, in_words, is_open
+from glassloop.experiments.replay.outputs import Outputs, update_of
+from glassloop.experiments.replay.places import Mismatch, Place, Places
 from glassloop.experiments.replay.requests import change_in
-from glassloop.experiments.replay.today import as_of_today
 from glassloop.models.reliable import Request
-from glassloop.nodes.state import TURN
+from glassloop.nodes.tools.arguments import faults_in
 from glassloop.nodes.tools.convert import IS_AGENT
-from glassloop.nodes.tools.node import ToolsNode
-from glassloop.threads.reading import RecordedRequest, StoredStep, StoredTurn, has_run
+from glassloop.threads.reading import RecordedRequest, StoredStep, StoredTurn, was_invalid
 
 Recorded = Callable[[str], Mapping[str, list[RecordedRequest]]]
 """The requests of a namespace, by their tasks' ids."""
@@ -37,7 +28,7 @@ Recorded = Callable[[str], Mapping[str, list[RecordedRequest]]]
 AS_STORED = "glassloop_as_stored"
 """In the metadata of a tool that was made from a record, and so cannot have changed."""
 
-_BOOKS = (TURN, "step_count", "stop_reason")
+_UNRECORDED = "Requests were not compared where they were not recorded (record=True)."
 
 
 class Live(NamedTuple):
@@ -56,46 +47,52 @@ class Barred(Halt):
 
 
 class Player(StandIn):
+    """It judges nothing: where the stored turn has no answer, it notes that and halts."""
+
     def __init__(self, turn: StoredTurn, outputs: Outputs, recorded: Recorded, live: Live) -> None:
-        self._turn, self._outputs, self._recorded = turn, outputs, recorded
+        self._outputs, self._recorded = outputs, recorded
         self.places, self.live = Places(turn), live
-        self.differences: list[Difference] = []
         self.may_run: set[str | None] = set()
         """The calls that are let through, by id."""
         self.barred: dict[str, str] = {}
         """What was kept from starting and has nothing in its place, by its task's namespace."""
         self.notes: list[str] = []
         self.compares_requests = True
-        self.lacks_records = self.has_halted = self.has_run_a_tool = False
 
     # The model
 
     def caller(self, real: Any) -> Any:
-        return real if self.live.model else self
+        return real if self.live.model or self.places.here().is_live else self
 
     async def has_native_output(self, request: Request, io: Io) -> bool:
         """As it was then. Asking today's model might reach its server."""
         place = self.places.here()
-        if recorded := self._requests_of(place):
+        if recorded := self.requests_of(place):
             return "response_format" in recorded[0].settings
         shapes = {shape.name for shape in request.output.shapes}
         replies = place.turn.replies if place.turn else ()
         return shapes.isdisjoint(call["name"] for reply in replies for call in reply.tool_calls)
 
     async def reply(self, request: Request, io: Io) -> AIMessage:
-        place = self.places.here()
+        place, is_agents = self.places.here(), bool(request.state)
         if not place.turn and place.outer and place.outer.step and not place.outer.step.nested:
             self.bar(place.namespace, "an agent whose steps are not stored")
-        step = place.step if request.wrap_up else self.places.step_for(place, "model")
-        recorded = self._requests_of(place)
+        if not request.wrap_up:
+            self.places.take_model_step(place)
+        recorded = self.requests_of(place)
         if self.compares_requests and (change := change_in(request, recorded)):
-            self._halt(self._at(place, "request", *change))
-        reply = step.reply if step else None
-        if request.wrap_up and (reply is None or NOTICE in reply.response_metadata):
-            return AIMessage("")
-        if not isinstance(reply, AIMessage):
-            self._halt(*self._lack(place, "route", "a call of the model"))
-        self.lacks_records |= not recorded
+            self._halt(place, change)
+        if not is_agents and _keeps_no_reply(place, request):
+            self.bar(place.namespace, "a model")
+        if not (reply := _models_reply(place.step)):
+            if request.wrap_up:
+                return AIMessage("")
+            place.lacks_reply = True
+            self._halt(place)
+        if not recorded:
+            self.notes.append(_UNRECORDED)
+        if not place.reply:
+            _count(place.step)
         place.reply = reply
         return reply.model_copy(deep=True)
 
@@ -103,80 +100,65 @@ class Player(StandIn):
         """A node in the agent's place may reach its model by any means, so it is not run."""
         if self.live.model:
             return None
-        place = self.places.here()
-        self.places.step_for(place, "model")
-        step = self._instead_of(place, f"{place.node} is one of your own in the agent's place")
-        return update_of(step, but=_BOOKS)
+        self.places.take_model_step(place := self.places.here())
+        step = self._spare(place, f"{place.node} is one of your own in the agent's place")
+        return update_of(step, but=("step_count", "stop_reason"))
 
-    def _requests_of(self, place: Place) -> list[RecordedRequest]:
+    def requests_of(self, place: Place) -> list[RecordedRequest]:
         if not (place.turn and place.step):
             return []
         return self._recorded(place.turn.namespace).get(place.step.task_id, [])
 
     # The tools
 
-    def result(self, call: ToolCall, tool: Any) -> Any:
-        place = self.places.here()
+    def result(self, call: ToolCall, tool: Any, is_wrapped: bool) -> Any:
+        place, marks = self.places.here(), (tool and tool.metadata) or {}
         call = as_edited(call, read_state(get_config(), [EDITED_CALLS], own_writes=False))
-        found = self._outputs.find(call, place)
-        if found and not self._is_taken_alike(call, found, place):
-            found = None
-        if found and found.step.nested and tool and (tool.metadata or {}).get(IS_AGENT):
-            self.places.take(place, found.step)  # the agent inside is replayed in its turn
-            self.may_run.add(call["id"])
-            return None
-        if found and (output := self._outputs.of_tool(found, call, place)):
-            return as_of_today(output, place) if self.live.model else output
-        unknown = f"{call_text(call)}, which has no stored result"
+        if found := self._outputs.find(call, place):
+            if AS_STORED not in marks:
+                self._check_fit(place, call, tool, found.stored.result, is_wrapped)
+            if found.step.nested and IS_AGENT in marks:
+                self.places.take(place, found.step)  # The agent inside is replayed in its turn.
+                self.may_run.add(call["id"])
+                return None
+            if output := self._outputs.of_tool(found, call, place):
+                if found.stored is found.step.calls[0]:
+                    _count(found.step)
+                return output
+        then = [one.call for one in place.step.calls] if place.step else []
+        was_due = call_key(call) in map(call_key, then) or not then
+        if not (was_due and place.turn and is_open(place.turn)):
+            unknown = f"{in_words([call])}, which has no stored result"
+            place.mismatch = Mismatch("call", in_words(then) or "no such call", unknown)
         if call["name"] not in self.live.tools:
-            self._halt(*self._lack(place, "call", unknown))
-        self.differences += self._lack(place, "call", unknown)
-        self.places.take(place, None)
-        place.is_live = self.has_run_a_tool = True
+            self._halt(place)
+        place.is_live = True
         return None
 
-    def _is_taken_alike(self, call: ToolCall, found: Result, place: Place) -> bool:
-        """Whether a call that reached its tool still does, and one that was refused still is."""
-        node = running_node(get_config())
-        node = getattr(node, "spared", node)
-        tool = getattr(node, "tools_by_name", {}).get(call["name"])
-        if tool and (tool.metadata or {}).get(AS_STORED):
-            return True
-        why = refusal(call, tool)
+    def _check_fit(
+        self, place: Place, call: ToolCall, tool: Any, stored: Any, is_wrapped: bool
+    ) -> None:
+        """A call that reached its tool must still do so, and one that was refused still be."""
+        faults = faults_in(call, tool) if tool else "the agent has no such tool"
         # The words for arguments that do not fit may be the user's own.
-        has_errored = bool(tool and why and found.message and found.message.status == "error")
-        if has_errored or bool(why) == was_refused(found.message):
-            return True
-        if not isinstance(node, ToolsNode) or node._around:  # they may run any call, or change it
-            self.notes.append(
-                f"A call of {call['name']} got its stored result, though "
-                f"{why or 'it was refused then and fits now'}. That rests with a wrap_tool_call or "
-                "a tools node of your own, which a replay does not run."
-            )
-            return True
-        if why:
-            text = call_text(call)
-            self._halt(self._at(place, "call", f"{text} runs", f"it is refused: {why}"))
-        return False
+        in_own_words = tool and faults and stored and stored.status == "error"
+        if in_own_words or bool(faults) == was_invalid(stored):
+            return
+        if not is_wrapped:
+            then, now = ("runs", f"is refused: {faults}") if faults else ("is refused", "runs")
+            self._halt(place, Mismatch("call", f"{in_words([call])} {then}", f"it {now}"))
+        self.notes.append(
+            f"A call of {call['name']} got its stored result, though "
+            f"{faults or 'it was refused then and fits now'}. That rests with a wrap_tool_call or "
+            "a tools node of your own, which a replay does not run."
+        )
 
     # People
 
-    def answer(self, place: Place, question: Any) -> list[Any]:
-        """What a person said to this pause, if they did. An approval holds for its calls alone."""
-        if calls := calls_asked_about(question):
-            asked = (s for s in [place.step, *self.places.left_in(place.turn)] if s and s.pauses)
-            same = (s for s in asked if calls_asked_about(s.pauses[-1].question) == calls)
-            self.places.take(place, next(same, None))
-        pauses = place.step.pauses[place.answers_given :] if place.step else ()
-        place.answers_given += 1
-        if not pauses:
-            self.differences += self._lack(place, "pause", f"a pause in {place.node}")
-        return [pause.answer for pause in pauses[:1] if pause.is_answered]
-
-    def went_further(self) -> bool:
-        """Whether the stored turn has steps left. If not, what an interrupt point holds stays."""
-        left = (step for _, turn in self._turn.walk() for step in self.places.left_in(turn))
-        return not is_open(self._turn) or any(step.status == "finished" for step in left)
+    def steered(self, config: RunnableConfig, *, is_leaving: bool = False) -> Any:
+        place = self.places.here()
+        steps = self.places.left_in(place.turn)[:1] if is_leaving else [place.step]
+        return next((s.made[0].model_copy() for s in steps if s and s.kind == "steer"), None)
 
     # Nodes that cannot be run
 
@@ -190,46 +172,49 @@ class Player(StandIn):
         place = self.places.here()
         names = (place.namespace, place.node)
         why = [self.barred.pop(n) for n in [*self.barred] if n.partition("|")[0] in names]
-        step = self._instead_of(place, min(why, default=f"{place.node} calls a model or a tool"))
-        output = self._outputs.of_node(step, place.turn)
-        return as_of_today(output, place) if self.live.model else output
+        step = self._spare(place, min(why, default=f"{place.node} calls a model or a tool"))
+        return self._outputs.of_node(step, place)
 
-    def _instead_of(self, place: Place, why: str) -> StoredStep:
+    def _spare(self, place: Place, why: str) -> StoredStep:
         if not place.step or place.step.status != "finished":
-            self._halt(*self._lack(place, "route", f"the node {why}"))
-        place.not_run = why
+            place.lacks_reply = True
+            self._halt(place)
+        if not place.reply:
+            _count(place.step)
+        place.is_spared = True
         self.notes.append(f"The node {why}: its stored output took its place.")
         return place.step
 
-    # Where the stored turn has no answer
-
-    def _lack(self, place: Place, kind: Kind, found: str) -> list[Difference]:
-        """That is a difference, unless the stored turn went no further itself."""
-        turn, step = place.turn, place.step
-        was_done = step and any(m.type == "ai" or has_run(m) or was_refused(m) for m in step.made)
-        if turn and is_open(turn) and not was_done:
-            if is_open(self._turn):
-                return []
-            if not self.live.model and (outer := place.went_on_in):
-                self.bar(outer.namespace, "an agent that did not finish")
-        expected = (
-            " and ".join(call_text(c.call) for c in (step.calls if step else ()))
-            or f"no such {kind}"
-        )
-        if step and step.calls and any(map(was_refused, step.made)):
-            expected += " is refused"
-        if kind == "route" and not step and (left := self.places.left_in(turn)):
-            expected = f"the node {left[0].node}"
-        if turn and kind == "route" and not any(s.made for s in self.places.left_in(turn)[:-1]):
-            kind, expected = "stop_reason", f"the turn ends as {turn.ending}"
-        return [self._at(place, kind, expected, found)]
-
-    def _halt(self, *difference: Difference) -> NoReturn:
-        self.has_halted = True
-        self.differences += difference
+    def _halt(self, place: Place, mismatch: Mismatch | None = None) -> NoReturn:
+        """If only a nested turn went no further, go on in the run around it, as happened then."""
+        place.mismatch = place.mismatch or mismatch
+        is_at_its_end = not place.mismatch and place.turn and is_open(place.turn)
+        if is_at_its_end and not self.live.model and (outer := place.went_on_in):
+            self.bar(outer.namespace, "an agent that did not finish")
         raise Halt
 
-    def _at(self, place: Place, kind: Kind, expected: str, found: str) -> Difference:
-        if not (turn := place.turn):
-            return Difference(kind, expected, found, 1, place.outer.node if place.outer else "")
-        return Difference(kind, expected, found, number_of(place.step, turn), name_of(turn))
+
+def _models_reply(step: StoredStep | None) -> AIMessage | None:
+    reply = step.reply if step else None
+    return None if reply and NOTICE in reply.response_metadata else reply
+
+
+def _keeps_no_reply(place: Place, request: Request) -> bool:
+    """For a node that calls `reliable(model)` itself: whether the thread lacks what it asks for.
+
+    The thread has it only if the node made one call, and added the reply as a message.
+    """
+    step = place.step
+    if not (step and place.turn) or step.status != "finished":
+        return False
+    if not (reply := _models_reply(step)):  # A node that gives replies was at a limit here.
+        return not any(other.reply for other in place.turn.steps if other.node == step.node)
+    metadata = reply.response_metadata
+    made_more_calls = len(step.usages) > 1 + len(metadata.get(CORRECTIONS, ()))
+    return bool(place.reply or request.output or made_more_calls) or DURATION not in metadata
+
+
+def _count(step: StoredStep | None) -> None:
+    """Tell the meter what a step's model calls used, so that caps are reached as they were."""
+    for usage in step.usages if step else ():
+        Meter.of().count_call(usage)

@@ -1,45 +1,77 @@
-"""Where a replay writes: a copy of the thread's past, and a store that keeps nothing."""
+"""Where a replay writes: a checkpointer for one turn, and a store that keeps nothing."""
 
-import copy
-from collections import deque
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
-from glassloop.threads.reading import Saver, read_branches
+from glassloop.threads.reading import Saver, messages_at, read_branches
 
 
 class Past:
-    """A thread as it stood before each of its turns, which are asked for in order."""
+    """The checkpoints that a turn can start from. They are read once, for all turns."""
 
     def __init__(self, source: Saver, thread: str) -> None:
         found = read_branches(source.list({"configurable": {"thread_id": thread}}))
         # Of the nested graphs, only one with a memory of its own outlives its task.
-        kept = (saved for name, branch in found.items() if ":" not in name for saved in branch)
-        self._ahead = deque(sorted(kept, key=lambda saved: saved.checkpoint["id"]))
-        self._saver = InMemorySaver(serde=source.serde)
-        self._versions: dict[str, Any] = {}
+        self.branches = {name: branch for name, branch in found.items() if ":" not in name}
+        self.by_id = {_id(saved): saved for branch in self.branches.values() for saved in branch}
+        self.serde = source.serde
 
-    def before(self, checkpoint_id: str) -> InMemorySaver:
-        while self._ahead and self._ahead[0].checkpoint["id"] < checkpoint_id:
-            self._add(self._ahead.popleft())
-        return copy.deepcopy(self._saver, {id(self._saver.serde): self._saver.serde})
+
+class Scratch(InMemorySaver):
+    """The thread as a turn found it. Only its last checkpoints are copied, whatever its length.
+
+    That is the turn's own first checkpoint, less its input. So whatever came between two turns,
+    be it a fork, an edit or the healing of a crash, is there as it was.
+    """
+
+    def __init__(self, past: Past, turn_id: str) -> None:
+        super().__init__(serde=past.serde)
+        self._past, self._messages = past, dict[str, Any]()
+        for namespace, branch in past.branches.items():
+            if before := branch[: bisect_right(branch, turn_id, key=_id)]:
+                self._messages[_id(before[-1])] = messages_at(before)
+                self._add(before[-1] if namespace else _without_input(before[-1]))
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        wanted = config["configurable"].get("checkpoint_id", "")
+        return super().get_tuple(config) or self._past.by_id.get(wanted)
+
+    # These walk back through `get_tuple`, and so into the past.
+    get_delta_channel_history = BaseCheckpointSaver.get_delta_channel_history
+    aget_delta_channel_history = BaseCheckpointSaver.aget_delta_channel_history
+
+    def list(self, *args: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
+        """As after pruning: the oldest checkpoints hold all messages."""
+        for saved in super().list(*args, **kwargs):
+            if _id(saved) in self._messages:
+                saved.checkpoint["channel_values"]["messages"] = self._messages[_id(saved)]
+            yield saved
 
     def _add(self, saved: CheckpointTuple) -> None:
-        where, checkpoint = saved.config["configurable"], saved.checkpoint
-        known = self._versions.get(where["checkpoint_ns"], {})
-        versions = self._versions[where["checkpoint_ns"]] = checkpoint["channel_versions"]
-        values = checkpoint["channel_values"]
-        new = {key: at for key, at in versions.items() if key in values or known.get(key) != at}
-        root: Any = {"configurable": {**where, "checkpoint_id": None}}
-        self._saver.put(saved.parent_config or root, checkpoint, saved.metadata, new)
+        root: Any = {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
+        versions = saved.checkpoint["channel_versions"]
+        self.put(saved.parent_config or root, saved.checkpoint, saved.metadata, versions)
         tasks = groupby(saved.pending_writes or (), lambda write: write[0])
         for place, (task, writes) in enumerate(tasks):
-            self._saver.put_writes(saved.config, [w[1:] for w in writes], task, f"{place:09}")
+            self.put_writes(saved.config, [w[1:] for w in writes], task, f"{place:09}")
+
+
+def _without_input(saved: CheckpointTuple) -> CheckpointTuple:
+    values = {k: v for k, v in saved.checkpoint["channel_values"].items() if k != START}
+    checkpoint: Any = {**saved.checkpoint, "channel_values": values}
+    return saved._replace(checkpoint=checkpoint, pending_writes=[])
+
+
+def _id(saved: CheckpointTuple) -> str:
+    return saved.checkpoint["id"]
 
 
 class ReadOnly(BaseStore):

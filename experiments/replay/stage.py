@@ -1,50 +1,43 @@
 """Playing one stored turn, in memory, from the state that it started from."""
 
 import asyncio
-import copy
 from contextvars import Context
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.io import ASYNC, SYNC, run_now
+from glassloop.base.recorded import reply_digest
 from glassloop.base.upstream.tasks import TRIGGER
 from glassloop.base.workers import in_thread
-from glassloop.experiments.replay.course import (
-    Difference,
-    calls_of,
-    first_difference,
-    is_open,
-    twins,
-)
+from glassloop.experiments.replay.compare import Comparison, Difference, is_open, keys_of
 from glassloop.experiments.replay.outputs import Outputs
-from glassloop.experiments.replay.places import Place
+from glassloop.experiments.replay.people import run_turn
 from glassloop.experiments.replay.player import Halt, Live, Player
-from glassloop.experiments.replay.scratch import Past, ReadOnly
+from glassloop.experiments.replay.scratch import Past, ReadOnly, Scratch
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.threads.reading import (
-    Saver,
-    StoredStep,
-    StoredTurn,
-    final_answer,
-    read_requests,
-    read_turns,
-)
+from glassloop.threads.reading import Saver, StoredStep, StoredTurn, read_requests, read_turns
 
 _NO_ENTRYPOINT = "Only the runs of a StateGraph can be replayed"
 _CHANGED_REPLY = (
-    "Middleware changes a reply, which is stored only as it left the middleware. "
-    "That change, and the requests after it, were not checked."
+    "Your code changes a reply, which is stored only with that change. "
+    "That change and the answer, and the requests after it, were not checked."
 )
+
+
+class Played(NamedTuple):
+    difference: Difference | None
+    answer: str
+    notes: list[str]
+    """What was left out of the comparison."""
 
 
 def why_not(turn: StoredTurn) -> str | None:
@@ -55,22 +48,29 @@ def why_not(turn: StoredTurn) -> str | None:
         return 'its steps are not stored, as after pruning or under durability="exit"'
     if turn.visits[0].node != START:
         return f"it is a run of an @entrypoint. {_NO_ENTRYPOINT}"
-    steps = [step for step in turn.steps if step.status == "finished"]
-    while steps and steps[-1].kind == "update":
-        steps.pop()
-    if any(step.kind == "update" and not _came_with_an_answer(step, turn) for step in steps):
+    kept = {step.task_id for step in as_run(turn).visits}
+    later = (step for step in turn.visits if step.task_id not in kept)
+    if any(step.status in ("finished", "failed") or step.pauses or step.nested for step in later):
         return "its state was edited while it was under way"
     return None
 
 
+def as_run(turn: StoredTurn) -> StoredTurn:
+    """The turn up to the first change to its state that a replay cannot make again."""
+    updates = (step for step in turn.steps if step.kind == "update")
+    if not (edit := next((one for one in updates if not _came_with_an_answer(one, turn)), None)):
+        return turn
+    steps = tuple(step for step in turn.steps if step.started < edit.started)
+    was_over = steps and steps[-1].status == "finished" and not steps[-1].went_to
+    return replace(turn, steps=steps, stop_reason=turn.stop_reason if was_over else None)
+
+
 def _came_with_an_answer(update: StoredStep, turn: StoredTurn) -> bool:
     """Whether it is the `update` of a `Command(resume=...)`, and so can be given again."""
-    beside = [step for step in turn.visits if step.checkpoint_id == update.checkpoint_id]
-    inner = [
-        s for step in beside for outer in step.nested for _, t in outer.walk() for s in t.steps
-    ]
+    beside = (step for step in turn.visits if step.checkpoint_id == update.checkpoint_id)
+    steps = (inner for step in beside for inner in step.walk())
     has_goto = any(key.startswith((TRIGGER, "__")) for key, _ in update.writes)
-    return not has_goto and any(step.pauses for step in beside + inner if step.kind != "tool")
+    return not has_goto and any(step.pauses for step in steps if step.kind != "tool")
 
 
 class Stage:
@@ -89,16 +89,21 @@ class Stage:
         self._past, self._io = Past(saver, thread), SYNC
         self.recorded = cache(partial(read_requests, saver, thread))
 
-    def play(
-        self, agent: Any, stored: StoredTurn, number: int, *, compares_requests: bool = True
-    ) -> tuple[Difference | None, str, list[str]]:
-        """The first difference, the answer, and what was left out of the comparison."""
-        agent, scratch = _compiled(agent), self._past.before(stored.checkpoint_id)
-        player = Player(stored, Outputs(stored, agent), self.recorded, self.live)
-        player.compares_requests = compares_requests
-        watch = Watch(player)
-        error = self._run(watch.sparing(_harmless(agent, scratch)), stored, watch)
-        if is_async_only(error) and self._io is SYNC and not player.has_run_a_tool:
+    def play(self, agent: Any, stored: StoredTurn, number: int, *, requests: bool = True) -> Played:
+        """`requests`: whether they are compared."""
+        agent, scratch = _compiled(agent), Scratch(self._past, stored.checkpoint_id)
+        outputs = Outputs(stored, agent)
+        player = Player(stored, outputs, self.recorded, self.live)
+        player.compares_requests = requests
+        error = self._run(_harmless(agent, scratch), stored, Watch(player))
+        places = player.places.by_task()
+        can_repeat = not any(place.is_live for place in places.values())
+        if (
+            isinstance(error, Exception)
+            and is_async_only(error)
+            and self._io is SYNC
+            and can_repeat
+        ):
             self._io = ASYNC
             return self.play(agent, stored, number)
         if player.barred:
@@ -107,122 +112,74 @@ class Stage:
                 "itself, and what that gave was not kept. Leave that middleware or prompt out of "
                 "the graph for the replay, or, for a model, pass live_model=True."
             )
-        played = self._played(scratch, stored, error)
-        difference = _judged(stored, played, player, error)
+        played = self._read(scratch, stored, error)
         changed = _changed_replies(played, player)
-        if (
-            difference
-            and difference.kind == "call"
-            and any(calls_of(a) != calls_of(b) for a, b in changed)
-        ):
+        answers = not (self.live.model or changed)
+        difference = Comparison(stored, played, places, answers=answers).first_difference()
+        if not (difference or is_open(stored)) and played.status != "finished":
+            found = repr(error) if isinstance(error, Exception) else f"the turn is {played.status}"
+            expected = f"the turn ends as {stored.stop_reason}"
+            difference = Difference("error", expected, found, max(played.step_count, 1))
+        if difference and any(keys_of(a.tool_calls) != keys_of(b.tool_calls) for a, b in changed):
             raise UsageError(
                 "This graph cannot be replayed from what is stored: a wrap_model_call changes the "
                 "calls of a reply, which is stored only as it left the middleware. Leave that "
                 "middleware out of the graph for the replay, or pass live_model=True."
             )
-        if difference and difference.kind == "request" and changed and not player.has_run_a_tool:
-            return self.play(agent, stored, number, compares_requests=False)
-        as_stored = {id(new): old for old, new in changed}
-        messages = [as_stored.get(id(message), message) for message in played.messages]
-        answer = "" if is_open(played) else final_answer({"messages": messages})
-        notes = _notes(played, player, number) + [_CHANGED_REPLY] * bool(changed)
-        return difference and replace(difference, turn=number), answer, notes
+        if difference and difference.kind == "request" and changed and can_repeat:
+            return self.play(agent, stored, number, requests=False)
+        answer = stored.answer if changed and not difference else played.answer
+        notes = player.notes + _unknown_stops(played, player, number)
+        difference = difference and replace(difference, turn=number)
+        return Played(difference, answer, notes + [_CHANGED_REPLY] * bool(changed))
 
-    def _played(self, scratch: Saver, stored: StoredTurn, error: Exception | None) -> StoredTurn:
-        """The turn as it went today. An error that says nothing about the thread is raised."""
-        latest = scratch.get_tuple({"configurable": {"thread_id": self.thread}})
-        if error and not (latest and latest.checkpoint["id"] > stored.checkpoint_id):
-            raise error
-        played = read_turns(scratch, self.thread)[-1]
-        failed = (s for _, turn in played.walk() for s in turn.visits if s.status == "failed")
-        model_failed = self.live.model and any(step.kind == "model" for step in failed)
-        if error and (model_failed or not played.visits[1:]):
-            raise error
-        return played
-
-    def _run(self, graph: Graph, stored: StoredTurn, watch: Watch) -> Exception | None:
+    def _run(self, graph: Graph, stored: StoredTurn, watch: Watch) -> BaseException | None:
         """Run in a context of its own, so that the replay is part of no run around it."""
-        logic = self._turn(graph, stored, watch, self._io)
+        logic = run_turn(watch.sparing(graph), stored, watch, self._config, self._context, self._io)
         try:
             if self._io.is_async:  # in a thread, since a notebook has an event loop already
                 Context().run(in_thread, asyncio.run, logic).result()
             else:
                 Context().run(run_now, logic)
-        except Halt:
-            pass
-        except Exception as error:
+        except (Halt, Exception) as error:
             return error
         return None
 
-    async def _turn(self, graph: Graph, stored: StoredTurn, watch: Watch, io: Io) -> None:
-        """The input, and then what people did at each pause."""
-        player, input = watch.player, copy.deepcopy(stored.input)
-        updates = {
-            step.checkpoint_id: step.writes
-            for step in stored.steps
-            if step.kind == "update" and step.checkpoint_id
-        }
-        options = {"context": self._context, "durability": "sync"}
-        with watch.on():
-            for _ in range(sum(1 + len(s.pauses) for _, t in stored.walk() for s in t.steps) + 1):
-                await io.either(graph.invoke, graph.ainvoke, input, self._config, **options)
-                state = await io.either(graph.get_state, graph.aget_state, self._config)
-                if state.interrupts:
-                    asked = [(pause, watch.paused.pop(pause.id)) for pause in state.interrupts]
-                    said = {p.id: a for p, place in asked for a in player.answer(place, p.value)}
-                    if not said:
-                        return
-                    update = updates.pop(_start_of(asked[0][1]), ())
-                    input = Command(resume=said, update=copy.deepcopy(list(update)) or None)
-                elif state.next and player.went_further():
-                    input = None
-                else:
-                    return
+    def _read(self, scratch: Saver, stored: StoredTurn, error: BaseException | None) -> StoredTurn:
+        """The turn as it went today. An error that says nothing about the thread is raised."""
+        turns = read_turns(scratch, self.thread)
+        if isinstance(error, Exception):
+            steps = turns[-1].all_steps() if turns else ()
+            by_model = any(step.kind == "model" and step.status == "failed" for step in steps)
+            has_begun = turns and turns[-1].checkpoint_id > stored.checkpoint_id
+            if not (has_begun and turns[-1].visits[1:]) or (by_model and self.live.model):
+                raise error
+        return turns[-1]
 
 
-def _start_of(place: Place) -> str:
-    """The stored checkpoint, of the thread's own graph, from which a task follows."""
-    while place.outer:
-        place = place.outer
-    return place.step.checkpoint_id if place.step else ""
+def _changed_replies(played: StoredTurn, player: Player) -> list[tuple[AIMessage, AIMessage]]:
+    """Each stored reply that today's code changed, and may have changed then. With its new form.
 
-
-def _changed_replies(played: StoredTurn, player: Player) -> list[tuple[BaseMessage, Any]]:
-    """Each stored reply that did not come out of its step as it went in, and what did come out."""
+    If the record shows that a reply is the model's own, a change to it is a difference.
+    """
     places, changed = player.places.by_task(), []
-    for step in (step for _, turn in played.walk() for step in turn.visits):
-        old = places[step.task_id].reply if step.task_id in places else None
-        new = step.reply
-        if old and new and (old.content, calls_of(old)) != (new.content, calls_of(new)):
-            changed.append((old, new))
+    for step in played.all_steps():
+        if (place := places.get(step.task_id)) and (old := place.reply) and step.reply:
+            same = {reply_digest(step.reply), *(r.reply for r in player.requests_of(place))}
+            if reply_digest(old) not in same:
+                changed.append((old, step.reply))
     return changed
 
 
-def _judged(
-    stored: StoredTurn, played: StoredTurn, player: Player, error: Exception | None
-) -> Difference | None:
-    """What the two courses show comes before what made the player halt, which lies at the end."""
+def _unknown_stops(played: StoredTurn, player: Player, number: int) -> list[str]:
     places = player.places.by_task()
-    if found := first_difference(stored, played, places) or next(iter(player.differences), None):
-        return found
-    if not is_open(played) or player.has_halted or is_open(stored):
-        return None
-    ending = repr(error) if error else f"the turn ends as {played.stop_reason or 'unfinished'}"
-    expected, number = f"the turn ends as {stored.stop_reason}", max(played.step_count, 1)
-    return Difference("error" if error else "stop_reason", expected, ending, number)
-
-
-def _notes(played: StoredTurn, player: Player, number: int) -> list[str]:
-    places = player.places.by_task()
-    notes = player.notes + [
+    twins = ((places[new.task_id].step, new) for new in played.all_steps() if new.task_id in places)
+    return [
         f"Turn {number} stopped before {old.node} and was resumed, and today's graph does not stop "
         "there. It is not stored whether that was an interrupt point or a crash."
-        for _, turn in played.walk()
-        for old, new in twins(turn, places)
-        if (old.stop, new.stop) == ("unknown", None)
+        for old, new in twins
+        if old and (old.stop, new.stop) == ("unknown", None)
     ]
-    unrecorded = "Requests were not compared where they were not recorded (record=True)."
-    return [*notes, unrecorded] if player.lacks_records else notes
 
 
 def _compiled(agent: Any) -> Graph:

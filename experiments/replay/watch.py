@@ -17,8 +17,6 @@ from glassloop.base.stand_in import STAND_IN
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.replay.player import Barred, Player
 from glassloop.experiments.subjects import Graph
-from glassloop.nodes.agent import AgentNode
-from glassloop.nodes.guard import GuardNode
 
 _WATCH: ContextVar["Watch | None"] = ContextVar("glassloop_replay", default=None)
 register_configure_hook(_WATCH, inheritable=True)  # so it sees a call that is given no config
@@ -46,13 +44,8 @@ class Watch(BaseCallbackHandler):
         self, serialized: Any, inputs: Any, *, run_id: UUID, metadata: Any = None, **__: Any
     ) -> None:
         if metadata and (namespace := metadata.get("langgraph_checkpoint_ns")):
-            position = metadata["langgraph_path"][1]
-            send = position if isinstance(position, int) else None
-            places, node = self.player.places, metadata["langgraph_node"]
-            if isinstance(position, tuple):  # the path of the task that called this `@task`
-                self._runs[run_id] = places.share(namespace)
-            else:
-                self._runs[run_id] = places.enter(namespace, node, send, inputs)
+            node, position = metadata["langgraph_node"], metadata["langgraph_path"][1]
+            self._runs[run_id] = self.player.places.enter(namespace, node, position, inputs)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if isinstance(error, GraphInterrupt) and run_id in self._runs:
@@ -87,17 +80,21 @@ class Watch(BaseCallbackHandler):
         nodes = {
             name: node.copy({"bound": _Spared(node.bound, self.player)})
             for name, node in graph.nodes.items()
-            if name != START and not isinstance(node.bound, AgentNode | GuardNode)
+            if name != START and getattr(node.bound, "loop_role", "tools") == "tools"
         }
         return graph.copy({"nodes": {**graph.nodes, **nodes}})
 
 
 class _Spared(Node):
     def __init__(self, node: Runnable[Any, Any], player: Player) -> None:
-        self.spared, self._player = node, player
+        self._node, self._player = node, player
+
+    def __getattr__(self, name: str) -> Any:
+        """Tools nodes look at each other."""
+        return getattr(self._node, name)
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         try:
-            return await io.invoke(self.spared, input, config)
+            return await io.invoke(self._node, input, config)
         except Barred:
             return self._player.stored_output()

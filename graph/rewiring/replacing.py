@@ -121,7 +121,8 @@ class OwnTools(Node):
         gate, stand_in = Gate(input["messages"], config, self.limits), STAND_IN.get()
         run, refusals = gate.run, await gate.refusals(calls, self.tools_by_name, config, io)
         answers = [
-            refusal or (stand_in and stand_in.result(call, None))
+            refusal
+            or (stand_in and stand_in.result(call, self.tools_by_name.get(call["name"]), True))
             for call, refusal in zip(calls, refusals, strict=True)
         ]
         to_run = [call for call, answer in zip(calls, answers, strict=True) if not answer]

@@ -146,9 +146,7 @@ class ToolsNode(ToolNodeBase):
         call, run, started = request.tool_call, gate.run, time.perf_counter()
         output: Any = refusal
         if output is None and (stand_in := STAND_IN.get()):
-            # A wrapper may mend a call, or run one whose tool nobody else knows.
-            output = None if self._around else self._malformed(request, check_all=True)
-            output = output or stand_in.result(call, request.tool)
+            output = stand_in.result(call, request.tool, bool(self._around))
         if output is None:
             # A tool that changes its arguments in place must not change the stored reply.
             request = request.override(tool_call=copy.deepcopy(call))
@@ -197,12 +195,12 @@ class ToolsNode(ToolNodeBase):
             vars(error)[_FROM_TOOL] = True
             raise
 
-    def _malformed(self, request: ToolCallRequest, *, check_all: bool = False) -> Any:
+    def _malformed(self, request: ToolCallRequest) -> Any:
         """The result of a call that its tool cannot take. A pydantic tool checks as it runs."""
         call, tool = request.tool_call, request.tool
         if tool is None:
             return no_such_tool(call, self.tools_by_name, request.runtime.config)
-        faults = (check_all or isinstance(tool.args_schema, dict)) and faults_in(call, tool)
+        faults = isinstance(tool.args_schema, dict) and faults_in(call, tool)
         return invalid_arguments(call, faults) if faults else None
 
     async def _run_body(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:

@@ -1,6 +1,8 @@
 """`replay`: what it finds the same, what it names as a difference, and what it never runs."""
 
 import asyncio
+import copy
+import itertools
 import operator
 import sqlite3
 from contextlib import closing, suppress
@@ -10,7 +12,7 @@ import pytest
 from kit import THREAD, assert_valid, call
 from langchain import agents
 from langchain.agents import middleware
-from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -24,17 +26,21 @@ from pydantic import BaseModel
 
 from glassloop import (
     AgentState,
+    ApprovalNode,
     Budget,
     Limits,
     ScriptedModel,
     Threads,
+    ToolsNode,
     UsageError,
     as_node,
     as_tool,
     build_graph,
     create_agent,
+    durable,
     final_answer,
     open_checkpointer,
+    reliable,
     replay,
 )
 
@@ -324,6 +330,97 @@ def test_turns_whose_steps_are_gone_are_named():
 def test_a_mistake_is_named(arguments, words):
     with pytest.raises(UsageError, match=words):
         replay(**{"agent": agent(), "source": stored(agent(["Hi."])), **arguments})
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_another_answer_from_the_same_replies(in_place):
+    def graph(script, total):
+        def polish(state):
+            id = state["messages"][-1].id if in_place else None
+            return {"messages": [AIMessage(f"Total: {total}", id=id)]}
+
+        return build_graph(ScriptedModel(script), [add]).insert_before(END, "polish", polish)
+
+    saver = stored(graph(sums(), 10).compile())
+    assert replay(graph((), 10), saver).same
+    assert str(replay(graph((), None), saver)).splitlines()[:3] == [
+        "Thread t differs in turn 1, step 3: another answer",
+        "  expected: the answer 'Total: 10'",
+        "  found:    the answer 'Total: None'",
+    ]
+
+
+def test_a_turn_reads_no_more_of_a_long_thread_than_of_a_short_one():
+    def values_read(turns):
+        saver = stored(agent(["Hi."] * turns), *["Hello."] * turns)
+        loads, count = saver.serde.loads_typed, itertools.count()
+        saver.serde = copy.copy(saver.serde)
+        saver.serde.loads_typed = lambda data: (next(count), loads(data))[1]
+        assert replay(agent(), saver).turns == turns
+        return next(count) / turns
+
+    assert values_read(24) < 1.2 * values_read(6)
+
+
+# A loop of one's own
+
+
+def by_hand(script=(), prompt="Add.", max_steps=9, side=()):
+    model = reliable(ScriptedModel(script), record=True).bind_tools([add])
+    planner = reliable(ScriptedModel(side))
+
+    def plan(state):
+        planner.invoke("A plan?")
+        return {"step_count": 0}
+
+    def think(state):
+        reply = model.invoke([("system", prompt), *state["messages"]])
+        return {"messages": [reply], "step_count": state["step_count"] + 1}
+
+    def route(state):
+        if not state["messages"][-1].tool_calls:
+            return END
+        return "approve" if state["step_count"] < max_steps else "guard"
+
+    def guard(state):
+        return {"messages": [("ai", "Stopped.")], "stop_reason": "max_steps"}
+
+    graph = StateGraph(AgentState).add_sequence([plan, ("agent", think)]).add_node(guard)
+    graph.add_sequence([("approve", ApprovalNode(["add"], [add])), ("run", ToolsNode([add]))])
+    graph.add_edge(START, "plan").add_edge("run", "agent")
+    return durable(graph.add_conditional_edges("agent", route).compile())
+
+
+def test_a_loop_of_ones_own_is_run_with_the_stored_replies():
+    yes = {"type": "approve"}
+    saver = stored(by_hand(sums(), side=["Add up."]), "Add", decide(yes, yes), decide(yes))
+    result = replay(by_hand(), saver)
+    assert (result.same, result.answer) == (True, "Ten."), result
+    assert result.notes == ("The node plan calls a model: its stored output took its place.",)
+    assert where(replay(by_hand(prompt="New."), saver)) == ("request", 1, 1, "")
+    assert where(replay(by_hand(max_steps=2), saver)) == ("stop_reason", 1, 2, "")
+
+
+def test_the_tokens_of_a_model_that_is_not_asked_count_as_they_did():
+    def graph(script, verdicts, most):
+        judge = ScriptedModel(verdicts)
+        hook = {"post_model_hook": lambda _: judge.invoke("Well?") and None}
+        return agent(script, limits=Limits(max_total_tokens=most, on_limit="stop"), **hook)
+
+    usage = {"input_tokens": 5000, "output_tokens": 0, "total_tokens": 5000}
+    saver = stored(graph(sums(), [AIMessage("Fine.", usage_metadata=usage)], 4000))
+    assert replay(graph((), (), 4000), saver).same
+    assert replay(graph((), (), 9000), saver).difference.kind == "stop_reason"
+
+
+def test_an_approval_that_the_tools_node_asked_for():
+    def graph(script=()):
+        loop = build_graph(ScriptedModel(script), [add], approve=["add"])
+        return loop.insert_before("tools", "double", double_the_arguments).compile()
+
+    answers = [decide({"type": "approve"})] * 2
+    result = replay(graph(), stored(graph([call("add", a=1, b=2), "Six."]), "Add", *answers))
+    assert (result.same, result.answer) == (True, "Six."), result
 
 
 # Today's tools
@@ -854,6 +951,26 @@ def test_middleware_that_changes_the_calls_of_a_reply():
     with pytest.raises(UsageError, match="a wrap_model_call changes the calls of a reply"):
         replay(agent(**changing(doubled)), saver)
     assert replay(agent(), saver).same
+
+
+def test_a_record_shows_that_middleware_which_changes_a_reply_is_new():
+    ruining = changing(lambda reply: {} if reply.tool_calls else {"content": "None."})
+    assert where(replay(agent(**ruining), stored(agent(sums())))) == ("answer", 1, 3, "")
+    assert "not checked" in str(replay(agent(**ruining), stored(agent(sums(), record=False))))
+
+
+def test_a_node_that_removes_results_names_todays():
+    def graph(script, verdicts):
+        judge = ScriptedModel(verdicts)
+
+        def forget(state):
+            judge.invoke("Forget?")
+            return {"messages": [RemoveMessage(m.id) for m in state["messages"][1:-1]]}
+
+        return build_graph(ScriptedModel(script), [add]).insert_before(END, "forget", forget)
+
+    result = replay(graph((), ()), stored(graph(sums(), ["Yes."]).compile()))
+    assert (result.same, result.answer) == (True, "Ten."), result
 
 
 def test_replaced_nodes_are_not_run():

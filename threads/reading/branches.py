@@ -11,6 +11,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream import stored_tasks
+from glassloop.base.upstream.loops import writes_in
 from glassloop.threads.history.checking import history_lost
 from glassloop.threads.history.copies import are_same
 from glassloop.threads.history.reducer import apply_writes
@@ -60,6 +61,12 @@ def message_writes(saved: CheckpointTuple, but: Collection[str] = ()) -> list[li
     """The changes to the messages that are stored on a checkpoint, but for some tasks'."""
     writes = saved.pending_writes or ()
     return [changes(item) for task, key, item in writes if key == "messages" and task not in but]
+
+
+def early_results(task: stored_tasks.StoredTask) -> list[BaseMessage]:
+    """Those that the finished calls of an unfinished task have given."""
+    writes = [] if task.finished else writes_in(task.parts)
+    return [message for key, item in writes if key == "messages" for message in changes(item)]
 
 
 def changes(write: Any) -> list[BaseMessage]:

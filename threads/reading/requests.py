@@ -38,6 +38,8 @@ class RecordedRequest:
     tools: list[dict[str, Any]]
     settings: dict[str, Any]
     calls: list[RecordedCall]
+    reply: str | None
+    """The `reply_digest` of what the model gave, if that is recorded."""
 
 
 def read_requests(
@@ -67,7 +69,7 @@ def read_requests(
         asked = filled(parts["asked"])
         shared = {key: asked[key] for key in ("messages", "tools", "settings")}
         calls = [RecordedCall(**shared | filled(call)) for call in parts["sent"]]
-        found[task].append(RecordedRequest(**asked, calls=calls))
+        found[task].append(RecordedRequest(**asked, calls=calls, reply=parts.get("reply")))
     return dict(found)
 
 

@@ -14,6 +14,7 @@ from glassloop.threads.history.checking import despite_pruning
 from glassloop.threads.history.reducer import apply_writes
 from glassloop.threads.reading.branches import (
     Branch,
+    early_results,
     message_writes,
     messages_at,
     read_branches,
@@ -51,7 +52,8 @@ def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
     *_, latest = branch = run_now(despite_pruning(read))
     thread = messages_at(branch)
     with suppress(UsageError):  # the write that crashed the run may be among these
-        thread = apply_writes(thread, message_writes(latest))
+        early = map(early_results, stored_tasks.tasks_of(latest, None))
+        thread = apply_writes(thread, [*message_writes(latest), *early])
     return thread
 
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from glassloop.base.fates import AnsweredByPerson, before_edits, fate_of
 from glassloop.base.messages import as_messages
-from glassloop.base.metadata_keys import RECOVERED, SHRUNK, STOP_REASON, UNKNOWN
+from glassloop.base.metadata_keys import RECOVERED, SHRUNK, STOP_REASON, UNKNOWN, WRAP_UP_FAILED
 from glassloop.base.text import one_line, printable
 from glassloop.threads.reading.answers import is_steered
 from glassloop.threads.reading.calls import has_failed, has_run
@@ -57,7 +57,7 @@ def _reply_entries(reply: AIMessage) -> Iterator[tuple[str, str]]:
         yield "note", one_line(metadata[SHRUNK])
     if STOP_REASON in metadata:
         yield "stop", one_line(metadata[STOP_REASON])
-    if cause := metadata.get("wrap_up_failed"):
+    if cause := metadata.get(WRAP_UP_FAILED):
         yield "note", one_line(f"The wrap-up failed: {cause}")
     if reply.text.strip():
         yield "says" if reply.tool_calls else "answer", one_line(reply.text)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import zip_longest
@@ -20,6 +20,7 @@ from glassloop.threads.reading.answers import is_question, is_steered
 from glassloop.threads.reading.branches import (
     Branch,
     changes,
+    early_results,
     message_writes,
     time_of,
     whole_copy,
@@ -33,6 +34,7 @@ from glassloop.threads.reading.records import (
     Stop,
     StoredStep,
     StoredTurn,
+    content_key,
 )
 from glassloop.threads.recovery import progress
 
@@ -63,6 +65,8 @@ class _Reader:
         self._messages, self._calls = MessageFollower(), CallFollower()
         self._followed: dict[str, set[str]] = defaultdict(set)
         """The tasks whose writes were followed, by the checkpoint that they are stored on."""
+        self._early: set[Hashable] = set()
+        """Results of calls whose task did not finish. Healing writes them again."""
         self._name = ""
         self._tool_nodes = {"tools"}
 
@@ -95,7 +99,10 @@ class _Reader:
         }
         counting = [step for step in steps if step.kind != "input" and "step_count" in step.update]
         only_passes_on = counting and all(s.nested and s.kind != "model" for s in counting)
-        is_over = all(step.status == "finished" for step in steps)
+        # A fork or an `update_state` may have dropped what was due after the last superstep.
+        ran = [saved for saved in own if saved.metadata.get("source") in ("input", "loop")]
+        was_left = ran and any(stored_tasks.tasks_of(ran[-1], None, before))
+        is_over = not was_left and all(step.status == "finished" for step in steps)
         stop_reason = "done" if is_over else None
         if is_ours := "step_count" in written and not only_passes_on:
             step_count = written.get("step_count") or 0
@@ -160,7 +167,10 @@ class _Reader:
         stop: Stop | None,
     ) -> StoredStep:
         self._followed[saved.checkpoint["id"]].add(task.id)
-        change = self._follow(map(changes, task.written("messages")))
+        change = self._follow(
+            [*map(changes, task.written("messages")), early := early_results(task)]
+        )
+        self._early.update(map(content_key, early))
         turns = [turn for caller in task.callers(saved) for turn in self._nested.get(caller, ())]
         pauses = _pauses(task, turns)
         status = "finished" if result else _status(task, saved, pauses, turns)
@@ -168,7 +178,8 @@ class _Reader:
         nested = self._named(turns, calls[0].call["name"] if len(calls) == 1 else task.node)
         is_refusal = task.paused and status != "failed" and _REFUSED_ANSWER.match(task.error or "")
         error = None if is_refusal else task.error
-        if status == "finished" and not error and not any(map(has_failed, change["messages"])):
+        went_wrong = task.was_handled or any(has_failed(one.result) for one in calls)
+        if status == "finished" and not went_wrong:
             nested = tuple(map(_handed_off, nested))
         started, seconds = time_of(saved), _seconds(task, change["messages"], saved, result)
         ends = [started + timedelta(seconds=seconds or 0), *(turn.ended for turn in nested)]
@@ -216,8 +227,8 @@ class _Reader:
     ) -> tuple[StoredCall, ...]:
         """A tools node that an edge leads to is sent no calls: it takes those that are open."""
         calls = task.calls or (self._calls.answered_by(messages) if task.node != START else [])
-        if not (calls or task.finished) and task.node in self._tool_nodes:
-            calls = self._calls.open_calls
+        if not (task.calls or task.finished) and (task.parts or task.node in self._tool_nodes):
+            calls = [*calls, *self._calls.open_calls]
         state = saved.checkpoint["channel_values"]
         edited = (_as_decided(stored_tasks.as_edited(call, state), pauses) for call in calls)
         return self._calls.paired(edited, messages)
@@ -231,6 +242,12 @@ class _Reader:
         followed = self._followed[parent.checkpoint["id"] if parent else ""]
         writes = message_writes(parent, followed) if parent and (copy is None or is_update) else []
         change = self._follow(writes, copy or ())
+        if self._early:
+            new = (
+                message for message in change["messages"] if content_key(message) not in self._early
+            )
+            change["messages"] = tuple(new)
+            self._early.clear()
         if source != "loop" and (parent or is_update):
             kind: StepKind = "repair" if source == "input" else "update"
             stored = (parent.pending_writes or ()) if parent and is_update else ()
@@ -371,15 +388,17 @@ def _status(
 
 def _pauses(task: StoredTask, nested: list[StoredTurn]) -> tuple[Pause, ...]:
     """A nested graph's question is stored on each task around it as well."""
-    theirs = [p.question for turn in nested for step in turn.all_steps() for p in step.pauses]
+    approvals = [Pause(question, True, answer) for question, answer in task.approvals]
+    inner = [pause for turn in nested for step in turn.all_steps() for pause in step.pauses]
+    theirs = [pause.question for pause in (*inner, *approvals)]
     # As text, since NaN is not equal to itself.
     own = [question for question in task.questions if repr(question) not in map(repr, theirs)]
     question = own[0] if own else None
     pauses = [Pause(None, True, answer) for answer in task.answers]
     crashed_after_answer = task.error and pauses
     if own and not (task.finished or crashed_after_answer):
-        return (*pauses, Pause(question))
-    return (*pauses[:-1], *(replace(last, question=question) for last in pauses[-1:]))
+        return (*approvals, *pauses, *map(Pause, own))
+    return (*approvals, *pauses[:-1], *(replace(last, question=question) for last in pauses[-1:]))
 
 
 def _as_decided(call: ToolCall, pauses: Sequence[Pause]) -> ToolCall:

@@ -1,0 +1,68 @@
+"""Running a turn with what people did at its pauses."""
+
+import copy
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from glassloop.base.io import Io
+from glassloop.experiments.replay.compare import call_key, is_open
+from glassloop.experiments.replay.places import Place, Places
+from glassloop.experiments.replay.watch import Watch
+from glassloop.experiments.subjects import Graph
+from glassloop.threads.reading import Pause, StoredTurn
+
+
+async def run_turn(
+    graph: Graph, stored: StoredTurn, watch: Watch, config: RunnableConfig, context: Any, io: Io
+) -> None:
+    """Give the input, and resume for as long as the stored turn was resumed."""
+    places, input = watch.player.places, copy.deepcopy(stored.input)
+    updates = {
+        s.checkpoint_id: s.writes for s in stored.steps if s.kind == "update" and s.checkpoint_id
+    }
+    options = {"context": context, "durability": "sync"}
+    with watch.on():
+        for _ in range(sum(1 + len(step.pauses) for step in stored.all_steps()) + 1):
+            await io.either(graph.invoke, graph.ainvoke, input, config, **options)
+            state = await io.either(graph.get_state, graph.aget_state, config)
+            if state.interrupts:
+                asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
+                said = {p.id: a for p, place in asked for a in _answer(places, place, p.value)}
+                if not said:
+                    return
+                update = updates.pop(_start_of(asked[0][1]), ())
+                input = Command(resume=said, update=copy.deepcopy(list(update)) or None)
+            elif state.next and _went_further(stored, places):
+                input = None
+            else:
+                return
+
+
+def _answer(places: Places, place: Place, question: Any) -> list[Any]:
+    """What a person said to this pause, if they did. An approval holds for its calls alone."""
+    if calls := list(map(call_key, Pause(question).calls)):
+        for step in filter(None, [place.step, *places.left_in(place.turn)]):
+            for pause in step.pauses:
+                if list(map(call_key, pause.calls)) == calls:
+                    places.take(place, step)
+                    return [pause.answer] if pause.is_answered else []
+        return []
+    pauses = place.step.pauses[place.answers_given :] if place.step else ()
+    answers = [pause.answer for pause in pauses[:1] if pause.is_answered]
+    place.answers_given += len(answers)
+    return answers
+
+
+def _went_further(stored: StoredTurn, places: Places) -> bool:
+    """Whether the stored turn has steps left. If not, what an interrupt point holds stays."""
+    left = (step for _, turn in stored.walk() for step in places.left_in(turn))
+    return not is_open(stored) or any(step.status == "finished" for step in left)
+
+
+def _start_of(place: Place) -> str:
+    """The stored checkpoint, of the thread's own graph, from which a task follows."""
+    while place.outer:
+        place = place.outer
+    return place.step.checkpoint_id if place.step else ""
