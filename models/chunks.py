@@ -64,7 +64,6 @@ class _Listener(BaseCallbackHandler):
     def __init__(self, put: Callable[[AIMessageChunk], object]) -> None:
         self.has_left = False
         self._put = put
-        self._run_id = None
         self._words: list[AIMessageChunk] = []
         self._call_blocks: list[AIMessageChunk] = []
 
@@ -73,11 +72,12 @@ class _Listener(BaseCallbackHandler):
 
     tap_output_aiter = tap_output_iter
 
-    def on_llm_new_token(self, token: Any, *, run_id: Any, chunk: Any = None, **_: Any) -> None:
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        self._words, self._call_blocks = [], []  # The model may be being asked again.
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         if self.has_left:
             raise HangUp
-        if run_id != self._run_id:  # The model is being asked again.
-            self._run_id, self._words, self._call_blocks = run_id, [], []
         piece = chunk.message
         extras = {key: item for key, item in piece.additional_kwargs.items() if key != "tool_calls"}
         if piece.content or extras:

@@ -23,6 +23,9 @@ class StreamedCalls(BaseCallbackHandler):
     def __init__(self) -> None:
         self._chunks: dict[UUID, list[ToolCallChunk]] = defaultdict(list)
 
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """For a handler without this, LangChain writes the whole thread out as text."""
+
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
             self._chunks[run_id] += pieces
