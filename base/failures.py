@@ -76,7 +76,7 @@ def outcome_unknown(call: Call, cause: str = "") -> ToolMessage:
     return error_result(call, text, **{UNKNOWN: True})
 
 
-def stands_in(result: ToolMessage) -> bool:
+def is_placeholder(result: ToolMessage) -> bool:
     """Whether a result says nothing of how its call went: it never ran, or left no outcome."""
     return NOT_RUN in result.response_metadata or UNKNOWN in result.response_metadata
 

@@ -3,6 +3,7 @@
 Hosted providers reject a thread for good once that fails.
 """
 
+import operator
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,9 +21,10 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import tool_call
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from glassloop.base.failures import malformed, outcome_unknown, stands_in
+from glassloop.base.failures import is_placeholder, malformed, outcome_unknown
 
-StandIn = Callable[[Mapping[str, Any]], ToolMessage]
+Placeholder = Callable[[Mapping[str, Any]], ToolMessage]
+"""Makes the result of a call that has none."""
 
 NO_ID = "call_noid_"
 """How the id starts that we give to a call that came without one."""
@@ -71,7 +73,7 @@ def open_calls(messages: Sequence[Any]) -> list[ToolCall]:
 
 
 def is_paired(messages: Sequence[Any]) -> bool:
-    """Whether the invariant holds. This runs in every step, so it is one tight pass."""
+    """Whether the invariant holds."""
     waiting: list[str | None] = []
     for message in messages:
         kind = message.type
@@ -87,8 +89,10 @@ def is_paired(messages: Sequence[Any]) -> bool:
     return not waiting
 
 
-def mend(messages: Sequence[BaseMessage], stand_in: StandIn = outcome_unknown) -> list[BaseMessage]:
-    """Move each result to its call, drop doubles, and stand in for the missing ones.
+def mend(
+    messages: Sequence[BaseMessage], placeholder: Placeholder = outcome_unknown
+) -> list[BaseMessage]:
+    """Move each result to its call, drop doubles, and give the missing ones a placeholder.
 
     A result whose call is nowhere stays where it is: it is the user's data.
     """
@@ -97,7 +101,7 @@ def mend(messages: Sequence[BaseMessage], stand_in: StandIn = outcome_unknown) -
     for message in messages:
         if isinstance(message, ToolMessage) and message.tool_call_id in owner:
             results = owner[message.tool_call_id]
-            if message.tool_call_id not in results or not stands_in(message):
+            if message.tool_call_id not in results or not is_placeholder(message):
                 results[message.tool_call_id] = message
         else:
             rounds.append((message, {}))
@@ -105,20 +109,32 @@ def mend(messages: Sequence[BaseMessage], stand_in: StandIn = outcome_unknown) -
     mended: list[BaseMessage] = []
     for message, results in rounds:
         mended.append(message)
-        mended += [results.get(call["id"]) or stand_in(call) for call in _calls(message)]
+        mended += [results.get(call["id"]) or placeholder(call) for call in _calls(message)]
     return mended
 
 
 def repair(
-    messages: list[BaseMessage], stand_in: StandIn, *, can_rewrite: bool
+    messages: list[BaseMessage],
+    placeholder: Placeholder,
+    *,
+    can_rewrite: bool,
+    checked: list[BaseMessage] | None = None,
 ) -> tuple[list[BaseMessage], list[BaseMessage]]:
-    """The mended thread, and the write that makes the stored one so, as far as its reducer can."""
-    # An `Overwrite`, or a reducer of the user's own, may have left tuples as they were written.
-    if not all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
-        messages = as_messages(list(messages))
-    if is_paired(messages):
+    """The mended thread, and the write that makes the stored one so, as far as its reducer can.
+
+    A caller that comes back in each step keeps the list `checked`. Only the rest is read.
+    """
+    checked = [] if checked is None else checked
+    if len(checked) > len(messages) or not all(map(operator.is_, checked, messages)):
+        checked.clear()
+    new = messages[len(checked) :]
+    if not all(isinstance(message, BaseMessage) for message in new):
+        # An `Overwrite`, or a reducer of the user's own, has left tuples as they were written.
+        return repair(as_messages(list(messages)), placeholder, can_rewrite=can_rewrite)
+    if is_paired(new):
+        checked += new
         return _Paired(messages), []
-    thread = mend(messages, stand_in)
+    thread = mend(messages, placeholder)
     if thread[: len(messages)] == messages:
         return thread, thread[len(messages) :]
     return thread, [RemoveMessage(REMOVE_ALL_MESSAGES), *thread] if can_rewrite else []

@@ -213,6 +213,10 @@ class Meter:
                     return why("max_tool_calls")
         return why("budget") if self.budget and not self.budget.take_tool_call(self.name) else None
 
+    def count_tool_calls(self, count: int) -> None:
+        """Those that count for the turn without starting now, and so cost the budget nothing."""
+        self._add(Spent(tool_calls=count * self.counts_steps))
+
     def take_wrap_up(self, seconds: float) -> bool:
         """Whether the guard may ask for a last answer. If so, the turn has that long for it."""
         self._wrap_up_until = time.monotonic() + seconds

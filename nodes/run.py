@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.deadline import Deadline
@@ -64,6 +64,8 @@ class Run:
     depth: int = 1
     """How many graphs its nodes are inside."""
     deadline: Deadline = field(default_factory=Deadline)
+    paired: list[BaseMessage] = field(default_factory=list)
+    """The start of the thread, in which each call is known to have its result."""
     errors: list[Exception] = field(default_factory=list)
     """To be raised once the state is stored."""
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import ToolCall, ToolMessage
 
-from glassloop.base.messages import StandIn, last_round
+from glassloop.base.messages import Placeholder, last_round
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.base.tally import COUNT, TOTALS, with_count
 from glassloop.base.tally import TURN as TURN
@@ -157,7 +157,7 @@ class Turn:
             streaks=streaks,
         )
 
-    def placeholder_result(self, otherwise: StandIn) -> StandIn:
+    def placeholder_result(self, otherwise: Placeholder) -> Placeholder:
         """The result for a call that will not run: the one that is ready, if there is one."""
         ready = {result.tool_call_id: result for result in self.ready}
         return lambda call: ready.get(call["id"]) or otherwise(call)

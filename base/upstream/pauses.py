@@ -43,18 +43,15 @@ class Dialogue:
 
     async def listen(self, check: Callable[[Any, Any], object], io: Io) -> None:
         """Take this run's answer. If `check(question, answer)` refuses it, the pause stays."""
-        root = self._loop
-        while root.is_nested and (outer := loop_of(root.config)):
-            root = outer
+        root = _root_of(self._loop)
         shown = _questions(root.checkpoint_pending_writes)
         if not shown and root is self._loop:
             shown = await self._shown_before_update(io)
         ids = [self._id(number) for number in range(len(self.answered) + 1)]
         if not (id := next((id for id in reversed(ids) if id in shown), None)):
             return
-        answer = root.input.resume if isinstance(root.input, Command) else None
-        if (by_id := root.config["configurable"].get(CONFIG_KEY_RESUME_MAP)) is not None:
-            answer = by_id.get(id)
+        by_id = root.config["configurable"].get(CONFIG_KEY_RESUME_MAP)
+        answer = by_id.get(id) if by_id else _plain_answer(root)
         if answer is None:
             self.open_question = shown[id] if id == ids[-1] else None
             return
@@ -89,6 +86,24 @@ class Dialogue:
                 return {self._id(0): shown.popitem()[1]}
             metadata, parent = saved.metadata, saved.parent_config
         return {}
+
+
+def forget_old_answer(config: RunnableConfig) -> None:
+    """For a graph that is about to run inside a task: no `interrupt()` of its own gets it again."""
+    if (loop := loop_of(config)) and _plain_answer(_root_of(loop)) is None:
+        config["configurable"][CONFIG_KEY_SCRATCHPAD].get_null_resume(True)
+
+
+def _root_of(loop: Any) -> Any:
+    while loop.is_nested and (outer := loop_of(loop.config)):
+        loop = outer
+    return loop
+
+
+def _plain_answer(root: Any) -> Any:
+    """The run's `Command(resume=...)`, unless that names the pauses by their ids."""
+    is_plain = CONFIG_KEY_RESUME_MAP not in root.config["configurable"]
+    return root.input.resume if is_plain and isinstance(root.input, Command) else None
 
 
 def _questions(writes: Any) -> dict[str, Any]:

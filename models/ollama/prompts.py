@@ -14,7 +14,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from glassloop.base.failures import gist, stands_in
+from glassloop.base.failures import gist, is_placeholder
 from glassloop.base.metadata_keys import NOTE
 from glassloop.models.blocks import images_of, rewritten
 from glassloop.models.ollama.examples import example_turns
@@ -141,7 +141,7 @@ def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:
 def _what_next(results: list[Result], question: str) -> str:
     """A call that a person rejected, or that may have taken effect, is not one to try again."""
     errors = [result for _, result in results if result.status == "error"]
-    if errors and not any(map(stands_in, errors)):
+    if errors and not any(map(is_placeholder, errors)):
         return CORRECT
     return NEXT.format(question=question if 0 < len(question) <= LONGEST_REMINDER else "my request")
 

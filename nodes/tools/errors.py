@@ -71,7 +71,11 @@ def unfit(call: ToolCall, error: InvalidArguments, tool: Any) -> ToolMessage:
     return invalid_arguments(call, pydantic_faults(error.source))
 
 
-def _words(error: Exception) -> str:
+def _words(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):  # whose own text names no cause
+        return clipped(
+            "; ".join(f"{type(one).__name__}: {_words(one)}" for one in error.exceptions)
+        )
     try:
         return clipped(str(error))
     except Exception:  # its `__str__` is the tool's code too

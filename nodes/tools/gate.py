@@ -1,6 +1,7 @@
 """The gate that every call passes: may it run, and if not, what is its result?"""
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -10,8 +11,8 @@ from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.fates import before_edits
 from glassloop.base.io import Io
 from glassloop.base.limits import Limits
-from glassloop.base.messages import StandIn, last_reply
-from glassloop.base.metadata_keys import WITHHELD
+from glassloop.base.messages import Placeholder, last_reply, last_round
+from glassloop.base.metadata_keys import NOT_RUN, WITHHELD
 from glassloop.base.notices import why
 from glassloop.base.upstream.loops import loop_of, may_have_run_before
 from glassloop.base.upstream.pauses import Dialogue
@@ -36,8 +37,9 @@ class Gate:
     def __init__(
         self, messages: Sequence[Any], config: RunnableConfig, limits: Limits | None
     ) -> None:
-        self.messages, self.reply = messages, last_reply(messages) or AIMessage("")
-        self.turn = Turn.of(read_state(config, [TURN], own_writes=False))
+        self.messages, self.reply = messages, _latest_reply(messages)
+        self._stored = read_state(config, [TURN], own_writes=False).get(TURN) or {}
+        self.turn = Turn.load(self._stored)
         self.run = Run.of(config, self.reply.name)
         self.limits = limits
         self.records = records_for(self.reply, self.turn.approved)
@@ -84,10 +86,12 @@ class Gate:
 
         def refusal(call: ToolCall) -> ToolMessage | None:
             decision = decisions.get(call["id"])
-            if decision and decision["type"] == "respond":
-                return result_of(decision, call)
             result = result_of(decision, call) or self._over_limit(call)
-            return outcome_unknown(call) if result and may_have_run else result
+            # The agent node's count is stored, so every run of this round has come to the same.
+            was_barred = isinstance(self.turn.last, Replied) and self.is_past_limit(call)
+            if result and NOT_RUN in result.response_metadata and may_have_run and not was_barred:
+                return outcome_unknown(call)
+            return result
 
         return [result or refusal(call) for call, result in zip(calls, settled, strict=True)]
 
@@ -120,27 +124,38 @@ class Gate:
 
     def _over_limit(self, call: ToolCall) -> ToolMessage | None:
         if self.is_past_limit(call):
+            self.run.meter.count_tool_calls(1)
             return not_run(call, why("max_tool_calls"), "limit")
         if reason := self.run.meter.take_tool_call(self.limits):
             return not_run(call, reason, "limit")
         return None
 
     def _calls_allowed(self) -> int | None:
-        """The agent node counts, or a durable graph's meter. Otherwise a question starts a turn."""
+        """Of this reply's. The agent node has worked that out, unless it is one of the user's."""
         if isinstance(self.turn.last, Replied):
             return self.turn.last.calls_allowed
-        if self.run.is_durable or not (allowed := self.limits and self.limits.max_tool_calls):
+        limits = self.run.meter.limits_for(self.limits)
+        if not (limits and limits.max_tool_calls):
             return None
-        for message in reversed(self.messages):
-            if message.type == "human":
-                break
-            if isinstance(message, AIMessage) and message is not self.reply:
-                allowed -= len(message.tool_calls)
-        return max(allowed, 0)
+        calls, results = last_round(self.messages)
+        if self.run.is_durable:  # the meter has counted, also what another tools node has answered
+            earlier = self._stored.get("tool_calls", 0) - len(results)
+        else:
+            this_turn = takewhile(lambda message: message.type != "human", reversed(self.messages))
+            earlier = sum(len(getattr(m, "tool_calls", ())) for m in this_turn) - len(calls)
+        return max(limits.max_tool_calls - max(earlier, 0), 0)
 
 
-def closing_result(messages: Sequence[Any], turn: Turn, otherwise: StandIn) -> StandIn:
+def closing_result(messages: Sequence[Any], turn: Turn, otherwise: Placeholder) -> Placeholder:
     """For the calls of a round that will not go on: what was settled about each, if anything."""
-    records = records_for(last_reply(messages) or AIMessage(""), turn.approved)
+    records = records_for(_latest_reply(messages), turn.approved)
     settled = turn.placeholder_result(otherwise)
     return lambda call: result_of(records.get(call["id"]), call) or settled(call)
+
+
+def _latest_reply(messages: Sequence[Any]) -> AIMessage:
+    """Decisions are kept by its id, which a reducer of the user's own may not have given it."""
+    reply = last_reply(messages) or AIMessage("", id="none")
+    if reply.id:
+        return reply
+    return reply.model_copy(update={"id": str(sum(isinstance(m, AIMessage) for m in messages))})

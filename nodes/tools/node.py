@@ -110,6 +110,7 @@ class ToolsNode(ToolNodeBase):
             else:
                 subtask.output = unless_clashing(subtask.output, call, config)
         refusals = await gate.refusals([c for c, _ in unfinished], self.tools_by_name, config, io)
+        gate.run.meter.count_tool_calls(len(calls) - len(unfinished))
 
         async def answer(call: ToolCall, subtask: Subtask, refusal: ToolMessage | None) -> None:
             with subtask:

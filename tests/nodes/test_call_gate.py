@@ -1,14 +1,16 @@
 """What holds for a call in any wiring. The models are scripted."""
 
+import operator
 import threading
 from enum import Enum
+from typing import Annotated
 
 import numpy
 import pytest
 from gate_kit import by_hand
 from kit import THREAD, add, assert_valid, call, results
 from langchain.agents.middleware import after_model, wrap_model_call
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -118,6 +120,30 @@ def test_the_cap_on_calls_is_for_each_turn(make, send, sent):
     for turns in (1, 2):
         agent.invoke(GO, THREAD)
         assert len(sent) == 3 * turns
+
+
+def test_the_cap_counts_the_calls_that_ended_before_a_pause(make, send, sent):
+    first = [call("ask", what="a"), call("send", to="a")]
+    replies = [first, [call("send", to="b"), call("send", to="c")], "ok"]
+    agent = make(replies, [ask, send], limits=Limits(max_tool_calls=3))
+    for input in (GO, Command(resume="Yes."), Command(resume="Yes.")):
+        state = agent.invoke(input, THREAD)
+    assert (fates(state), sent) == ([Finished()] * 3 + [Refused("limit")], ["a", "b"])
+
+
+def test_an_approval_is_not_for_the_same_call_in_a_later_reply(send, sent):
+    class Appending(AgentState):
+        messages: Annotated[list, operator.add]
+
+    def agent(state):
+        return {"messages": [AIMessage("", tool_calls=[{**call("send"), "id": "call_0"}])]}
+
+    graph = StateGraph(Appending).add_sequence(
+        [agent, ("approve", ApprovalNode(["send"], [send])), ("tools", ToolsNode([send]))]
+    )
+    graph = graph.add_edge(START, "agent").add_edge("tools", "agent").compile(InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    assert (shown(graph.invoke(decide("approve"), THREAD)), sent) == ([{}], ["all"])
 
 
 def test_calls_pause_each_on_its_own_and_a_finished_one_stays_finished(run, make, send, sent):
@@ -255,6 +281,17 @@ def test_no_failure_carries_a_credential(make):
     assert [("hunter" in r.text, "postgresql://" in r.text) for r in results(state)] == [
         (False, True)
     ] * 2
+
+
+def test_a_group_of_errors_is_told_by_its_causes(make):
+    def gather() -> str:
+        """Fail."""
+        raise ExceptionGroup("unhandled errors in a TaskGroup", [OSError("down")])
+
+    assert (
+        "OSError: down"
+        in results(make([call("gather"), "ok"], [gather]).invoke(GO, THREAD))[0].text
+    )
 
 
 def test_a_tool_cannot_change_the_stored_call(make):
