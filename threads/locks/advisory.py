@@ -28,6 +28,11 @@ _SET_UP = (
 # This level holds no snapshot between statements, and so holds up no vacuum.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _STAY_OPEN = "SET LOCAL idle_in_transaction_session_timeout = 0"
+_LOCK = "SELECT pg_try_advisory_lock(%s)"
+_LOCK_UNLESS = (
+    "SELECT CASE WHEN pg_try_advisory_lock(%s) "
+    "THEN (ARRAY[pg_try_advisory_lock(%s), pg_advisory_unlock(%s)])[1] END"
+)
 _UNLOCK = "SELECT count(pg_advisory_unlock(number)) FROM unnest(%s::bigint[]) number"
 
 NEWEST_CHECKPOINT = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = %s"
@@ -58,10 +63,16 @@ class AdvisoryLocks:
     def number(self, thread_id: str) -> int:
         return lock_number(f"glassloop {self._schema} {thread_id}")
 
-    def try_lock(self, number: int) -> bool:
+    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
+        query = (
+            (_LOCK, number)
+            if unless_held is None
+            else (_LOCK_UNLESS, unless_held, number, unless_held)
+        )
+
         def take() -> bool:
             with self._using_session() as session:
-                if is_taken := self._ask("SELECT pg_try_advisory_lock(%s)", number):
+                if is_taken := self._ask(*query):
                     self._held[number] = _Held(session)
                 return bool(is_taken)
 
@@ -102,7 +113,7 @@ class AdvisoryLocks:
 
     def _take_again(self, thread_id: str, known: set[str | None]) -> None:
         """A lock that went with its session is good again, if no other run has used the thread."""
-        if self._ask("SELECT pg_try_advisory_lock(%s)", number := self.number(thread_id)):
+        if self._ask(_LOCK, number := self.number(thread_id)):
             if self._ask(NEWEST_CHECKPOINT, thread_id) in known:
                 return
             self._to_free.append(number)

@@ -48,7 +48,12 @@ class FileLocks:
         self._file: int | None = None
         self._held: set[int] = set()
 
-    def try_lock(self, number: int) -> bool:
+    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
+        if unless_held is not None:
+            try:
+                return self.try_lock(unless_held) and self.try_lock(number)
+            finally:
+                self.unlock(unless_held)
         with self._mutex:
             self._held.add(number)
             try:

@@ -193,6 +193,8 @@ class ThreadLock:
         assert locks
         lock = locks.number(self._thread_id)
         self._numbers = [turnstile := lock + 1, lock]
+        if await self._call(lambda: locks.try_lock(lock, unless_held=turnstile), io):
+            return  # nobody was waiting, which one round trip has settled
         wanted, pause = self._numbers.copy(), 0.002
 
         def take() -> bool:
