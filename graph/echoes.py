@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.graph import add_messages
 from langgraph.types import Command
 
@@ -18,9 +19,11 @@ from glassloop.threads.history.reducer import apply_writes
 
 
 async def run_as_node(
-    graph: Any, input: Any, task: Task, invoke: Callable[[Any], Awaitable[Any]]
+    graph: Any, input: Any, config: RunnableConfig, invoke: Callable[[Any], Awaitable[Any]]
 ) -> Any:
-    """Run a graph that is itself the task's node, whose whole result is the parent's update."""
+    """Run a nested graph. Where it is the node itself, its whole result is the parent's update."""
+    if not (task := Task(config)).runs(graph):
+        return await invoke(input)
     taken = graph.builder.schemas[graph.builder.input_schema]
     given = {key: value(input, key) for key in taken if task.has_key(key)}
     echoes = {key: sent for key, sent in given.items() if _would_double(key, sent, task)}

@@ -7,7 +7,7 @@ a crash, it keeps what the crashed turn had finished and answers its open calls.
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, overload
 
 from langchain_core.messages import BaseMessage
@@ -102,6 +102,20 @@ class Durable(CompiledBase):
                         yield chunk
             for chunk in session.held_back if session else ():
                 yield chunk
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_now(self._invoke(input, config, kwargs, SYNC))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await self._invoke(input, config, kwargs, ASYNC)
+
+    async def _invoke(self, input: Any, config: RunnableConfig | None, kwargs: Any, io: Io) -> Any:
+        invoke = partial(io.either, super().invoke, super().ainvoke, config=config, **kwargs)
+        if config and is_nested(config) and self.builder:
+            from glassloop.graph.echoes import run_as_node
+
+            return await run_as_node(self, input, config, invoke)
+        return await invoke(input)
 
     def _as_input(self, input: Any) -> Any:
         """Text and messages become a state. A state of a user's own graph is left as it is."""

@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from kit import THREAD, add, assert_valid, call, runaway
-from langchain_core.messages import AnyMessage, RemoveMessage
+from langchain_core.messages import AnyMessage, RemoveMessage, convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, add_messages
 from langgraph.types import Command
@@ -128,13 +128,58 @@ def test_two_agents_take_turns_on_one_thread(run):
     assert texts(state) == ["Sum?", "", "3", "Three.", "Re: Three."]
 
 
-def test_the_two_cases_that_the_docs_send_to_as_node_are_real():
-    class State(MessagesState):
-        notes: Annotated[list, operator.add]
-
-    parent = parent_of(create_agent(echo(), state_schema=State), State)
-    assert parent.invoke({**ask("Hi"), "notes": ["n"]})["notes"] == ["n", "n"]
+def test_its_tokens_are_streamed_only_with_subgraphs():
+    parent = parent_of(create_agent(echo()))
     streamed = [chunk.text for chunk, _ in parent.stream(ask("a b"), stream_mode="messages")]
     assert streamed == ["Re: a b"]
     nested = parent.stream(ask("a b"), stream_mode="messages", subgraphs=True)
     assert [chunk.text for _, (chunk, _) in nested] == ["Re: ", "a ", "b"]
+
+
+class Appending(TypedDict):
+    messages: Annotated[list, operator.add]
+    notes: Annotated[list, operator.add]
+    visits: Annotated[int, operator.add]
+
+
+def test_a_parent_that_appends_gets_only_what_is_new(run):
+    class Child(MessagesState):
+        notes: Annotated[list, operator.add]
+        visits: Annotated[int, operator.add]
+
+    def hook(state):
+        return {
+            "notes": ["seen"],
+            "visits": 1,
+            "messages": [RemoveMessage(state["messages"][0].id)],
+        }
+
+    agent = create_agent(
+        ScriptedModel(["Hello."], loop=True), state_schema=Child, post_model_hook=hook
+    )
+    parent = parent_of(agent.with_retry(), Appending, checkpointer=InMemorySaver())
+    run(parent, {"messages": [("user", "Hi"), ("user", "You")], "notes": ["first"]}, THREAD)
+    state = run(parent, {"messages": [("user", "Hi")]}, THREAD)
+    assert [m.text for m in convert_to_messages(state["messages"])] == [
+        "Hi",
+        "You",
+        "Hello.",
+        "Hi",
+        "Hello.",
+    ]
+    assert (state["notes"], state["visits"]) == (["first", "seen", "seen"], 2)
+
+
+def test_a_list_that_cannot_be_appended_to_the_parents_is_pointed_to_as_node(run):
+    class Child(MessagesState):
+        notes: list
+
+    agent = create_agent(echo(), state_schema=Child, post_model_hook=lambda _: {"notes": ["other"]})
+    with pytest.raises(UsageError, match=r"'notes'.*as_node"):
+        run(parent_of(agent, Appending), {**ask("Hi"), "notes": ["first"]})
+
+
+def test_a_node_that_calls_the_agent_gets_its_whole_result(run):
+    agent = create_agent(echo())
+    parent = parent_of(lambda state: {"visits": len(agent.invoke(state)["messages"])}, Appending)
+    assert run(parent, ask("Hi"))["visits"] == 2
