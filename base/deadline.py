@@ -18,8 +18,12 @@ from glassloop.base import workers
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io, run_now
 from glassloop.base.shared_loop import in_shared_loop
-from glassloop.base.upstream.draining import is_in_step
-from glassloop.base.upstream.endings import loop_of, waits_after_ctrl_c
+from glassloop.base.upstream.endings import (
+    is_in_step,
+    keep_late_writes,
+    loop_of,
+    waits_after_ctrl_c,
+)
 
 POLL_SECONDS = 0.1
 """Between looks at what no timeout covers: an `abort_reason`, Ctrl-C, and the end of the run."""
@@ -37,7 +41,7 @@ class Deadline:
 
     The `run` methods wait for a piece of work. They raise `ToolTimeout` after `seconds`, or when
     `abort_reason()` gives one, and `GraphDrained` when a deadline around this one is given up.
-    Async work is then cancelled. A thread cannot be, so it runs on, and can look at `passed`.
+    Async work is then cancelled. A thread cannot be, so it runs on.
     """
 
     def __init__(
@@ -62,9 +66,8 @@ class Deadline:
 
     @property
     def passed(self) -> bool:
-        """Whether this deadline, or one around it, is out of time or was given up."""
-        now = time.monotonic()
-        return any(now >= min(one._until, one._given_up_at) for one in self._outwards())
+        """Whether this deadline, or one around it, has used up its seconds."""
+        return any(time.monotonic() >= one._until for one in self._outwards())
 
     @property
     def is_given_up(self) -> bool:
@@ -78,6 +81,12 @@ class Deadline:
     def give_up(self, after: float = 0) -> None:
         """No more sync tools start inside this deadline, and `after` seconds all waiting ends."""
         self._given_up_at = min(self._given_up_at, time.monotonic() + after)
+
+    def leave_if_given_up(self) -> None:
+        """End this task, such that it stores nothing and a resume takes it up again."""
+        for one in self._outwards():
+            if time.monotonic() >= one._given_up_at or waits_after_ctrl_c(one._config):
+                raise GraphDrained("the run has ended")
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -162,6 +171,8 @@ class Deadline:
 
     async def _wait(self, call: Any, io: Io, lane: str | None = None) -> Any:
         """The result of a task, or of a job in another thread."""
+        if not io.is_async and (loop := loop_of(self._config)):
+            keep_late_writes(loop)
         awaited = asyncio.wrap_future(call) if io.is_async else call
         try:
             while not awaited.done():
@@ -185,10 +196,8 @@ class Deadline:
 
     def _seconds_left(self) -> float:
         """It raises if the work is no longer wanted."""
+        self.leave_if_given_up()
         now = time.monotonic()
-        for one in self._outwards():
-            if now >= one._given_up_at or waits_after_ctrl_c(one._config):
-                raise GraphDrained("the run has ended")
         if self._abort_reason and (reason := self._abort_reason()):
             raise ToolTimeout(reason)
         if now >= self._until:

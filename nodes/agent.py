@@ -142,6 +142,7 @@ class AgentNode(Node):
         spent = replace(meter.spent, steps=turn.steps, tool_calls=turn.tool_calls)
         if run.caller_has_left:
             return meter.aborted() or "max_seconds"
+        run.deadline.leave_if_given_up()
         if reason := meter.stop_reason(spent):
             return reason
         if limits.max_repeats and times_in_a_row(turn.streaks) >= limits.max_repeats:

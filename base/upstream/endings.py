@@ -1,16 +1,20 @@
-"""What a task can find out about the end of its step and of its run."""
+"""How a run ends: what a task can find out about that, and letting it finish its step."""
 
 import sys
 import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import RunControl
 
 from glassloop.base.upstream import private_names_of
-from glassloop.base.upstream.loops import loop_of as loop_of
+from glassloop.base.upstream.loops import loop_of
 
 with private_names_of("langgraph"):
-    from langgraph._internal._constants import CONFIG_KEY_CHECKPOINT_MAP
+    from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 
 
 def is_ending(loop: Any) -> bool:
@@ -27,7 +31,43 @@ def waits_after_ctrl_c(config: RunnableConfig) -> bool:
     return isinstance(error, KeyboardInterrupt)
 
 
-def checkpoint_of(config: RunnableConfig) -> str | None:
-    """The id of the checkpoint that this task's step began from."""
-    own_last = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINT_MAP) or {}
-    return next(reversed(own_last.values()), None)
+def is_in_step(loop: Any, step: int) -> bool:
+    return loop is not None and loop.step == step and not is_ending(loop)
+
+
+def keep_late_writes(loop: Any) -> None:
+    """A sync run that fails waits for its other tasks, but can shut its pool before their writes.
+
+    The task's own thread then makes the write, and the pool's shutdown waits for that thread.
+    """
+    pool = getattr(loop.submit.__self__, "executor", None)  # an async run has none
+    if pool and "submit" not in vars(pool):
+        pool.submit = partial(_submit_or_run, pool.submit)
+
+
+def _submit_or_run(submit: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with suppress(RuntimeError):
+        return submit(function, *args, **kwargs)
+    done: Future[Any] = Future()
+    done.set_result(function(*args, **kwargs))
+    return done
+
+
+class OwnControl(RunControl):
+    """Lets us drain one run. The control that it was given may be shared with other runs."""
+
+    def __init__(self, given: RunControl | None, config: RunnableConfig) -> None:
+        runtime = config["configurable"].get(CONFIG_KEY_RUNTIME)
+        self._given: RunControl = given or getattr(runtime, "control", None) or RunControl()
+        self.own_reason: str | None = None
+
+    def request_drain(self, reason: str = "shutdown") -> None:
+        self._given.request_drain(reason)
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.drain_reason is not None
+
+    @property
+    def drain_reason(self) -> str | None:
+        return self.own_reason or self._given.drain_reason

@@ -3,11 +3,14 @@
 import asyncio
 import random
 import threading
+import time
 from contextlib import closing
 
 import anyio
 import pytest
 from kit import THREAD, assert_valid, call
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import RunControl
 from storage_kit import PATIENCE, adder, calls_then_answer, on, says, texts
@@ -18,6 +21,7 @@ from glassloop import (
     Threads,
     UsageError,
     as_tool,
+    build_graph,
     create_agent,
     durable,
     lock_thread,
@@ -183,15 +187,17 @@ def test_closing_a_sync_stream_keeps_the_calls_under_way_and_drains_no_other_run
 
     def ring() -> str:
         """Ring once the payment is under way."""
-        return str(payments.entered.wait(PATIENCE))
+        payments.entered.wait(PATIENCE)
+        get_stream_writer()("ring")
+        return "Rung."
 
     model = calls_then_answer(call("pay"), call("ring"))
     agent = create_agent(model, [payments.pay, ring], checkpointer=saver)
-    with closing(agent.stream("first", THREAD, stream_mode="updates", control=control)) as stream:
-        next(update for update in stream if "tools" in update)
+    with closing(agent.stream("first", THREAD, stream_mode="custom", control=control)) as stream:
+        next(stream)
         threading.Timer(0.2, payments.may_end.set).start()
     assert (len(model.inputs), control.drain_requested) == (1, False)
-    assert texts(agent.invoke(None, THREAD), "tool") == ["Paid.", "True"]
+    assert texts(agent.invoke(None, THREAD), "tool") == ["Paid.", "Rung."]
     assert payments.made == [1]
 
 
@@ -223,3 +229,37 @@ async def test_a_tool_that_outlasts_its_time_is_unknown_and_writes_nothing(saver
     assert done.wait(PATIENCE)
     assert outcome == ["The run on thread 't' has already ended."]
     assert list(saver.list(on("t"))) == before
+
+
+def test_a_call_that_ends_as_its_sibling_fails_the_run_is_kept(saver):
+    payments = Payments()
+
+    def fail() -> str:
+        """Fail, the first time."""
+        if not payments.may_end.is_set():
+            payments.entered.wait(PATIENCE)
+            threading.Timer(0.2, payments.may_end.set).start()
+            raise OSError("disk")
+
+    model = calls_then_answer(call("pay"), call("fail"))
+    agent = create_agent(model, [payments.pay, fail], handle_tool_errors=False, checkpointer=saver)
+    # LangGraph calls this between a task's end and its writes, where a busy machine pauses too.
+    slow = on("t", __pregel_node_finished=lambda node: time.sleep(0.1))
+    with pytest.raises(OSError, match="disk"):
+        agent.invoke("first", slow)
+    assert texts(agent.invoke(None, THREAD))[-1] == "re: first"
+    assert payments.made == [1]
+
+
+def test_a_step_that_begins_as_its_reader_leaves_stores_no_ending(saver):
+    class LateStart(BaseCallbackHandler):
+        def on_chain_start(self, *_, name=None, **__):
+            if name == "agent":
+                time.sleep(0.3)
+
+    model = calls_then_answer()
+    graph = build_graph(model).add_node("quick", lambda _: None).add_edge(START, "quick")
+    agent, config = graph.compile(saver), {**THREAD, "callbacks": [LateStart()]}
+    with closing(agent.stream("first", config, stream_mode="updates")) as stream:
+        next(stream)
+    assert texts(agent.invoke(None, THREAD)) == ["first", "re: first"]

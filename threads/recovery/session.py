@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.deadline import Deadline
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
-from glassloop.base.upstream.draining import OwnControl
+from glassloop.base.upstream.endings import OwnControl
 from glassloop.base.upstream.graphs import CompiledBase
 from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
 from glassloop.base.upstream.tasks import full_config, is_nested
