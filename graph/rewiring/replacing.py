@@ -27,7 +27,7 @@ from glassloop.nodes.run import Run
 from glassloop.nodes.state import view
 from glassloop.nodes.tools.gate import Gate
 from glassloop.nodes.tools.node import ToolsNode
-from glassloop.nodes.tools.outputs import results_in, stamp
+from glassloop.nodes.tools.outputs import results_in, stamp, unless_clashing
 from glassloop.nodes.tools.sharing import own_share
 from glassloop.nodes.turn import Turn
 
@@ -48,16 +48,22 @@ def further_tools(first: Any, agent: Any, spec: Any) -> Any:
     node = unbound(spec.runnable)
     first = getattr(first, "original", first) or ToolsNode([], limits=agent and agent.limits)
     if isinstance(node, ToolsNode):
-        if node is not spec.runnable:  # inside `with_retry`, where it stays as it is
-            return spec.runnable
         node = copy.copy(node)
         node.limits = first.limits if node.limits is DEFAULT_LIMITS else node.limits
         node._around = [*first._around, *(w for w in node._around if w not in first._around)]
-        return node
+        return _rebound(spec.runnable, node)
     handling = first.errors.given
     ours = ToolsNode(node, limits=first.limits, handle_tool_errors=handling, around=first._around)
-    is_plain = type(spec.runnable) is ToolNode
-    return ours if is_plain else OwnTools(ours, spec.runnable, spec.input_schema)
+    if type(node) is ToolNode:
+        return _rebound(spec.runnable, ours)
+    return OwnTools(ours, spec.runnable, spec.input_schema)  # a subclass runs as it is
+
+
+def _rebound(runnable: Any, node: ToolsNode) -> Any:
+    """`node`, inside any `with_retry` or `with_config` that `runnable` has."""
+    if runnable is unbound(runnable):
+        return node
+    return runnable.model_copy(update={"bound": _rebound(runnable.bound, node)})
 
 
 class OwnAgent(AgentNode):
@@ -137,19 +143,15 @@ class OwnTools(Node):
             if len(to_run) > 1:  # any of them may have run, and succeeded
                 failures = [outcome_unknown(c, f"{type(error).__name__}: {error}") for c in to_run]
             output = {"messages": failures}
-        if isinstance(
-            output, dict
-        ):  # a call that it was given may have run, though it says nothing
-            silent = [call for call in to_run if not any(results_in(output, call))]
-            ready += map(outcome_unknown, silent)
+        if not isinstance(output, dict):
+            output = _as_commands(output, to_run, input["messages"], run, config)
+        else:  # a call that it was given may have run, though it has no result
+            ready += [outcome_unknown(c) for c in to_run if not any(results_in(output, c))]
         for call in calls:
             for result in results_in([output, ready], call):
                 stamp(result, self.tools_by_name.get(call["name"]), call, started)
         if not isinstance(output, dict):
-            outputs = output if isinstance(output, list) else [output]
-            if any(isinstance(item, Command) and item.graph for item in outputs):
-                output = outputs = _with_handoffs_held(to_run, outputs, input["messages"], run)
-            return [*outputs, Command(update={"messages": ready})] if ready else output
+            return [*output, Command(update={"messages": ready})] if ready else output
         position = {call["id"]: index for index, call in enumerate(calls)}
         messages = [*as_messages(output.get("messages", [])), *ready]
         messages.sort(key=lambda m: position.get(getattr(m, "tool_call_id", None), len(calls)))
@@ -175,18 +177,27 @@ class OwnTools(Node):
         return {**output, "messages": as_messages(output["messages"])} if is_update else output
 
 
-def _with_handoffs_held(
-    calls: list[ToolCall], outputs: list[Any], thread: list[Any], run: Run
+def _as_commands(
+    output: Any, calls: list[ToolCall], thread: list[Any], run: Run, config: RunnableConfig
 ) -> list[Any]:
-    """An output is from the call whose result it has, or else from the next call that has none."""
-    from glassloop.nodes.tools.handoffs import held_back
+    """The node's outputs, with clashing writes and handoffs dealt with as those of our own node.
 
+    An output is from the call whose result it has, or else from the next call that has none.
+    """
+    outputs = output if isinstance(output, list) else [output]
     silent = (call for call in calls if not any(results_in(outputs, call)))
     owners = [
         next(chain((c for c in calls if any(results_in(item, c))), silent), calls[-1])
         for item in outputs
     ]
-    kept = held_back(owners, outputs, thread, run)
+    kept = [
+        unless_clashing(item, call, config) if isinstance(item, Command) else item
+        for call, item in zip(owners, outputs, strict=True)
+    ]
+    if any(isinstance(item, Command) and item.graph for item in kept):
+        from glassloop.nodes.tools.handoffs import held_back
+
+        kept = held_back(owners, kept, thread, run)
     return [{"messages": [item]} if isinstance(item, BaseMessage) else item for item in kept]
 
 

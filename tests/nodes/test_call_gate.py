@@ -221,17 +221,19 @@ def test_nor_is_a_paused_call_whose_budget_has_ended_meanwhile(make, send):
     assert fates(agent.get_state(config).values) == [Unknown()]
 
 
+class Shopping(AgentState):
+    basket: list[str]
+
+
+def buy(title: str, runtime: ToolRuntime) -> Command:
+    """Put a book in the basket."""
+    if title == "Emma":
+        interrupt("Sure?")
+    done = ToolMessage(title, tool_call_id=runtime.tool_call_id)
+    return Command(update={"basket": [*runtime.state["basket"], title], "messages": [done]})
+
+
 def test_two_calls_that_write_one_key(run, make):
-    class Shopping(AgentState):
-        basket: list[str]
-
-    def buy(title: str, runtime: ToolRuntime) -> Command:
-        """Put a book in the basket."""
-        if title == "Emma":
-            interrupt("Sure?")
-        done = ToolMessage(title, tool_call_id=runtime.tool_call_id)
-        return Command(update={"basket": [*runtime.state["basket"], title], "messages": [done]})
-
     calls = [call("buy", title=title) for title in ("Dune", "Ulysses", "Emma")]
     agent = make([calls, calls[0], "ok"], [buy], state_schema=Shopping)
     run(agent, {**GO, "basket": []}, THREAD)
@@ -366,7 +368,7 @@ def test_a_second_node_passes_the_approval_and_the_cap(send, sent, kind, routes,
     ]
 
 
-@pytest.mark.parametrize("kind", [ToolsNode, ToolNode])
+@pytest.mark.parametrize("kind", [ToolsNode, ToolNode, lambda tools: ToolNode(tools).with_retry()])
 def test_a_second_node_has_the_timeouts_and_the_error_handling(kind):
     over = threading.Event()
 
@@ -378,3 +380,10 @@ def test_a_second_node_has_the_timeouts_and_the_error_handling(kind):
     state = with_second_node(kind, send, ["mail"], "tools", limits=limits).invoke(GO, THREAD)
     over.set()
     assert [fate_of(r) for r in results(state)[:3]] == [Finished(True), Unknown(), Finished()]
+
+
+def test_two_calls_of_a_subclass_that_write_one_key():
+    model = ScriptedModel([[call("buy", title="Dune"), call("buy", title="Ulysses")], "ok"])
+    agent = create_agent(model, OwnToolNode([buy]), state_schema=Shopping)
+    state = agent.invoke({**GO, "basket": []})
+    assert (state["basket"], fates(state)) == (["Dune"], [Finished(), Finished(failed=True)])
