@@ -15,13 +15,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.prebuilt import ToolCallTransformer
 from langgraph.pregel import Pregel
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import StateSnapshot
 
 from glassloop.base.deadline import RUNS_DEADLINE
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.meter import RUN, depth_of
+from glassloop.base.upstream.pauses import forget_old_answer
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
 from glassloop.graph.metering import meter_for, store_spending
 from glassloop.nodes.run import Layout, Run
@@ -138,7 +139,8 @@ class Durable(CompiledBase):
 
             settings = await Task(full).place_in_memory(self, io)
             full["configurable"] |= settings
-        run = self._new_run(input, full)
+        forget_old_answer(full)
+        run = self._new_run(full)
         settings |= {RUN: run, RUNS_DEADLINE: run.deadline}
         if self._is_stored(full):
             from glassloop.threads.recovery.session import Session
@@ -151,17 +153,14 @@ class Durable(CompiledBase):
         given["configurable"] = {**given.get("configurable", {}), **settings}
         return given, session
 
-    def _new_run(self, input: Any, config: RunnableConfig) -> Run:
-        outer: Run | None = config["configurable"].get(RUN)
-        nested = is_nested(config)
-        depth = depth_of(config) + 1 if nested else 1
+    def _new_run(self, config: RunnableConfig) -> Run:
+        depth = depth_of(config) + 1 if is_nested(config) else 1
         return Run(
             config,
             meter_for(self, config, depth),
             self.layout,
             is_compiled=self.is_agent_graph,
             is_durable=True,
-            is_answer=(not outer or outer.is_answer) if nested else isinstance(input, Command),
             depth=depth,
         )
 

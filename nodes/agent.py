@@ -87,7 +87,9 @@ class AgentNode(Node):
 
         # A call that a crash or a hook has left without a result gets one here.
         placeholder, can_rewrite = turn.placeholder_result(outcome_unknown), run.layout.can_rewrite
-        thread, repairs = repair(input.get("messages", []), placeholder, can_rewrite=can_rewrite)
+        thread, repairs = repair(
+            input.get("messages", []), placeholder, can_rewrite=can_rewrite, checked=run.paired
+        )
         state, reply = {**input, "messages": thread}, Reply([])
         calls, results = turn.round_in(thread)
         ended, held = self.ended(turn, results), turn.held

@@ -20,7 +20,8 @@ from glassloop.base.secrets import without_secrets
 from glassloop.base.spending import AMOUNTS
 from glassloop.base.tally import COUNT, TURN
 from glassloop.base.text import one_line
-from glassloop.base.upstream.tasks import ask_person, is_control_flow
+from glassloop.base.upstream.pauses import Dialogue
+from glassloop.base.upstream.tasks import is_control_flow
 from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State, counted
 from glassloop.nodes.run import Run
@@ -66,7 +67,8 @@ class GuardNode(Node):
         turn = replace(turn, last=None, ready=(), approved=())
 
         can_be_granted = reason not in ("budget", "cancelled") and not meter.unpriced
-        if meter.limits.on_limit == "ask" and can_be_granted and (more := _ask(reason, turn, run)):
+        should_ask = meter.limits.on_limit == "ask" and can_be_granted
+        if should_ask and (more := await _ask(reason, turn, run, Dialogue(config), io)):
             cleared = {"stop_reason": None} if input.get("stop_reason") else {}
             update = {
                 "messages": results,
@@ -136,7 +138,7 @@ def _problem_with(reply: Reply) -> str | None:
     return None if has_answer else "the model gave no answer"
 
 
-def _ask(reason: str, turn: Turn, run: Run) -> float:
+async def _ask(reason: str, turn: Turn, run: Run, dialogue: Dialogue, io: Io) -> float:
     """Pause, and give how much more of the limit a person grants."""
     amount = reason in AMOUNTS and getattr(run.meter.limits, reason)
     as_much_again = amount - turn.granted.get(reason, 0) if amount else 1
@@ -146,9 +148,10 @@ def _ask(reason: str, turn: Turn, run: Run) -> float:
         "message": f"Paused: {why(reason)}. Resume with True for as much again, with a "
         "number for that much more, or with False to end the turn.",
     }
-    return ask_person(
-        question, lambda answer: _amount(answer, as_much_again), is_answer=run.is_answer
-    )
+    await dialogue.listen(lambda _, answer: _amount(answer, as_much_again), io)
+    if not dialogue.answered:
+        dialogue.ask(question)
+    return _amount(dialogue.answered[0][1], as_much_again)
 
 
 def _granted(turn: Turn, reason: str, more: float, run: Run) -> Turn:

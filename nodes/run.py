@@ -59,8 +59,6 @@ class Run:
     """False on a plain `StateGraph`, where the nodes start and end each turn themselves."""
     is_durable: bool = False
     """False on a graph that did not pass `durable`, where each task has a `Run` of its own."""
-    is_answer: bool = True
-    """False if the run is known to bring no person's answer to a pause."""
     depth: int = 1
     """How many graphs its nodes are inside."""
     deadline: Deadline = field(default_factory=Deadline)

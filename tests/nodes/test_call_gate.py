@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy
 import pytest
 from gate_kit import by_hand
-from kit import THREAD, add, assert_valid, call, results
-from langchain.agents.middleware import after_model, wrap_model_call
+from kit import THREAD, add, assert_valid, call, results, runaway
+from langchain.agents.middleware import HumanInTheLoopMiddleware, after_model, wrap_model_call
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -144,6 +144,25 @@ def test_an_approval_is_not_for_the_same_call_in_a_later_reply(send, sent):
     graph = graph.add_edge(START, "agent").add_edge("tools", "agent").compile(InMemorySaver())
     graph.invoke({"messages": []}, THREAD)
     assert (shown(graph.invoke(decide("approve"), THREAD)), sent) == ([{}], ["all"])
+
+
+def test_nor_does_a_nested_agents_middleware_get_an_answer_twice(send, sent):
+    model = ScriptedModel([call("send", to="a"), call("send", to="b")])
+    clerk = create_agent(model, [send], middleware=[HumanInTheLoopMiddleware({"send": True})])
+    parent = StateGraph(MessagesState).add_node("clerk", clerk).add_edge(START, "clerk")
+    parent = parent.compile(InMemorySaver())
+    for input in (GO, decide("approve"), None):
+        state = parent.invoke(input, THREAD)
+    assert (shown(state), sent) == ([{"to": "b"}], ["a"])
+
+
+def test_nor_does_its_guard():
+    clerk = create_agent(runaway(), [add], limits=Limits(max_steps=1, on_limit="ask"))
+    parent = StateGraph(MessagesState).add_node("clerk", clerk).add_edge(START, "clerk")
+    parent = parent.compile(InMemorySaver())
+    for input in (GO, Command(resume=True), None):
+        state = parent.invoke(input, THREAD)
+    assert state["__interrupt__"][0].value["step_count"] == 2
 
 
 def test_calls_pause_each_on_its_own_and_a_finished_one_stays_finished(run, make, send, sent):
