@@ -35,6 +35,7 @@ class IndexedReducer:
         """The thread as it was last seen, and at least the `_keys` of that."""
 
     def __call__(self, thread: list[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
+        new: list[Any]
         new = [item for write in writes for item in (write if type(write) is list else [None])]
         return [*thread, *new] if self._are_new(new, thread) else apply_writes(thread, writes)
 

@@ -1,7 +1,8 @@
 """All writes that are waiting for a store go to it together, in one transaction.
 
-Nothing is held back to fill a batch: it is whatever arrived while the one before was stored.
-Each caller waits until its own write is durable, and gets only its own error.
+No timer holds a write back: a batch is what arrives while the one before it is stored, or while
+the event loop has more runs that are about to write. Each caller waits until its own write is
+durable, and gets only its own error.
 """
 
 import asyncio
@@ -14,6 +15,9 @@ from dataclasses import dataclass, field
 from glassloop.base.upstream.statements import Statements
 from glassloop.threads.errors import StoreUnavailable
 from glassloop.threads.locks.cancelling import to_the_end, wait_out
+
+MOST_PASSES = 8
+"""Of an event loop, for which a batch stays open while each pass adds to it."""
 
 
 @dataclass(eq=False)
@@ -62,7 +66,8 @@ class Writer:
     async def awrite(self, write: Write, commit: Commit) -> None:
         batch, loop = self._join(write), asyncio.get_running_loop()
         if loop not in batch.calls:
-            batch.calls[loop] = loop.run_in_executor(self._workers, self._store, batch, commit)
+            batch.calls[loop] = loop.create_future()
+            loop.call_soon(self._start_when_filled, batch, commit)
         self._awaited[write] = batch.calls[loop]
         try:
             await to_the_end(batch.calls[loop])
@@ -81,6 +86,21 @@ class Writer:
         with self._joining:
             self._next.writes.append(write)
             return self._next
+
+    def _start_when_filled(
+        self, batch: _Batch, commit: Commit, size: int = 0, passes: int = MOST_PASSES
+    ) -> None:
+        """A callback and not a task, so that nothing can cancel it."""
+        loop = asyncio.get_running_loop()
+        if passes and len(batch.writes) > size:
+            loop.call_soon(self._start_when_filled, batch, commit, len(batch.writes), passes - 1)
+            return
+        try:
+            call = loop.run_in_executor(self._workers, self._store, batch, commit)
+            call.add_done_callback(lambda _: batch.calls[loop].set_result(None))
+        except RuntimeError:  # Python is exiting, and starts no more work in threads
+            self._store(batch, commit)
+            batch.calls[loop].set_result(None)
 
     def _store(self, batch: _Batch, commit: Commit) -> None:
         with batch.lock:
