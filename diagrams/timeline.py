@@ -54,7 +54,7 @@ def _entries(turn: StoredTurn, start: datetime, path: tuple[str, ...]) -> Iterat
 
 
 def _lines(step: StoredStep, said: Sequence[BaseMessage]) -> Iterator[Line]:
-    about = "".join(f"{plain(call_text(one.call))} " for one in step.calls)
+    about = "".join(f"{plain(call_text(one.call))} " for one in step.calls if not one.result)
     if step.was_cancelled:
         yield "stop", f"{about}was cancelled", ""
     elif step.error:

@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from glassloop.base.io import Io
-from glassloop.experiments.replay.compare import call_key, is_open
+from glassloop.experiments.replay.compare import call_key
 from glassloop.experiments.replay.places import Place, Places
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
@@ -26,15 +26,16 @@ async def run_turn(
     with watch.on():
         for _ in range(sum(1 + len(step.pauses) for step in stored.all_steps()) + 1):
             await io.either(graph.invoke, graph.ainvoke, input, config, **options)
+            left = (step for _, turn in stored.walk() for step in places.left_in(turn))
+            went_further = any(step.status == "finished" for step in left)
+            if not (watch.paused or went_further):
+                return  # without loading the thread once more
             state = await io.either(graph.get_state, graph.aget_state, config)
-            if state.interrupts:
-                asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
-                said = {p.id: a for p, place in asked for a in _answer(places, place, p.value)}
-                if not said:
-                    return
+            asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
+            if said := {p.id: a for p, place in asked for a in _answer(places, place, p.value)}:
                 update = updates.pop(_start_of(asked[0][1]), ())
                 input = Command(resume=said, update=copy.deepcopy(list(update)) or None)
-            elif state.next and _went_further(stored, places):
+            elif state.next and went_further and not asked:  # past an interrupt point
                 input = None
             else:
                 return
@@ -53,12 +54,6 @@ def _answer(places: Places, place: Place, question: Any) -> list[Any]:
     answers = [pause.answer for pause in pauses[:1] if pause.is_answered]
     place.answers_given += len(answers)
     return answers
-
-
-def _went_further(stored: StoredTurn, places: Places) -> bool:
-    """Whether the stored turn has steps left. If not, what an interrupt point holds stays."""
-    left = (step for _, turn in stored.walk() for step in places.left_in(turn))
-    return not is_open(stored) or any(step.status == "finished" for step in left)
 
 
 def _start_of(place: Place) -> str:

@@ -10,20 +10,24 @@ from langchain import agents
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START
-from langgraph.types import Command, Send
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command, Send, interrupt
 from picture_kit import around, graph_of, notes, taken
 
 from glassloop import (
+    AgentState,
     Limits,
     ScriptedModel,
     Threads,
+    ToolsNode,
     UsageError,
     as_node,
     create_agent,
     draw,
+    durable,
     format_trace,
     open_checkpointer,
+    reliable,
 )
 from glassloop.diagrams.timeline import summary, timeline
 from glassloop.threads.reading import read_turns
@@ -228,6 +232,57 @@ def test_a_steered_message_is_no_question():
             assert [line[1:] for line in lines(graph)] == [("user", "Go."), ("steer", "Briefly.")]
             assert [step.kind for step in read_turns(saver, "t")[0].steps] == ["input", "steer"]
             Threads(saver).prune()
+
+
+def priced(text, tokens):
+    usage = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
+    return AIMessage(text, usage_metadata=usage)
+
+
+def test_every_model_of_a_turn_counts_once_with_its_cost():
+    judge = reliable(ScriptedModel([priced("Fine.", 500)], loop=True), price=(10, 10))
+    theirs = agents.create_agent(reliable(ScriptedModel([priced("Yes.", 30)]), price=(1000, 0)))
+
+    def check(state):
+        judge.invoke("Well?")
+        theirs.invoke({"messages": "Sure?"})
+
+    model = reliable(ScriptedModel([priced("Hi.", 1000)]), price=(20, 0))
+    agent = create_agent(model, post_model_hook=check, checkpointer=InMemorySaver())
+    agent.invoke("Go.", THREAD)
+    assert "1,530 tokens, $0.055" in summed_up(agent)
+    assert "1,530 tokens, $0.055" in draw(agent, format="html", thread="t")
+    assert "1,000 tokens in, 0 out, $0.020" in entries(agent)[1].cost
+
+
+def test_a_failed_wrap_up_says_why():
+    replies = [call("add", a=1, b=2), ValueError("no credit")]
+    agent = asking(replies, approve=None, limits=Limits(max_steps=1))
+    assert re.search(
+        "note +The wrap-up failed: .*no credit", format_trace(agent.invoke("Go.", THREAD))
+    )
+    assert "The wrap-up failed" in draw(agent, format="html", thread="t")
+
+
+def test_a_call_that_finished_in_a_paused_task_of_a_plain_graph_shows_once():
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt("Well?")
+
+    model = reliable(ScriptedModel([[call("add", a=1, b=2), call("ask")], "Then not."]))
+    graph = StateGraph(AgentState).add_node("run", ToolsNode([add, ask])).add_edge(START, "agent")
+    graph.add_node("agent", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_conditional_edges("agent", lambda s: "run" if s["messages"][-1].tool_calls else END)
+    graph = durable(graph.add_edge("run", "agent").compile(InMemorySaver()))
+    graph.invoke("Go.", THREAD)
+    assert [line[1:] for line in lines(graph)[3:]] == [
+        ("asks", "Well?"),
+        ("result", "add: 3"),
+        ("paused", "ask() waits for a person"),
+    ]
+    assert Threads(graph).messages("t")[-1].text == "3"
+    graph.invoke("Never mind.", THREAD)
+    assert [line[1] for line in lines(graph)] == ["unknown", "user", "answer"]
 
 
 def workflow():

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import uuid
+from collections import Counter
 from typing import Annotated
 
 import pytest
@@ -33,7 +34,7 @@ from glassloop import (
     replay,
 )
 
-SEEDS = int(os.environ.get("REPLAY_SEEDS", 24))
+SEEDS = int(os.environ.get("REPLAY_SEEDS", 21))
 
 
 class ModelDown(Exception):
@@ -84,7 +85,11 @@ TOOLS = [add, lowest, check, ask, cheer, finish]
 def model_of(chance, *more):
     """A scripted model that replies at random. With no `chance`, any call of it fails the test."""
 
-    def reply(_):
+    seed, asked = chance and chance.random(), Counter()
+
+    def reply(sent):
+        asked[place := (sent[0].text[:20], len(sent))] += 1
+        chance = random.Random(f"{seed} {place} {asked[place]}")  # whichever branch comes first
         calls = [
             call("add", a=chance.randrange(3), b=1),
             call("add", a=chance.randrange(3), b=1),

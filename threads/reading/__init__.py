@@ -5,7 +5,7 @@ this folder imports from this file alone.
 
 - `source` reads a thread from a checkpointer, and `listing` all threads of a store.
 - `records` is what comes of it, turns and their steps, and `calls` has their calls and pauses.
-- `branches`, `turns`, `following` and `parallel` get there from the checkpoints.
+- `branches`, `turns`, `following`, `parallel` and `usage` get there from the checkpoints.
 - `requests` reads what the models of a recorded thread were sent.
 - `answers` and `trace` need only the messages.
 """

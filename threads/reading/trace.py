@@ -8,7 +8,14 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from glassloop.base.fates import AnsweredByPerson, before_edits, fate_of
 from glassloop.base.messages import as_messages
-from glassloop.base.metadata_keys import RECOVERED, SHRUNK, STOP_REASON, UNKNOWN, WRAP_UP_FAILED
+from glassloop.base.metadata_keys import (
+    CUT_SHORT,
+    RECOVERED,
+    SHRUNK,
+    STOP_REASON,
+    UNKNOWN,
+    WRAP_UP_FAILED,
+)
 from glassloop.base.text import one_line, printable
 from glassloop.threads.reading.answers import is_steered
 from glassloop.threads.reading.calls import has_failed, has_run
@@ -60,7 +67,8 @@ def _reply_entries(reply: AIMessage) -> Iterator[tuple[str, str]]:
     if cause := metadata.get(WRAP_UP_FAILED):
         yield "note", one_line(f"The wrap-up failed: {cause}")
     if reply.text.strip():
-        yield "says" if reply.tool_calls else "answer", one_line(reply.text)
+        kind = "cut" if CUT_SHORT in metadata else "says" if reply.tool_calls else "answer"
+        yield kind, one_line(reply.text)
     how = f"  [recovered: {metadata[RECOVERED]}]" if RECOVERED in metadata else ""
     for call in reply.tool_calls:
         yield "call", one_line(call_text(originals.get(call["id"], call))) + how

@@ -12,10 +12,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START
 
 from glassloop.base.metadata_keys import DURATION
-from glassloop.base.tally import usage_in
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Caller, StoredTask
-from glassloop.base.usage import Usage
 from glassloop.threads.reading.answers import is_question, is_steered
 from glassloop.threads.reading.branches import (
     Branch,
@@ -36,6 +34,7 @@ from glassloop.threads.reading.records import (
     StoredTurn,
     content_key,
 )
+from glassloop.threads.reading.usage import with_usage
 from glassloop.threads.recovery import progress
 
 Nested = Mapping[Caller, list[StoredTurn]]
@@ -85,7 +84,7 @@ class _Reader:
     def _turn(self, before: CheckpointTuple | None, own: Branch) -> StoredTurn:
         first, last = own[0], own[-1].checkpoint
         self._name = stored_tasks.agent_name(first)
-        steps = _with_usage(self._steps(before, own))
+        steps = with_usage(self._steps(before, own))
         supersteps, earlier = _supersteps(before, own), tuple[BaseMessage, ...]()
         is_merged = not before and first.metadata.get("source") != "input"  # as pruning does
         if is_merged and steps and steps[0].kind == "input" and (earlier := steps[0].messages[:-1]):
@@ -202,7 +201,6 @@ class _Reader:
             error=error,
             refusal=task.error if is_refusal else None,
             nested=nested,
-            usages=tuple(usage_in(task.writes)),
             stop=stop,
             **change,
         )
@@ -331,20 +329,6 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
         return replace(step, status="handed_off", kind=kind, nested=nested)
 
     return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
-
-
-def _with_usage(steps: list[StoredStep]) -> list[StoredStep]:
-    """Where the meter has stored nothing, as in another's graph, the replies tell what they can."""
-    if any(step.usages for step in steps):
-        return steps
-
-    def reported(step: StoredStep) -> Iterator[Usage]:
-        for message in step.made:
-            if isinstance(message, AIMessage) and message.usage_metadata:
-                parts = map(message.response_metadata.get, ("model_provider", "model_name"))
-                yield Usage.reported(message.usage_metadata, ":".join(p or "" for p in parts))
-
-    return [replace(step, usages=tuple(reported(step))) if step.reply else step for step in steps]
 
 
 def _closed(turn: StoredTurn) -> StoredTurn:
