@@ -1,4 +1,4 @@
-"""The seam through which an experiment steps in for models, tools and limits."""
+"""The seam through which an experiment steps in for models and tools."""
 
 from contextvars import ContextVar
 from typing import Any
@@ -26,10 +26,6 @@ class StandIn:
 
     def output(self) -> Any:
         """What a node that replaces the agent node would have returned, or None if it is to run."""
-
-    def limits(self, name: str | None, given: Any) -> Any:
-        """The `Limits` of an agent that is being built."""
-        return given
 
 
 STAND_IN: ContextVar[StandIn | None] = ContextVar("glassloop_stand_in", default=None)

@@ -9,16 +9,19 @@ from typing import Any
 
 from langgraph.errors import GraphRecursionError
 
-from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.budget import Budget
+from glassloop.base.errors import UsageError
+from glassloop.base.limits import Limits
+from glassloop.base.messages import open_calls
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.text import one_line
 from glassloop.experiments.agents import AgentTurn
 from glassloop.experiments.question_files import Question, Questions, read_questions
 from glassloop.experiments.question_rows import QuestionRow, QuestionRows
+from glassloop.experiments.reuse import Replies, Reuse
 from glassloop.experiments.rows import File, Progress, check_not_input
 from glassloop.experiments.scoring import Scorer, checked_score, holds_the_words
 from glassloop.experiments.settings import Budgets, Setting, Values, check_number, settings
-from glassloop.experiments.steering import Replies, Steering
 from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, takes_max_steps
 from glassloop.experiments.trial import FINISHED, Trial, attempt, is_async_only
 from glassloop.models.reliable import resolve_model
@@ -106,34 +109,48 @@ class _Subject:
     """By the numbers of a question and of a repeat."""
     is_sync: bool = True
     has_replied: bool = False
+    agent_has_run: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.name or name_of(self.build)
 
     def graph(self, max_steps: int | None) -> Graph:
-        name, agent = self.name or name_of(self.build), self.agent
-        with (steering := Steering(agent, max_steps)).on():
-            graph = built(name, self.build, self.model, self.tools, None if agent else max_steps)
-        if agent is not None and not steering.names:
-            raise UsageError(f"{name} builds no named agent. Give it create_agent(name={agent!r}).")
-        if agent is not None:
-            check_choice("agent", agent, sorted(steering.names))
-        elif max_steps and not takes_max_steps(self.build):
+        max_steps = None if self.agent else max_steps
+        graph = built(self.title, self.build, self.model, self.tools, max_steps)
+        if max_steps and not takes_max_steps(self.build):
             raise UsageError(
-                f"{name} has no parameter max_steps. Add one, name the agent whose limit to vary, "
-                "or sweep recursion_limit or the budget."
+                f"{self.title} has no parameter max_steps. Add one, name the agent whose limit to "
+                "vary, or sweep recursion_limit or the budget."
             )
         return graph
+
+    def check_agent_ran(self, rows: list[QuestionRow]) -> None:
+        """An agent may be inside any tool, so only a run shows which there are."""
+        if self.agent and not self.agent_has_run:
+            names = ", ".join(sorted({turn.agent for row in rows for turn in row.agents} - {""}))
+            raise UsageError(
+                f"No agent named {self.agent!r} ran in {self.title}. Give it "
+                f"create_agent(name={self.agent!r}), or name one that ran: {names or 'none did'}."
+            )
 
     def ask(
         self, graph: Graph, question: str, setting: Setting, key: tuple[int, int]
     ) -> QuestionRow:
-        """One run, in which a reused reply counts as it did at first."""
-        replies = self.replies.setdefault(key, {}) if self.reuses_replies else None
-        with (steering := Steering(replies=replies)).on():
-            trial = attempt(graph, question, setting, sync=self.is_sync, traced=True)
+        def with_max_steps(own: Limits | None) -> Limits:
+            self.agent_has_run = True
+            return replace(own or Limits(), max_steps=setting.max_steps)
+
+        budget = Budget(**setting.shared)  # even with no cap, it counts all models of the run
+        limits = {"limits": {self.agent: with_max_steps}} if self.agent else {}
+        reuse = Reuse(self.replies.setdefault(key, {}) if self.reuses_replies else None)
+        with reuse.on():
+            trial = attempt(graph, question, setting, sync=self.is_sync, budget=budget, **limits)
         if self.is_sync and is_async_only(trial.error):
             self.is_sync = False
             return self.ask(graph, question, setting, key)
-        trial.meter.replies[:0] = [reply for reply, _ in steering.reused]
-        self.has_replied = self.has_replied or bool(trial.meter.replies)
+        trial.seen.replies[:0] = [kept.message for kept in reuse.reused]
+        self.has_replied = self.has_replied or bool(trial.seen.replies)
         if trial.error and not (self.has_replied or isinstance(trial.error, GraphRecursionError)):
             raise trial.error  # the set-up is at fault, not a limit
         answer = _answer(trial)
@@ -143,11 +160,14 @@ class _Subject:
             *setting.limits,
             question=question,
             **vars(report),
-            tokens=trial.meter.tokens,
-            seconds=round(trial.seconds + sum(seconds for _, seconds in steering.reused), 3),
+            tokens=budget.spent.total_tokens,
+            cost=None
+            if budget.spent.unpriced or not budget.spent.total_tokens
+            else budget.spent.cost,
+            seconds=round(trial.seconds + sum(kept.seconds for kept in reuse.reused), 3),
             answer=answer if report.got_answer else "",
             budget=setting.budget,
-            reused=len(steering.reused),
+            reused=len(reuse.reused),
             agents=tuple(map(AgentTurn.of, trial.agents)),
             graph=self.name,
             repeat=key[1],
@@ -164,9 +184,12 @@ def _runs(
     for setting in limits:
         graphs = [subject.graph(setting.max_steps) for subject in subjects]  # a bad one fails now
         for subject, graph in zip(subjects, graphs, strict=True):
+            rows = []
             for repeat, (number, question) in product(range(1, repeats + 1), enumerate(questions)):
                 row = subject.ask(graph, question.text, setting, (number, repeat))
                 yield _scored(replace(row, expected=question.expected), score) if score else row
+                rows.append(row)
+            subject.check_agent_ran(rows)
 
 
 def _scored(row: QuestionRow, score: Scorer) -> QuestionRow:
@@ -181,9 +204,9 @@ def _scored(row: QuestionRow, score: Scorer) -> QuestionRow:
 
 def _answer(trial: Trial) -> str:
     """The answer, unless it is a notice that the graph wrote in the model's place."""
-    messages, replies = trial.state["messages"], trial.meter.replies
+    messages, replies = trial.state["messages"], trial.seen.replies
     if trial.stop_reason not in FINISHED:
-        if not messages or NOTICE in messages[-1].response_metadata:
+        if not messages or NOTICE in messages[-1].response_metadata or open_calls(messages):
             return ""
         is_ours = any(turn.is_ours for turn in trial.agents)  # which marks its notices
         if not (trial.hit_limit or is_ours) and replies and replies[-1].tool_calls:

@@ -31,6 +31,7 @@ class Row:
 
 
 K = TypeVar("K")
+T = TypeVar("T")
 R = TypeVar("R", bound=Row)
 
 
@@ -77,8 +78,8 @@ class Rows(list[R], ABC, Generic[R]):
         return grouped(self, lambda row: row.setting)
 
 
-def grouped(rows: Iterable[R], key: Callable[[R], K]) -> dict[K, list[R]]:
-    groups: dict[K, list[R]] = {}
+def grouped(rows: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return groups

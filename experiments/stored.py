@@ -192,12 +192,13 @@ def _least_budget(turn: StoredTurn, whole: StoredTurn, ended: bool) -> dict[str,
     last = own[-1] if own and ended else None
     steps = (step for _, inner in whole.walk() for step in inner.steps if step is not last)
     before = [step for step in steps if step.started <= (last.started if last else turn.ended)]
-    made = [message for step in before if step.kind != "guard" for message in step.made]
-    usages = (getattr(message, "usage_metadata", None) for message in made)
+    counted = [step for step in before if step.kind != "guard"]
+    made = [message for step in counted for message in step.made]
     return {
         "max_steps": sum(step.kind == "model" for step in before) + 1,
         "max_tool_calls": sum(map(has_run, made)),
-        "max_total_tokens": sum(usage["total_tokens"] for usage in usages if usage) + 1,
+        "max_total_tokens": sum(usage.total_tokens for step in counted for usage in step.usages)
+        + 1,
     }
 
 

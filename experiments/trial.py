@@ -46,7 +46,7 @@ class Report:
     """The user got the model's answer, be it a full one or a wrap-up."""
 
 
-class Meter(BaseCallbackHandler):
+class Observer(BaseCallbackHandler):
     """Counts what a run does. It only ever appends, so parallel tasks need no lock."""
 
     run_inline = True
@@ -67,10 +67,6 @@ class Meter(BaseCallbackHandler):
         if metadata and metadata.get("langgraph_node", START) != START:
             graph = metadata["langgraph_checkpoint_ns"].rpartition("|")[0]
             self._steps[graph].add(metadata["langgraph_step"])
-
-    @property
-    def tokens(self) -> int:
-        return sum(r.usage_metadata["total_tokens"] for r in self.replies if r.usage_metadata)
 
     @property
     def supersteps(self) -> int:
@@ -95,7 +91,7 @@ class _ByReference:
 
 @dataclass(frozen=True)
 class Trial:
-    meter: Meter
+    seen: Observer
     state: Mapping[str, Any]
     """What the thread holds afterwards."""
     paused: bool
@@ -124,9 +120,9 @@ class Trial:
             outcome=outcome,
             stop_reason=self.stop_reason,
             error=one_line(first_line) if self.error else None,
-            model_calls=len(self.meter.replies),
-            tool_calls=len(self.meter.tool_runs),
-            supersteps=self.meter.supersteps,
+            model_calls=len(self.seen.replies),
+            tool_calls=len(self.seen.tool_runs),
+            supersteps=self.seen.supersteps,
             valid_thread=is_paired(self.state["messages"]),
             got_answer=outcome in ("answered", "wrapped_up"),
         )
@@ -142,18 +138,18 @@ class Trial:
 
 
 def attempt(
-    graph: Graph, question: str, setting: Setting, *, sync: bool, traced: bool = False
+    graph: Graph, question: str, setting: Setting, *, sync: bool, **configurable: Any
 ) -> Trial:
-    """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone."""
-    saver, meter = InMemorySaver(serde=_ByReference()), Meter()
+    """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone.
+
+    With a `budget` in the `configurable`, each step is stored, and each agent's turn is read back.
+    """
+    saver, seen = InMemorySaver(serde=_ByReference()), Observer()
+    traced = "budget" in configurable
     graph = graph.copy({"checkpointer": saver})
-    config: Any = {"configurable": {**_THREAD}, "callbacks": [meter]}
+    config: Any = {"configurable": {**_THREAD, **configurable}, "callbacks": [seen]}
     if setting.recursion_limit:
         config["recursion_limit"] = setting.recursion_limit
-    if setting.budget:
-        from glassloop.base.budget import Budget
-
-        config["configurable"]["budget"] = Budget(**setting.shared)
     durability: Any = "sync" if traced else "exit"
     input, error, started = {"messages": [HumanMessage(question)]}, None, time.perf_counter()
     try:
@@ -167,7 +163,7 @@ def attempt(
     values, paused = _stored(graph, {"configurable": _THREAD})
     state = {**values, "messages": as_messages(values.get("messages", []))}
     turns = read_turns(saver, _THREAD["thread_id"]) if traced and values else []
-    return Trial(meter, state, paused, error, seconds, [a for t in turns for a in agents_in(t)])
+    return Trial(seen, state, paused, error, seconds, [a for t in turns for a in agents_in(t)])
 
 
 def is_async_only(error: Exception | None) -> bool:

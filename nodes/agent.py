@@ -19,7 +19,6 @@ from glassloop.base.metadata_keys import CUT_SHORT, RETURN_DIRECT, STOP_REASON
 from glassloop.base.meter import Meter
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.spending import Spent
-from glassloop.base.stand_in import STAND_IN
 from glassloop.base.tally import COUNT, TURN
 from glassloop.base.upstream.tasks import read_state, saver_of
 from glassloop.base.usage import Usage
@@ -61,8 +60,6 @@ class AgentNode(Node):
         name: str | None = None,
         around: Callable[[Ask], Ask] | None = None,
     ) -> None:
-        if stand_in := STAND_IN.get():  # a sweep varies one agent's limits
-            limits = stand_in.limits(name, limits)
         check_limits(limits)
         self.limits, offered = limits, as_tools(tools)
         self.direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}

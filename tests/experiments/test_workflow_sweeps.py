@@ -17,6 +17,7 @@ from glassloop import (
     as_node,
     as_tool,
     create_agent,
+    reliable,
     sweep_questions,
     sweep_stored,
 )
@@ -146,11 +147,22 @@ def test_reused_replies_give_the_same_rows_for_fewer_calls():
     assert f"{len(calls)} model calls were made in place of {len(all_calls)}" in rows.notes()[0]
 
 
+def test_the_cost_counts_every_agent_and_each_reused_reply():
+    model = reliable(scripted(), price=(1000, 2000))
+    rows = sweep_questions(
+        model, [add], ["1"], build=team, agent="worker", max_steps="2,3", reuse_replies=True
+    )
+    assert [(row.reused, row.tokens) for row in rows] == [(0, 40), (4, 40)]
+    assert [row.cost for row in rows] == pytest.approx([0.052, 0.052])
+    assert "| 40 | $0.052 |" in str(rows.tables()[0])
+    assert sweep_questions(scripted(), [add], ["0"], system_prompt="Work.")[0].cost is None
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"build": team, "agent": "wroker"}, "worker"),
-        ({"build": pipeline, "agent": "work"}, "builds no named agent"),
+        ({"build": pipeline, "agent": "boss"}, "No agent named 'boss' ran .* work"),
         ({"build": team, "agent": "worker", "budget": "max_steps=3"}, "Give max_steps too"),
         ({"build": team}, "name the agent"),
         ({"budget": "5000"}, "one amount and its values"),
