@@ -64,3 +64,6 @@ next request to that model is shrunk to as many estimated tokens."""
 
 SANDBOX = "sandbox"
 """On a result of `python_sandbox`: the name of the state that the call left in that process."""
+
+STEERED = "steered"
+"""On a user's message that `Threads.steer` added to a turn under way."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from glassloop.threads.reading import ThreadInfo
 
 command = typer.Typer(
-    help="List, show, export, copy, delete and prune stored threads.", no_args_is_help=True
+    help="List, show, steer, stop, export, copy, delete and prune threads.", no_args_is_help=True
 )
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The thread.")]
@@ -77,6 +77,31 @@ def show(thread: Id, db: options.Db = None) -> None:
     """A thread's questions, calls, results and answers, a line for each."""
     with _open(db) as threads:
         print(threads.show(thread))
+
+
+@command.command()
+def steer(
+    thread: Id,
+    text: Annotated[str, typer.Argument(help="What the agent reads before its next step.")],
+    db: options.Db = None,
+) -> None:
+    """Add a message to a turn that is running or paused, in any process."""
+    with _open(db) as threads:
+        if not threads.steer(thread, text):
+            raise UsageError(
+                f"No turn is under way on thread {thread!r}, so nothing was stored. Send the "
+                "message as a new turn, with glassloop run --thread."
+            )
+    print(f"Steered {one_line(thread)}.")
+
+
+@command.command()
+def stop(thread: Id, db: options.Db = None) -> None:
+    """End a running turn, in any process. The thread keeps what was done and said."""
+    with _open(db) as threads:
+        if not threads.stop(thread):
+            raise UsageError(f"No turn is running on thread {thread!r}, so none was stopped.")
+    print(f"Stopped {one_line(thread)}.")
 
 
 @command.command()

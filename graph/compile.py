@@ -10,6 +10,7 @@ from langgraph.graph import END, START, StateGraph
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.graphs import Branch
 from glassloop.base.upstream.nodes import function_of
 from glassloop.graph.rewiring import own_nodes, passes
@@ -18,10 +19,11 @@ from glassloop.graph.roles import Ends, LoopGraph
 from glassloop.graph.routing import Exit, Loop, OurRouter, Start, route_agent, route_guard
 from glassloop.graph.runner import CompiledAgent, durable
 from glassloop.graph.schema import Schemas
+from glassloop.graph.steering import add_steering
 from glassloop.graph.supersteps import supersteps
 from glassloop.nodes.model_call import MODEL_INPUT
 from glassloop.nodes.run import Layout
-from glassloop.nodes.state import TURN, AgentState
+from glassloop.nodes.state import PRIVATE_KEYS, AgentState
 from glassloop.nodes.tools.node import ToolsNode
 
 
@@ -40,6 +42,7 @@ def compile_agent(
     follow_every_route(agent, graph)
     own_nodes.review_the_wrap_up(agent, graph)
     own_nodes.catch_denials(agent, graph)
+    add_steering(agent, graph.roles.agent)
     return agent
 
 
@@ -190,7 +193,7 @@ def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> Compi
     graph.state_schema = graph.layout.state_schema
 
     agent: CompiledAgent = durable(plain)
-    agent.stream_channels = [key for key in graph.channels if key != TURN]
+    agent.stream_channels = [key for key in graph.channels if key not in PRIVATE_KEYS]
     if own_name:  # where streams and traces look for it
         agent.config = {"metadata": {"lc_agent_name": own_name}}
     return agent

@@ -13,6 +13,7 @@ from glassloop.base.meter import Meter
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import write_state
 from glassloop.nodes.run import Run
+from glassloop.nodes.state import PRIVATE_KEYS
 
 
 def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
@@ -42,7 +43,7 @@ def store_spending(graph: Any) -> None:
     graph.nodes = {name: graph.nodes[name].copy({"writers": nodes[name]}) for name in nodes}
     for shown in ("stream_channels", "output_channels"):
         if isinstance(keys := getattr(graph, shown), list):
-            setattr(graph, shown, [key for key in keys if key != TURN])
+            setattr(graph, shown, [key for key in keys if key not in PRIVATE_KEYS])
 
 
 class _Reset(Node):

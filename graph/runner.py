@@ -25,6 +25,7 @@ from glassloop.base.meter import RUN, depth_of
 from glassloop.base.upstream.pauses import forget_old_answer
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
 from glassloop.graph.metering import meter_for, store_spending
+from glassloop.graph.steering import add_steering, listener_for
 from glassloop.nodes.run import Layout, Run
 
 PARALLEL_CALLS = 64
@@ -34,22 +35,27 @@ Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 
 @overload
-def durable(graph: CompiledStateGraph[Any, Any, Any, Any]) -> "CompiledAgent": ...
+def durable(
+    graph: CompiledStateGraph[Any, Any, Any, Any], *, steer: str | None = None
+) -> "CompiledAgent": ...
 @overload
 def durable(graph: Pregel[Any, Any, Any, Any]) -> "Durable": ...
-def durable(graph: Any) -> Any:
+def durable(graph: Any, *, steer: str | None = None) -> Any:
     """The same compiled graph, with what `create_agent` has around each run.
 
     With a checkpointer, runs on one thread take turns, each step is stored before the next starts,
     and new input after a crash first answers the calls in `messages` that were left open.
+
+    `steer` names the node that asks the model. Messages from `Threads.steer` go in before it.
     """
     check_compiled(graph)
     if isinstance(graph, Durable):
-        return graph
+        return add_steering(graph.copy(), steer) if steer else graph
     wrapped: Any = object.__new__(_durable_class(graph.__class__))  # `compile` takes no class
     vars(wrapped).update(vars(graph))
     if not wrapped.is_agent_graph:
         store_spending(wrapped)
+        add_steering(wrapped, steer)
     return wrapped
 
 
@@ -84,8 +90,9 @@ class Durable(CompiledBase):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
         input = self._as_input(input)
-        given, session = run_now(self._prepare(input, config, kwargs, SYNC))
+        given, session, listener = run_now(self._prepare(input, config, kwargs, SYNC))
         chunks: Any = super().stream(input, given, **kwargs)
+        chunks = listener.during(chunks) if listener else chunks
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
 
@@ -93,8 +100,9 @@ class Durable(CompiledBase):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         input = self._as_input(input)
-        given, session = await self._prepare(input, config, kwargs, ASYNC)
+        given, session, listener = await self._prepare(input, config, kwargs, ASYNC)
         chunks: Any = super().astream(input, given, **kwargs)
+        chunks = listener.aduring(chunks) if listener else chunks
         with _ending(given):
             chunks = await session.astream(chunks, given) if session else chunks
             async with aclosing(chunks):
@@ -131,8 +139,8 @@ class Durable(CompiledBase):
 
     async def _prepare(
         self, input: Any, config: RunnableConfig | None, options: dict[str, Any], io: Io
-    ) -> tuple[RunnableConfig, Any]:
-        """The config with the run's own parts in it, and the run's `Session`, if it has one."""
+    ) -> tuple[RunnableConfig, Any, Any]:
+        """The config with the run's own parts in it; and its `Session` and `Listener`, if any."""
         full, settings, session = full_config(self, config), dict[str, Any](), None
         if self.checkpointer is True:
             from glassloop.base.upstream.nesting import Task
@@ -147,11 +155,13 @@ class Durable(CompiledBase):
 
             session = Session(self, input, full, options, run.deadline)
             settings |= session.settings
+        listener, steering = listener_for(self, full, run)
+        settings |= steering
         given = run.meter.counting(self._with_limit(config))
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
         given["configurable"] = {**given.get("configurable", {}), **settings}
-        return given, session
+        return given, session, listener
 
     def _new_run(self, config: RunnableConfig) -> Run:
         depth = depth_of(config) + 1 if is_nested(config) else 1

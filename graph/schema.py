@@ -12,7 +12,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.nodes.model_call import MODEL_INPUT
-from glassloop.nodes.state import TURN, AgentState, has_attributes
+from glassloop.nodes.state import PRIVATE_KEYS, AgentState, has_attributes
 from glassloop.threads.history.channel import history_channel
 
 History = Literal["delta", "full"]
@@ -20,8 +20,8 @@ History = Literal["delta", "full"]
 OURS = typing.get_type_hints(AgentState, include_extras=True)
 """These keys are the loop's, even where a user's schema declares them too."""
 
-_NOT_INPUT = {"step_count", "stop_reason", "structured_response", MODEL_INPUT, TURN}
-_NOT_OUTPUT = {MODEL_INPUT, TURN}
+_NOT_INPUT = {"step_count", "stop_reason", "structured_response", MODEL_INPUT, *PRIVATE_KEYS}
+_NOT_OUTPUT = {MODEL_INPUT, *PRIVATE_KEYS}
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,14 @@ class AgentState(TypedDict):
     """The supersteps left under LangGraph's `recursion_limit`."""
     _turn: NotRequired[Annotated[dict[str, Any], merge_turn]]
     """Where the turn stands and what it has spent: see `Turn`."""
+    _steered: NotRequired[Annotated[list[str], latest]]
+    """The ids of the latest messages from `Threads.steer`, so that no run adds them again."""
+
+
+STEERED_IDS = "_steered"
+
+PRIVATE_KEYS = (TURN, STEERED_IDS)
+"""They are stored, but are in no input, output or stream."""
 
 
 def with_our_keys(state: Any, config: RunnableConfig | None = None) -> Any:

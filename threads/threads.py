@@ -1,4 +1,4 @@
-"""Housekeeping: what `glassloop threads` does."""
+"""Reading, steering and looking after threads: what `glassloop threads` does."""
 
 import builtins
 import os
@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from pydantic_core import to_jsonable_python
 
 from glassloop.base.errors import GlassloopError, UsageError
-from glassloop.base.text import one_line
+from glassloop.base.io import ASYNC
+from glassloop.base.text import dollars, one_line
+from glassloop.base.usage import Usage
 from glassloop.threads.locks.thread_lock import lock_thread
 from glassloop.threads.reading import (
     StoredTurn,
@@ -23,6 +25,8 @@ from glassloop.threads.reading import (
     read_turns,
     thread_info,
 )
+from glassloop.threads.steering import sending
+from glassloop.threads.steering.inbox import inbox_of
 from glassloop.threads.stores.checkpointer import Checkpointer
 from glassloop.threads.stores.opening import open_checkpointer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
@@ -86,6 +90,26 @@ class Threads:
         for one in thread_id:
             with lock_thread(self._saver, one):
                 self._saver.delete_thread(str(one))
+                inbox = inbox_of(self._saver)  # another saver knows nothing of it
+                inbox.remove([entry.id for entry in inbox.find("thread_id", str(one))])
+
+    def steer(self, thread_id: str, message: str | HumanMessage) -> bool:
+        """Add a user's message to the turn that is running or paused, before its next model call.
+
+        True: it is stored, and reaches the model once, in this run or else in the next. False: no
+        turn is under way and nothing was stored, so send the message as a new turn.
+        """
+        return sending.steer(self._saver, str(thread_id), message)
+
+    def stop(self, thread_id: str) -> bool:
+        """End the running turn, and the agents inside it, as `cancelled`. False if none runs."""
+        return sending.stop(self._saver, str(thread_id))
+
+    async def asteer(self, thread_id: str, message: str | HumanMessage) -> bool:
+        return await ASYNC.blocking(self.steer, thread_id, message)
+
+    async def astop(self, thread_id: str) -> bool:
+        return await ASYNC.blocking(self.stop, thread_id)
 
     def copy(self, thread_id: str, new_id: str) -> None:
         """Copy a thread, with its earlier steps and any pause, once no run is using it."""
@@ -143,8 +167,9 @@ def _nested_traces(turns: list[StoredTurn]) -> Iterator[str]:
             if not (path and turn.is_agent):
                 continue
             tokens = f", tokens: {turn.tokens:,}" if turn.tokens else ""  # a model may report none
-            books = f"steps: {turn.step_count}{tokens}"
-            title = one_line(f"{'/'.join(path)}, in turn {number} ({books}, {turn.ending})", 400)
+            cost = Usage.total(turn.usages).cost
+            spent = f"steps: {turn.step_count}{tokens}{f', cost: {dollars(cost)}' if cost else ''}"
+            title = one_line(f"{'/'.join(path)}, in turn {number} ({spent}, {turn.ending})", 400)
             made = (message for step in turn.steps for message in step.made)
             trace = format_trace(filter(None, [turn.question, *made]))
             yield f"{'agent':<8}{title}\n{textwrap.indent(trace, '  ')}"

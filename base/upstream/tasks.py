@@ -170,15 +170,26 @@ def _writes_of(config: RunnableConfig) -> Any:
 
 def take_routes(config: RunnableConfig) -> list[Route]:
     """Take back the nodes that this task's edges, routers and commands have chosen so far."""
-    writes = _writes_of(config)
-    routes = []
-    for _ in range(len(writes)):
-        channel, item = writes.popleft()
-        if channel == TASKS or channel.startswith(TRIGGER):
-            routes.append(item if channel == TASKS else channel.removeprefix(TRIGGER))
-        else:
-            writes.append((channel, item))
+    routes = routes_of(config)
+    take_back_writes(config, _is_route)
     return routes
+
+
+def take_back_writes(config: RunnableConfig, is_unwanted: Callable[[str], bool]) -> None:
+    """By their channel. A second write would instead turn the task's update into a list."""
+    writes = _writes_of(config)
+    others = [write for write in writes if not is_unwanted(write[0])]
+    writes.clear()
+    writes.extend(others)
+
+
+def routes_of(config: RunnableConfig) -> list[Route]:
+    chosen = (write for write in _writes_of(config) if _is_route(write[0]))
+    return [item if key == TASKS else key.removeprefix(TRIGGER) for key, item in chosen]
+
+
+def _is_route(channel: str) -> bool:
+    return channel == TASKS or channel.startswith(TRIGGER)
 
 
 def put_routes(config: RunnableConfig, routes: Sequence[Route]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from glassloop.base.messages import last_round
-from glassloop.base.metadata_keys import RETURN_DIRECT
+from glassloop.base.metadata_keys import RETURN_DIRECT, STEERED
 
 
 def final_answer(result: Mapping[str, Any]) -> str:
@@ -36,7 +36,7 @@ def final_answer(result: Mapping[str, Any]) -> str:
 
 def is_steered(message: BaseMessage) -> bool:
     """Whether a person sent it into a turn that was under way."""
-    return bool(message.response_metadata.get("steered"))
+    return bool(message.response_metadata.get(STEERED))
 
 
 def is_question(message: BaseMessage) -> bool:

@@ -27,6 +27,12 @@ LOCK_TIMEOUT = 60.0
 
 RECENCY_INDEX = "glassloop_recency ON checkpoints (checkpoint_id) WHERE checkpoint_ns = ''"
 
+INBOX = "glassloop_inbox"
+CREATE_INBOX = f"""
+    CREATE TABLE IF NOT EXISTS {INBOX} (
+        thread_id TEXT NOT NULL, id TEXT PRIMARY KEY, body TEXT, state TEXT, position INTEGER)
+"""
+
 _BY_RECENCY = """
     SELECT thread_id FROM checkpoints c WHERE checkpoint_ns = '' AND checkpoint_id = (
         SELECT max(checkpoint_id) FROM checkpoints
@@ -44,7 +50,8 @@ class ProcessLocks(Protocol):
     def number(self, thread_id: str) -> int:
         """A thread's lock. It is even, and the next number is the thread's too."""
 
-    def try_lock(self, number: int) -> bool: ...
+    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
+        """Take a lock, but not while another process has the lock `unless_held`."""
 
     def unlock(self, number: int) -> None:
         """Let go, if this process has the lock. It never fails."""
@@ -55,6 +62,8 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
 
     lock_timeout: float = LOCK_TIMEOUT
     locks: ProcessLocks | None = None
+    has_inbox = False
+    """Whether it may use the table through which other processes steer a turn."""
     TABLES: ClassVar[dict[str, str]]
     """The tables that hold a thread, each with its columns after `thread_id`."""
     WRITES: str

@@ -20,7 +20,13 @@ from psycopg_pool import ConnectionPool
 from glassloop.base.upstream.statements import Statements
 from glassloop.threads.errors import StorageError
 from glassloop.threads.locks.advisory import NEWEST_CHECKPOINT, AdvisoryLocks
-from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer, Sql
+from glassloop.threads.stores.checkpointer import (
+    CREATE_INBOX,
+    INBOX,
+    RECENCY_INDEX,
+    Checkpointer,
+    Sql,
+)
 from glassloop.threads.stores.postgres_server import Server
 from glassloop.threads.stores.serializer import serializer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
@@ -32,6 +38,11 @@ POOL_SIZE = 8
 
 _SET_UP_LOCK = 0x676C6173736C6F6F
 _HAS_INDEX = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(?) AND indisvalid"
+_MAY_USE = """
+    SELECT bool_and(has_table_privilege(oid, kind))
+    FROM pg_class, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) kind
+    WHERE oid = to_regclass(?) GROUP BY oid
+"""
 _UNUSED_BLOBS = """
     DELETE FROM checkpoint_blobs b WHERE thread_id = ? AND NOT EXISTS (
         SELECT FROM checkpoints c
@@ -96,6 +107,14 @@ class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
             if not self._has_index():
                 self._add_index()
             self.locks.unlock(_SET_UP_LOCK)
+        self._open_inbox()
+
+    def _open_inbox(self) -> None:
+        """A role that may not make or use this table steers only the turns of its own process."""
+        if not self.query(_MAY_USE, INBOX):
+            with suppress(psycopg.Error), self._pool.connection() as connection:
+                connection.execute(CREATE_INBOX)  # or another process has just made it
+        self.has_inbox = self.query(_MAY_USE, INBOX) == [(True,)]
 
     def _has_index(self) -> bool:
         return bool(self.query(_HAS_INDEX, "glassloop_recency"))

@@ -16,7 +16,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from glassloop.threads.errors import StorageError, StoreUnavailable
 from glassloop.threads.locks.files import locks_beside
-from glassloop.threads.stores.checkpointer import RECENCY_INDEX, Checkpointer, Sql
+from glassloop.threads.stores.checkpointer import CREATE_INBOX, RECENCY_INDEX, Checkpointer, Sql
 from glassloop.threads.stores.serializer import serializer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
 from glassloop.threads.stores.writer import Write
@@ -109,6 +109,8 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         self.conn.execute("PRAGMA secure_delete = ON")
         with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
+            self.conn.execute(CREATE_INBOX)
+            self.has_inbox = True
 
     def close(self) -> None:
         if self._pid == os.getpid():

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import get_checkpoint_id
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.threads.locks.thread_lock import lock_thread
-from glassloop.threads.stores.checkpointer import Checkpointer, Sql
+from glassloop.threads.stores.checkpointer import INBOX, Checkpointer, Sql
 from glassloop.threads.stores.pruning import make_latest_stand_alone, make_stand_alone
 
 _CUT_FROM_PARENT = "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE"
@@ -21,7 +21,7 @@ class CheckpointerWithUpkeep(Checkpointer):
         thread_id = str(thread_id)
 
         def delete(sql: Sql) -> None:
-            for table in self.TABLES:
+            for table in [*self.TABLES, INBOX] if self.has_inbox else self.TABLES:
                 sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
 
         with lock_thread(self, thread_id):
