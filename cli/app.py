@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _name in ("demo", "run", "chat", "view", "trace", "replay", "draw", "sweep", "threads"):
+for _name in ("demo", "new", "run", "chat", "view", "trace", "replay", "draw", "sweep", "threads"):
     _command = importlib.import_module(f"glassloop.cli.{_name}").command
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)

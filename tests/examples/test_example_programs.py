@@ -9,9 +9,23 @@ import pytest
 from fake_ollama import FakeOllama
 from kit import THREAD, add, assert_valid, call, results, runaway
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
 from langgraph.types import Command
 
-from glassloop import Budget, Limits, ScriptedModel, create_agent, final_answer, format_trace
+from glassloop import (
+    AgentGraph,
+    AgentNode,
+    Budget,
+    GuardNode,
+    Limits,
+    ScriptedModel,
+    ToolsNode,
+    create_agent,
+    final_answer,
+    format_trace,
+    route_agent,
+    route_guard,
+)
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRODUCT = call("calculator", expression="17 * 23")
@@ -91,6 +105,15 @@ def fail() -> str:
     raise OSError("out of order")
 
 
+def from_the_parts(model, tools, limits, checkpointer):
+    agent, graph = AgentNode(model, tools, limits=limits), AgentGraph()
+    graph.add_node("agent", agent).add_node("guard", GuardNode(agent))
+    graph.add_node("tools", ToolsNode(tools, limits=limits))
+    graph.add_edge(START, "agent").add_edge("tools", "agent")
+    graph.add_conditional_edges("agent", route_agent).add_conditional_edges("guard", route_guard)
+    return graph.compile(checkpointer=checkpointer)
+
+
 def scripted(*replies):
     return lambda: ScriptedModel(replies, loop=True)
 
@@ -107,7 +130,7 @@ def scripted(*replies):
         (runaway, Limits(max_steps=2, on_limit="ask"), {}, "max_steps"),
     ],
 )
-def test_the_agent_wired_by_hand_behaves_as_create_agent(run, make_model, limits, config, reason):
+def test_the_agent_from_the_parts_behaves_as_create_agent(run, make_model, limits, config, reason):
     def two_turns(make_agent):
         model = make_model()
         agent = make_agent(model, [add, fail], limits=limits, checkpointer=InMemorySaver())
@@ -122,7 +145,7 @@ def test_the_agent_wired_by_hand_behaves_as_create_agent(run, make_model, limits
         path = [snapshot.next for snapshot in agent.get_state_history(THREAD)]
         return seen, path, model.offered, [format_trace(sent) for sent in model.inputs]
 
-    assert two_turns(lambda *a, **k: build("by_hand", *a, **k)) == two_turns(create_agent)
+    assert two_turns(from_the_parts) == two_turns(create_agent)
 
 
 def main(name, model, monkeypatch, capsys):
@@ -131,7 +154,7 @@ def main(name, model, monkeypatch, capsys):
     return capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["by_hand", "critic", "router", "map_reduce", "supervisor"])
+@pytest.mark.parametrize("name", ["critic", "router", "map_reduce", "supervisor"])
 def test_takes_a_model_and_a_question_from_the_command_line(name, monkeypatch, capsys):
     def reply(body):
         return '{"desk": "maths"}' if body.get("format") else "It is 4."
@@ -142,6 +165,15 @@ def test_takes_a_model_and_a_question_from_the_command_line(name, monkeypatch, c
     assert "What is 2 + 2?" in printed
     assert printed.endswith("It is 4.\n")
     assert {chat["model"] for chat in server.chats} == {"scripted"}
+
+
+def test_the_new_file_keeps_its_thread(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    with FakeOllama(["It is 4.", "Still 4."]) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        printed = [main("by_hand", "scripted", monkeypatch, capsys) for _ in range(2)]
+    assert printed == ["It is 4.\n", "Still 4.\n"]
+    assert "It is 4." in [message["content"] for message in server.chats[1]["messages"]]
 
 
 @pytest.mark.ollama
