@@ -7,6 +7,7 @@ from glassloop.base.upstream import private_names_of
 with private_names_of("langchain"):
     from langchain.agents._subagent_transformer import SubagentTransformer
     from langchain.agents.factory import _get_can_jump_to, _handle_structured_output_error
+    from langchain.agents.middleware import ToolSearchMiddleware
     from langchain.agents.middleware._trace_policy import _node_trace_policy
 
 SUBAGENT_TRANSFORMER = SubagentTransformer
@@ -25,3 +26,8 @@ def correction_for(error: Exception, strategy: Any) -> str | None:
     """What a strategy tells the model about an invalid result; None if it raises instead."""
     asks_again, text = _handle_structured_output_error(error, strategy)
     return text if asks_again else None
+
+
+def hides_callable_tools(middleware: object) -> bool:
+    """A tool search that never binds what it finds hides tools to save tokens, not to bar them."""
+    return isinstance(middleware, ToolSearchMiddleware) and middleware.loading in (None, "dispatch")

@@ -14,8 +14,10 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io, Step, wrapped
+from glassloop.base.metadata_keys import WITHHELD
+from glassloop.base.upstream.middleware import hides_callable_tools
 from glassloop.graph.middleware.strategies import as_output, as_strategy
-from glassloop.models.reliable import Ask, Reply, Request
+from glassloop.models.reliable import Ask, Reply, Request, tool_name
 
 
 class ModelCalls:
@@ -28,17 +30,23 @@ class ModelCalls:
         started, first = time.perf_counter(), _theirs(asked)
         replies: list[Reply] = []
         commands: list[Command[Any]] = []
+        searchable: set[str | None] = set()
 
         async def innermost(request: ModelRequest[Any], io: Io) -> ModelResponse[Any]:
             self._check_tools(request.tools)
             replies.append(await self._ask(_ours(request, first, asked), io))
+            marks = cast(AIMessage, replies[-1].message).response_metadata
+            if withheld := [c for c in marks.pop(WITHHELD, ()) if c["name"] not in searchable]:
+                marks[WITHHELD] = withheld
             return ModelResponse(replies[-1].messages, replies[-1].result)
 
         step: Step = innermost
         for wrapper in reversed(self._wrappers):
-            step = _collecting(
-                wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call), commands
-            )
+            if hides_callable_tools(wrapper):
+                step = _noting_hidden(step, wrapper, searchable)
+            else:
+                step = wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call)
+            step = _collecting(step, commands)
         response = await step(first, io)
 
         reply = Reply(list(response.result), response.structured_response, commands=commands)
@@ -60,6 +68,19 @@ class ModelCalls:
                 f"Middleware added tools that the agent cannot run. Unknown tools: {unknown}. "
                 "Pass them in tools=[...] too, or run them in the middleware's wrap_tool_call."
             )
+
+
+def _noting_hidden(inner: Step, wrapper: Any, hidden: set[str | None]) -> Step:
+    """The wrapper around a step, with the tools that it takes off a request added to `hidden`."""
+
+    async def step(given: ModelRequest[Any], io: Io) -> Any:
+        async def noted(passed_on: ModelRequest[Any], io: Io) -> Any:
+            hidden.update(set(map(tool_name, given.tools)) - set(map(tool_name, passed_on.tools)))
+            return await inner(passed_on, io)
+
+        return await wrapped(noted, wrapper.wrap_model_call, wrapper.awrap_model_call)(given, io)
+
+    return step
 
 
 def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
