@@ -87,10 +87,13 @@ class Threads:
         """Delete threads for good, each once no run is using it. An unknown id deletes none."""
         for one in thread_id:
             self._latest(one)
+        if isinstance(self._saver, CheckpointerWithUpkeep) and self._saver.has_inbox:
+            self._saver.delete_threads(*thread_id)
+            return
         for one in thread_id:
             with lock_thread(self._saver, one):
                 self._saver.delete_thread(str(one))
-                inbox = inbox_of(self._saver)  # another saver knows nothing of it
+                inbox = inbox_of(self._saver)  # the saver knows nothing of it
                 inbox.remove([entry.id for entry in inbox.find("thread_id", str(one))])
 
     def steer(self, thread_id: str, message: str | HumanMessage) -> bool:

@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import random
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from langgraph.types import Command
 from storage_kit import adder, calls_then_answer, on, python, run_in_progress, texts
 
 from glassloop import AgentState, ThreadBusy, Threads, UsageError, create_agent, open_checkpointer
+from glassloop.threads.stores import sqlite
 
 
 async def test_langgraphs_conformance_suite(where):
@@ -144,12 +148,24 @@ def test_deleted_text_is_in_no_file_of_an_open_store(tmp_path):
         return [name for name in os.listdir(tmp_path) if text in Path(tmp_path, name).read_bytes()]
 
     with open_checkpointer(tmp_path / "threads.db") as saver:
-        agent = create_agent(calls_then_answer(), checkpointer=saver)
-        for turn in range(4):  # in turns, so that the threads' rows share pages
-            for name in "abcdef":
-                agent.invoke(f"words of {name}. " * (1 + 100 * turn**2), on(name))
-        for name in "bdfa":
+        saver.conn.execute("PRAGMA synchronous = OFF")  # only to be quick
+        chance, names = random.Random(0), [f"{number:02}" for number in range(20)]
+        for number in range(1500):  # rows of many sizes share pages, and move as others go
+            name = chance.choice(names)
+            text = f"words of {name} " * chance.choice([1, 3, 20, 60, 500])
+            config = on(name, checkpoint_ns="", checkpoint_id=f"{number:04}")
+            saver.put_writes(config, [("messages", text)], "task")
+        for name in names:
             assert files_with(f"words of {name}".encode())
             saver.delete_thread(name)
             assert not files_with(f"words of {name}".encode())
-        assert len(Threads(saver).messages("c")) == 8
+
+
+def test_a_deletion_that_a_reader_keeps_in_the_log_says_so(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sqlite, "ERASE_SECONDS", 0)
+    with open_checkpointer(file := tmp_path / "threads.db") as saver:
+        adder(saver).invoke("hi", THREAD)
+        with closing(sqlite3.connect(file)) as reader:
+            reader.execute("BEGIN").execute("SELECT * FROM writes").fetchone()
+            Threads(saver).delete("t")
+        assert (saver.thread_ids(), "its text is still in" in caplog.text) == ([], True)

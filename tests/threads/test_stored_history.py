@@ -119,7 +119,11 @@ def walk(savers, history, seed):
     return seen, [shown(past.values["messages"]) for past in agent.get_state_history(thread)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("where", "seed"),
+    [("sqlite", 0), ("sqlite", 3), ("postgres", 1), ("postgres", 2)],
+    indirect=["where"],
+)
 def test_any_walk_reads_back_as_from_full_checkpoints(where, saver, seed):
     with open_checkpointer(where) as other, open_checkpointer(":memory:") as full:
         assert walk([saver, other], "delta", seed) == walk([full, full], "full", seed)

@@ -35,6 +35,10 @@ _SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, an
 ERASE_SECONDS = 5
 """How long a deletion waits for another program's read, which keeps the deleted pages in use."""
 
+MOST_REWRITTEN_BYTES = 64 * 2**20
+"""A deletion writes a file up to this size anew. All runs wait for that."""
+
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _NO_ROOM = "Free some space or check the disk; what was stored before is safe."
 _FAULTS = {
     sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
@@ -162,21 +166,31 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
                 for statement, rows in write.statements.items():
                     cursor.executemany(statement, rows)
 
-    def _erase_deleted(self, *, wait: bool) -> None:
-        """The deleted pages are zeros by now, but their old versions are still in the log."""
+    def _free_room(self) -> None:
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
-            self.conn.executescript("PRAGMA incremental_vacuum")
-            self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000 * wait}")
+            self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+
+    def _erase_deleted(self) -> None:
+        """Deleted rows are zeros by now. Copies are left in the log, and where a row once moved."""
+        self._free_room()
+        [(size,)] = self.query(_SIZE)
+        rewrite = "VACUUM" if size <= MOST_REWRITTEN_BYTES else ""
+        is_erased = False
+        with self.lock, self._explained():
+            self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000:.0f}")
             try:
-                (was_busy, *_) = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                with suppress(sqlite3.OperationalError):
+                    self.conn.execute(rewrite)
+                    (was_busy, *_) = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                    is_erased = not was_busy
             finally:
-                self.conn.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
-            if was_busy and wait:
-                logger.warning(
-                    "Another program is reading %s. The deleted text stays in its files until the "
-                    "next deletion, or until all have closed it.",
-                    self._where,
-                )
+                self.conn.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+        if not is_erased:
+            logger.warning(
+                "The thread is deleted, but its text is still in the files of %s: another program "
+                "is using them, or the disk is full. The next deletion tries again.",
+                self._where,
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -17,17 +17,25 @@ _CUT_FROM_PARENT = "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE"
 
 class CheckpointerWithUpkeep(Checkpointer):
     def delete_thread(self, thread_id: str) -> None:
-        """Delete a thread for good, once no run is using it."""
-        thread_id = str(thread_id)
+        self.delete_threads(thread_id)
 
-        def delete(sql: Sql) -> None:
+    def delete_threads(self, *thread_ids: str) -> None:
+        """Delete threads for good, each once no run is using it."""
+
+        def delete(thread_id: str, sql: Sql) -> None:
             for table in [*self.TABLES, INBOX] if self.has_inbox else self.TABLES:
                 sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
 
-        with lock_thread(self, thread_id):
-            self._change_thread(thread_id, delete)
-        self.recent.forget(thread_id)
-        self._erase_deleted(wait=True)
+        deleted = 0
+        try:
+            for thread_id in map(str, thread_ids):
+                with lock_thread(self, thread_id):
+                    self._change_thread(thread_id, partial(delete, thread_id))
+                self.recent.forget(thread_id)
+                deleted += 1
+        finally:
+            if deleted:  # once for all, since it may write the whole file
+                self._erase_deleted()
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread with all its checkpoints to a new id, once no run is using it."""
@@ -73,7 +81,7 @@ class CheckpointerWithUpkeep(Checkpointer):
         with lock_thread(self, thread_id):
             newest, kept = make_latest_stand_alone(self, thread_id, graph)
             count = self._change_thread(thread_id, drop) if kept else 0
-        self._erase_deleted(wait=False)
+        self._free_room()
         return count
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
@@ -116,7 +124,7 @@ class CheckpointerWithUpkeep(Checkpointer):
                 if parent in doomed and saved.checkpoint["id"] not in doomed:
                     make_stand_alone(self, saved)
             self._change_thread(thread_id, drop)
-        self._erase_deleted(wait=False)
+        self._free_room()
 
     def _pruner(self, thread_ids: Sequence[str], strategy: str) -> Callable[[str], object]:
         if isinstance(thread_ids, str):
@@ -138,5 +146,8 @@ class CheckpointerWithUpkeep(Checkpointer):
     def _drop_unused_values(self, sql: Sql, thread_id: str) -> None:
         """For a store that keeps a checkpoint's values in a table of their own."""
 
-    def _erase_deleted(self, *, wait: bool) -> None:
-        """For a store whose files are ours: leave nothing in them of what was deleted."""
+    def _free_room(self) -> None:
+        """For a store whose file is ours: let it shrink."""
+
+    def _erase_deleted(self) -> None:
+        """For a store whose file is ours: leave nothing in it of what was deleted."""
