@@ -24,6 +24,7 @@ from glassloop.models.replies import REASONING, as_reply, check_usable, cleaned,
 from glassloop.models.request import Request, Sent, ToolCalling
 from glassloop.models.resolve import maker_of
 from glassloop.models.retries import is_passing
+from glassloop.models.running_set import RunningSet
 from glassloop.models.streamed_calls import StreamedCalls
 from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import Reading, read
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from glassloop.models import stream_filter
 
 NO_TOOLS = Toolbox(())
+_NOTES = RunningSet(lambda message: message.response_metadata.get(NOTE))
+_HAS_BLOCKS = RunningSet(lambda message: message.type == "tool" and type(message.content) is list)
 
 Clean = Callable[[AIMessage], AIMessage]
 
@@ -82,24 +85,26 @@ class Backend:
             equal=(request.tool_choice, dict(request.settings), request.bound, request.needs_usage),
         )
         messages, left_out = request.messages, None
-        if room := request.room or self._last_room(messages):
+        if limit := request.token_limit or self._last_limit(messages):
             from glassloop.models.window import fit_window
 
-            fitted = fit_window(messages, room)
+            fitted = fit_window(messages, limit)
             messages, left_out = fitted.messages, fitted.note
-            request = replace(request, room=room if left_out else None)
+            request = replace(request, token_limit=limit if left_out else None)
         sent = Sent(model, with_notes(messages, request.note), options)
         sent.messages = self.acceptable(sent, request)
         reply = await self.ask(request, sent, io)
         if not left_out:
             return reply
-        return marked(marked(reply, SHRUNK, left_out), ROOM, {"model": self.name, "tokens": room})
+        return marked(marked(reply, SHRUNK, left_out), ROOM, {"model": self.name, "tokens": limit})
 
     def bind(self, request: Request) -> Binding:
         return bind_wrap_up(request, self.no_calls) if request.wrap_up else bind(request)
 
     def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
         """The messages in a form that the provider takes, each changed the same way each time."""
+        if not any(_HAS_BLOCKS.of(sent.messages)):
+            return list(sent.messages)
         return with_blocks_placed(sent.messages, lambda block: self.place(block, sent))
 
     def place(self, block: Block, sent: Sent) -> Place:
@@ -107,7 +112,7 @@ class Backend:
         profile = getattr(self.model, "profile", None)
         return place_by_profile(block, profile if isinstance(profile, Mapping) else {})
 
-    def _last_room(self, messages: Sequence[BaseMessage]) -> int | None:
+    def _last_limit(self, messages: Sequence[BaseMessage]) -> int | None:
         for message in reversed(messages):
             if isinstance(message, AIMessage) and NOTICE not in message.response_metadata:
                 room = message.response_metadata.get(ROOM)
@@ -203,11 +208,12 @@ class Backend:
 
 def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMessage]:
     """The thread with each earlier note of ours in the place that it had, and the new one last."""
-    noted: list[BaseMessage] = []
-    for message in messages:
-        if NOTE in message.response_metadata:
-            noted.append(HumanMessage(message.response_metadata[NOTE]))
-        noted.append(message)
+    noted = list(messages)
+    if any(_NOTES.of(messages)):
+        noted = []
+        for message in messages:
+            earlier = message.response_metadata.get(NOTE)
+            noted += [HumanMessage(earlier), message] if earlier else [message]
     return [*noted, HumanMessage(note)] if note else noted
 
 

@@ -88,11 +88,11 @@ def _smaller(request: Request, error: Exception) -> Request | None:
     if not log.sent or _retries(log, shrunk=True) >= MAX_SHRINKS:
         return None
     size = sum(map(message_tokens, log.sent[-1].messages))
-    if request.room and size > request.room / SHRINK:  # What is left cannot be left out.
-        return None
+    if request.token_limit and size > request.token_limit / SHRINK:
+        return None  # What is left cannot be left out.
     tokens = max(int(size * SHRINK), 1)
     log.add(RETRIES, error=describe(error), wait_s=0, shrunk_to=tokens)
-    return replace(request, room=tokens)
+    return replace(request, token_limit=tokens)
 
 
 def _retries(log: Log, *, shrunk: bool) -> int:

@@ -111,8 +111,9 @@ class Hosted(Backend):
 
     def acceptable(self, sent: Sent, request: Request) -> list[BaseMessage]:
         """No signature holds in a request that was shrunk, or from a reply to one."""
+        is_shrunk = bool(request.token_limit)
         return [
-            _acceptable(self._unsigned(m) if request.room or ROOM in m.response_metadata else m)
+            _acceptable(self._unsigned(m) if is_shrunk or ROOM in m.response_metadata else m)
             for m in super().acceptable(sent, request)
         ]
 
