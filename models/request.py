@@ -65,7 +65,7 @@ class Request:
     """Words of ours that follow the messages: a correction, or the wrap-up prompt."""
     wrap_up: bool = False
     """The turn is over, so the reply is taken as it comes."""
-    room: int | None = None
+    token_limit: int | None = None
     """The estimated tokens to shrink the messages to, once the model has refused more."""
     repeatable: Collection[str] = ()
     """The tools whose calls may be repeated in JSON mode."""

@@ -38,6 +38,8 @@ Never guess an argument: first call the tool that gives it."""
 IN_WORDS = "Reply in plain words now, not in JSON."
 RESULTS = "Tool results:\n{results}"
 NEXT = "Next calls for: {question}"
+ONLY_ASKED = "\nDo nothing that I did not ask for."
+"""Asked only for its next calls, a model that was trained on tools thinks of some."""
 LONGEST_REMINDER = 300
 """A longer question, in characters, is not repeated after each round."""
 CORRECT = "Try again as the error suggests, with a different call."
@@ -100,7 +102,7 @@ class Briefing:
         if self.way_out and not self.is_shared:
             has_results = bool(thread) and isinstance(thread[-1], ToolMessage)
             thread = [*self._examples(has_results), *thread]
-        return [system, *self._dialogue(thread)]
+        return [system, *self._dialogue(thread, NEXT + ONLY_ASKED if self.is_shared else NEXT)]
 
     def for_answering(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         return self._briefed(messages) if self.is_shared else messages
@@ -111,7 +113,7 @@ class Briefing:
         parts = [str(message.text) for message in messages if isinstance(message, SystemMessage)]
         parts.append(CALLING.format(tools="\n".join(lines)))
         if self.way_out and self.is_shared:
-            turns = self._dialogue(self._examples(True))
+            turns = self._dialogue(self._examples(True), NEXT)
             said = (f"{'User' if m.type == 'human' else 'You'}: {m.text}" for m in turns)
             parts.append(EXAMPLES.format(turns="\n".join(said).replace("\n\n", "\n")))
         thread = [message for message in messages if not isinstance(message, SystemMessage)]
@@ -120,13 +122,13 @@ class Briefing:
     def _examples(self, has_results: bool) -> list[BaseMessage]:
         return example_turns(_listed([(self.way_out or "", {})]), has_results=has_results)
 
-    def _dialogue(self, thread: Sequence[BaseMessage]) -> list[BaseMessage]:
+    def _dialogue(self, thread: Sequence[BaseMessage], go_on: str) -> list[BaseMessage]:
         dialogue: list[BaseMessage] = []
         question = ""
         for message, results in with_results(thread):
             if isinstance(message, AIMessage) and results:
                 calls = _listed((call["name"], call["args"]) for call in message.tool_calls)
-                closing = _what_next(results, question) if self.way_out else ""
+                closing = _what_next(results, question, go_on) if self.way_out else ""
                 dialogue += [calls, _report(results, closing)]
             else:
                 dialogue.append(message)
@@ -138,12 +140,14 @@ def _listed(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> AIMessage:
     return AIMessage(_json([{"name": name, "arguments": arguments} for name, arguments in calls]))
 
 
-def _what_next(results: list[Result], question: str) -> str:
+def _what_next(results: list[Result], question: str, go_on: str) -> str:
     """A call that a person rejected, or that may have taken effect, is not one to try again."""
     errors = [result for _, result in results if result.status == "error"]
     if errors and not any(map(is_placeholder, errors)):
         return CORRECT
-    return NEXT.format(question=question if 0 < len(question) <= LONGEST_REMINDER else "my request")
+    return go_on.format(
+        question=question if 0 < len(question) <= LONGEST_REMINDER else "my request"
+    )
 
 
 def for_answering(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -167,6 +167,7 @@ def test_for_a_model_that_knows_tools_every_request_of_a_turn_begins_alike(serve
     create_agent("m", TOOLS, system_prompt="Be brief.", tool_calling="json").invoke("Go.")
     first, second, third, last = (chat["messages"] for chat in server.chats)
     assert (second[: len(first)], third[: len(second)], last[0]) == (first, second, first[0])
+    assert third[-1]["content"].endswith("Do nothing that I did not ask for.")
     assert last[-1]["content"].endswith("not in JSON.")
 
 
