@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START
 
+from glassloop.base.messages import open_calls
 from glassloop.base.metadata_keys import DURATION
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Caller, StoredTask
@@ -325,8 +326,11 @@ def _handed_off(turn: StoredTurn) -> StoredTurn:
     def left(step: StoredStep) -> StoredStep:
         """An agent node passes on a handoff that waited for other calls, and asks no model."""
         kind: StepKind = "node" if step.kind == "model" else step.kind
+        calls = step.calls
+        if step.kind == "node" and (asked := open_calls(turn.messages)):  # a first run of its tools
+            kind, calls = "tool", tuple(map(StoredCall, asked))
         nested = tuple(map(_handed_off, step.nested))
-        return replace(step, status="handed_off", kind=kind, nested=nested)
+        return replace(step, status="handed_off", kind=kind, calls=calls, nested=nested)
 
     return replace(turn, steps=tuple(left(s) if s.status == "pending" else s for s in turn.steps))
 
