@@ -125,14 +125,14 @@ class Comparison:
             yield Mismatch("pause", _NO_PAUSE, hold)
         if old and not is_held and old.stop == "held":
             yield Mismatch("pause", hold, _NO_PAUSE)
-        if not place or place.is_spared:
+        if place and place.is_spared:
             return
-        if place.mismatch:
+        if place and place.mismatch:
             yield place.mismatch
-        went_on = (self._ahead or not is_open(self._stored)) and not (
-            old and old.status != "finished"
+        is_at_end = (old and old.status != "finished") or (
+            is_open(self._stored) and not self._ahead
         )
-        if place.lacks_reply and went_on:
+        if place and place.lacks_reply and not is_at_end:
             yield self._instead("a call of the model")
         if _came_to_its_end(new) and (not old or _came_to_its_end(old)):
             yield from _in_outcome(old, new)

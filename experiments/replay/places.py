@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
@@ -78,11 +79,10 @@ class Places:
         """The stored turn of each nested run, by the namespaces of its caller and of itself."""
         self._lock = threading.RLock()
 
-    def enter(self, namespace: str, node: str, position: Any, input: Any) -> Place:
-        """Note that a task runs. One that is resumed has the same namespace as before.
-
-        `position` is the index of a `Send`, or for a `@task` its caller's path.
-        """
+    def enter(self, metadata: Mapping[str, Any], input: Any = None) -> Place:
+        """Note that a task runs. One that is resumed has the same namespace as before."""
+        namespace, node = metadata["langgraph_checkpoint_ns"], metadata["langgraph_node"]
+        position = metadata["langgraph_path"][1]  # a `Send`'s index, or the caller of a `@task`
         with self._lock:
             if isinstance(position, tuple):  # It has no stored step, and is part of its caller.
                 self._places[namespace] = self._places[namespace.rpartition("|")[0]]

@@ -156,7 +156,7 @@ class Player(StandIn):
     # People
 
     def steered(self, config: RunnableConfig, *, is_leaving: bool = False) -> Any:
-        place = self.places.here()
+        place = self.places.enter(config["metadata"])  # Its task has not begun, or has ended.
         steps = self.places.left_in(place.turn)[:1] if is_leaving else [place.step]
         return next((s.made[0].model_copy() for s in steps if s and s.kind == "steer"), None)
 

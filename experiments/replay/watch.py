@@ -43,9 +43,8 @@ class Watch(BaseCallbackHandler):
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, metadata: Any = None, **__: Any
     ) -> None:
-        if metadata and (namespace := metadata.get("langgraph_checkpoint_ns")):
-            node, position = metadata["langgraph_node"], metadata["langgraph_path"][1]
-            self._runs[run_id] = self.player.places.enter(namespace, node, position, inputs)
+        if metadata and "langgraph_checkpoint_ns" in metadata:
+            self._runs[run_id] = self.player.places.enter(metadata, inputs)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if isinstance(error, GraphInterrupt) and run_id in self._runs:

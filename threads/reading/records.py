@@ -136,7 +136,7 @@ class StoredTurn:
     step_count: int = 0
     """As `max_steps` counts. For another's graph, the replies that it added to its thread."""
     stop_reason: str | None = None
-    """None if the turn is unfinished. For another's graph, "done" if it ran to its end."""
+    """None if the turn is unfinished. "done" also if it ran to its end and gave no reason."""
     supersteps: int = 0
     """0 if they are unknown, because the thread was pruned."""
     is_ours: bool = False

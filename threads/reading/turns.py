@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START
 
 from glassloop.base.messages import open_calls
-from glassloop.base.metadata_keys import DURATION
+from glassloop.base.metadata_keys import DURATION, STOP_REASON
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.stored_tasks import Caller, StoredTask
 from glassloop.threads.reading.answers import is_question, is_steered
@@ -103,7 +103,10 @@ class _Reader:
         ran = [saved for saved in own if saved.metadata.get("source") in ("input", "loop")]
         was_left = ran and any(stored_tasks.tasks_of(ran[-1], None, before))
         is_over = not was_left and all(step.status == "finished" for step in steps)
-        stop_reason = "done" if is_over else None
+        # On a plain graph, the model gate ends a turn by a reply that says why.
+        replies = [step.reply.response_metadata for step in steps if step.reply]
+        said = replies[-1].get(STOP_REASON) if replies else None
+        stop_reason = (said or "done") if is_over else None
         if is_ours := "step_count" in written and not only_passes_on:
             step_count = written.get("step_count") or 0
             stop_reason = written.get("stop_reason") or stop_reason
