@@ -9,10 +9,15 @@ from langchain_core.runnables import RunnableLambda
 from glassloop import build_graph, reliable
 
 AGENT_NODE_ONLY = re.compile(
-    r"response_format|middleware|runtime|model_may_change|\.name ==|unparseable|invalid_tool_calls"
-    r"|reliable\("
+    "|".join(
+        [
+            r"response_format|middleware|runtime|model_may_change|\.name ==",  # the agent's options
+            "unparseable|invalid_tool_calls|could not be parsed",  # `reliable` asks again instead
+            r"reliable\(|subprocess",  # these would only run the same again
+            "however_it_is_split",  # a slow sweep of the text reader, which knows of no node
+        ]
+    )
 )
-"""What a node of one's own does not have, or does in its own way."""
 
 
 def build_with_own_node(model, tools=None, **options):

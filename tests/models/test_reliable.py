@@ -7,7 +7,7 @@ from operator import add
 
 import pytest
 from fake_ollama import listed
-from fake_providers import PROVIDERS, calls
+from fake_providers import PROVIDERS, OpenAI, Reply, calls
 from kit import THREAD, assert_valid, call
 from langchain.agents import create_agent as langchain_agent
 from langchain.agents.middleware import SummarizationMiddleware, wrap_model_call
@@ -313,3 +313,8 @@ def test_a_provider_that_calls_in_spite_of_the_choice_is_asked_without_tools(hos
     model = reliable(host(provider, calls(SUM), "It is three.").model())
     answer = WAYS["stream"](model.bind_tools(TOOLS, tool_choice="none"), "Go.")
     assert (answer.text, answer.tool_calls) == ("It is three.", [])
+
+
+def test_a_streamed_call_that_was_cut_off_is_asked_for_again(host):
+    server = host(OpenAI, Reply("", [("plus", '{"a": 1, "b": 20')], "stop"), calls(SUM))
+    assert calls_of(WAYS["stream"](reliable(server.model()).bind_tools(TOOLS), "Go.")) == [SUM]
