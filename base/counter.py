@@ -1,7 +1,9 @@
 """The callback through which every LangChain model that is called in a run reaches its meter."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Protocol
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -32,12 +34,19 @@ _COUNTED_BY: WeakValueDictionary[UUID, "Counter"] = WeakValueDictionary()
 """A nested run inherits the callbacks of the runs around it. Only the innermost counts a call."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
     serialized: Any
     metadata: Mapping[str, Any]
     prompt: list[Any]
     tools: Any
+    outer: "_Call | None"
+    """That of a model which makes this call, and may pass its usage on as its own."""
+    inner_tokens: int = 0
+
+
+_LATEST: ContextVar[tuple[Any, Any]] = ContextVar("glassloop_model_calls", default=(None, None))
+"""The ids of the last two calls that began in this context. The first may still be under way."""
 
 
 class Counter(BaseCallbackHandler):
@@ -55,7 +64,10 @@ class Counter(BaseCallbackHandler):
         if PASSES_ON in (given.get("metadata") or {}):
             return
         tools = (given.get("invocation_params") or {}).get("tools")
-        self._calls[run_id] = _Call(serialized, given.get("metadata") or {}, messages[0], tools)
+        if _LATEST.get()[1] != run_id:
+            _LATEST.set((_LATEST.get()[1], run_id))
+        metadata, outer = given.get("metadata") or {}, self._calls.get(_LATEST.get()[0])
+        self._calls[run_id] = _Call(serialized, metadata, messages[0], tools, outer)
         if _COUNTED_BY.setdefault(run_id, self)._meter.level < self._meter.level:
             _COUNTED_BY[run_id] = self
 
@@ -70,8 +82,12 @@ class Counter(BaseCallbackHandler):
         if call is None or _COUNTED_BY.get(run_id) is not self:
             return
         del _COUNTED_BY[run_id]
-        if usage := self._usage(call, response):
-            model, price = identify(call.metadata, call.serialized)
+        reply = _reply_in(response)
+        usage = reply and self._usage(call, reply)
+        if call.outer:
+            call.outer.inner_tokens += usage.total_tokens if usage else call.inner_tokens
+        if reply and usage and usage.total_tokens != call.inner_tokens:
+            model, price = identify(call.metadata, call.serialized, reply.response_metadata)
             usage = replace(usage, model=model)
             self._meter.count_call(usage.at(price) if price else usage)
 
@@ -79,16 +95,20 @@ class Counter(BaseCallbackHandler):
         """A stream that broke off has cost what it sent."""
         self.on_llm_end(given.get("response") or LLMResult(generations=[]), run_id=run_id)
 
-    def _usage(self, call: _Call, response: LLMResult) -> Usage | None:
-        # Where a call gives several choices, each has the usage of all.
-        first = next((choice for choices in response.generations for choice in choices), None)
-        reply = first and (getattr(first, "message", None) or AIMessage(first.text))
-        if not isinstance(reply, AIMessage):
-            return None
+    def _usage(self, call: _Call, reply: AIMessage) -> Usage | None:
         if (reported := reply.usage_metadata) and reported.get("total_tokens"):
             return Usage.reported(reported)
-        is_from_cache = bool(reported and "total_cost" in reported)
-        if is_from_cache or not (self._meter.needs_usage and (reply.content or reply.tool_calls)):
+        if call.inner_tokens or "total_cost" in (reported or ()):  # which marks LangChain's cache
+            return None
+        if not (self._meter.needs_usage and (reply.content or reply.tool_calls)):
             return None
         read = count_tokens_approximately(call.prompt) + len(str(call.tools or "")) // 4
         return Usage(read, count_tokens_approximately([reply]), is_estimate=True)
+
+
+def _reply_in(response: LLMResult) -> AIMessage | None:
+    """Where a call gives several choices, each has the usage of all."""
+    for choice in chain.from_iterable(response.generations):
+        reply = getattr(choice, "message", None)
+        return reply if isinstance(reply, AIMessage) else AIMessage(choice.text)
+    return None

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from langgraph.errors import GraphRecursionError
 
 from glassloop.base.errors import GlassloopError, UsageError, check_choice, unknown
-from glassloop.base.spending import Allowed, Spent, check_above_zero, check_count
+from glassloop.base.spending import AMOUNTS, Allowed, Spent, check_above_zero, check_count
 
 OnLimit = Literal["wrap_up", "stop", "raise", "ask"]
 
@@ -63,7 +63,9 @@ class Limits(Allowed):
     def raised_by(self, granted: Mapping[str, float]) -> "Limits":
         """With what a person has granted, which need not be a whole number."""
         raised = copy.copy(self)
-        vars(raised).update({name: getattr(self, name) + more for name, more in granted.items()})
+        for name in AMOUNTS:
+            if name in granted and (amount := getattr(self, name)):
+                object.__setattr__(raised, name, amount + granted[name])
         return raised
 
     def check_names(self, tools: Collection[str]) -> None:
@@ -102,3 +104,4 @@ class LimitReached(GlassloopError, GraphRecursionError):
 
 
 DEFAULT_LIMITS = Limits()
+NO_LIMITS = Limits(max_steps=None, max_repeats=None, tool_timeout=None, on_limit="stop")

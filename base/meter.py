@@ -7,8 +7,7 @@ the meter of the run around it, whose deadline and `cancel()` reach it too.
 import math
 import threading
 import time
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -23,19 +22,15 @@ from langgraph.errors import GraphInterrupt
 
 from glassloop.base.budget import Budget
 from glassloop.base.counter import Counter
-from glassloop.base.limits import LimitReached, Limits
+from glassloop.base.limits import NO_LIMITS, LimitReached, Limits
+from glassloop.base.limits_in_config import Choice, choice_in, to_keep, with_kept
 from glassloop.base.notices import stop_notice, why
-from glassloop.base.spending import AMOUNTS, Spent
-from glassloop.base.tally import COUNT, TURN, spent_in
+from glassloop.base.spending import Spent
+from glassloop.base.tally import COUNT, TURN, Tally
 from glassloop.base.upstream.tasks import channels_of, read_state, write_state
 from glassloop.base.usage import Usage, no_price
 
 RUN = "__glassloop_run"  # LangGraph keeps keys that start with "__" out of checkpoints
-
-_KEPT = (*AMOUNTS, "max_repeats", "on_limit")
-"""What a turn stores of `Limits` that came in the config, for a resume that brings none."""
-
-_NO_LIMITS = Limits(max_steps=None, max_repeats=None, tool_timeout=None, on_limit="stop")
 
 
 @dataclass
@@ -68,7 +63,10 @@ class Meter:
         self.name: str = next(filter(None, names), "agent")
         self.budget: Budget | None = _budget_in(config) or (outer and outer.budget)
         self._setting: Any = _setting(config, "limits") or (outer and outer._setting)
-        self._given = self._limits_for_this_run()
+        self._given: Choice | None = choice_in(self._setting, self.name)
+        if outer and outer._setting is self._setting and not isinstance(self._setting, Mapping):
+            is_outermost_agent = outer.is_workflow and not outer._work("tool")
+            self._given = outer._given if is_outermost_agent else None
         self.own_limits: Limits | None = None
         """Those that the agent was built with."""
         self.counts_steps = True
@@ -79,13 +77,9 @@ class Meter:
         """Whether anyone is in a position to call `cancel`."""
         self.may_wrap_up = True
         """False once a node was denied its model: what it would have checked is unchecked."""
-        self.counter = Counter(self)
+        self.counter, self.tally = Counter(self), Tally()
         self._lock, self._depth, self._superstep = threading.RLock(), depth, None
         self._is_cancelled, self._wrap_up_until = False, 0.0
-        self._turn: Mapping[str, Any] = {}
-        self._spent = self._unstored = Spent()
-        self._unstored_calls: list[Usage] = []
-        self._clock = time.time()
 
     @classmethod
     def of(cls, config: RunnableConfig | None = None) -> "Meter":
@@ -106,18 +100,16 @@ class Meter:
 
     def limits_for(self, own: Limits | None) -> Limits | None:
         """The `Limits` in force for a node that was built with `own`, with a person's grants."""
+        stored = self.tally.stored
         if self._given:
             own = self._given(own)
-        elif "limits" in self._turn:
-            own = replace(own or _NO_LIMITS, **dict.fromkeys(_KEPT) | self._turn["limits"])
-        if own and (granted := self._turn.get("granted")):
-            raised = (name for name in AMOUNTS if name in granted and getattr(own, name))
-            own = own.raised_by({name: granted[name] for name in raised})
-        return own
+        elif "limits" in stored:
+            own = with_kept(own, stored["limits"])
+        return own.raised_by(stored["granted"]) if own and "granted" in stored else own
 
     @property
     def limits(self) -> Limits:
-        return self.limits_for(self.own_limits) or _NO_LIMITS
+        return self.limits_for(self.own_limits) or NO_LIMITS
 
     @property
     def repeatable(self) -> Collection[str]:
@@ -186,20 +178,18 @@ class Meter:
         with self._lock:
             if is_step and self.counts_steps and not self._work("tool"):
                 return self.stop_reason(self.spent) or self.take_step()
-            return self.stop_reason(replace(self.spent, steps=0, tool_calls=0))
+            return self.stop_reason(_but_for_steps(self.spent))
 
     def overspent(self) -> str | None:
         """Whether the tokens or the money are gone, which no number of steps would use up."""
-        only = replace(self._spent, steps=0, tool_calls=0)
-        if reason := self.limits.used_up(only):
-            return reason
-        only = replace(self.budget.spent, steps=0, tool_calls=0) if self.budget else only
-        return "budget" if self.budget and self.budget.allowed.used_up(only) else None
+        if self.budget and self.budget.allowed.used_up(_but_for_steps(self.budget.spent)):
+            return "budget"
+        return self.limits.used_up(_but_for_steps(self.spent))
 
     def take_step(self) -> str | None:
         if self.budget and not self.budget.take_step(self.name):
             return "budget"
-        self._add(Spent(steps=int(self.counts_steps)))
+        self.tally.add(Spent(steps=int(self.counts_steps)))
         return None
 
     def take_tool_call(self, own: Limits | None = None) -> str | None:
@@ -208,14 +198,14 @@ class Meter:
             return reason
         with self._lock:
             if self.counts_steps:
-                self._add(Spent(tool_calls=1))
-                if (self.limits_for(own) or _NO_LIMITS).left("max_tool_calls", self._spent) < 0:
+                self.tally.add(Spent(tool_calls=1))
+                if (self.limits_for(own) or NO_LIMITS).left("max_tool_calls", self.spent) < 0:
                     return why("max_tool_calls")
         return why("budget") if self.budget and not self.budget.take_tool_call(self.name) else None
 
     def count_tool_calls(self, count: int) -> None:
         """Those that count for the turn without starting now, and so cost the budget nothing."""
-        self._add(Spent(tool_calls=count * self.counts_steps))
+        self.tally.add(Spent(tool_calls=count * self.counts_steps))
 
     def take_wrap_up(self, seconds: float) -> bool:
         """Whether the guard may ask for a last answer. If so, the turn has that long for it."""
@@ -242,14 +232,14 @@ class Meter:
     def unpriced(self) -> str | None:
         """The model that a cap on cost has met and cannot count."""
         shared = self.budget and self.budget.allowed.max_cost and self.budget.spent.unpriced
-        return shared or (self.limits.max_cost and self._spent.unpriced) or None
+        return shared or (self.limits.max_cost and self.spent.unpriced) or None
 
     # Counting
 
     @property
     def spent(self) -> Spent:
         """By the turn, as of now."""
-        return self._spent + Spent(seconds=time.time() - self._clock)
+        return self.tally.spent
 
     def counting(self, config: RunnableConfig) -> RunnableConfig:
         """The config, such that the models that are called with it count here."""
@@ -265,11 +255,15 @@ class Meter:
         wants_cost = self.budget or self.limits.max_cost or self.limits.stop_when
         usage = usage.priced() if wants_cost else usage
         unpriced = (usage.model or "unknown") if wants_cost and usage.cost is None else None
-        spent = Spent(0, 0, usage.total_tokens, 0, usage.cost or 0, usage.is_estimate, unpriced)
-        with self._lock:
-            self._add(spent)
-            self._unstored_calls.append(usage)
-            if work := self._work("step"):
+        spent = Spent(
+            total_tokens=usage.total_tokens,
+            cost=usage.cost or 0,
+            is_estimate=usage.is_estimate,
+            unpriced=unpriced,
+        )
+        self.tally.add(spent, usage)
+        if work := self._work("step"):
+            with self._lock:
                 work.tokens += usage.total_tokens
         if self.budget:
             self.budget.count(self.name, spent)
@@ -281,7 +275,7 @@ class Meter:
         try:
             yield work
         except GraphInterrupt:
-            self._add(Spent(tool_calls=-tool_calls * self.counts_steps))
+            self.tally.add(Spent(tool_calls=-tool_calls * self.counts_steps))
             if self.budget:
                 self.budget.count(self.name, Spent(tool_calls=-tool_calls))
             raise
@@ -298,10 +292,6 @@ class Meter:
             if (work.is_over or work.kind == "hook") and (reason := self.aborted()):
                 raise self.stopped(reason)
 
-    def _add(self, spent: Spent) -> None:
-        with self._lock:
-            self._spent, self._unstored = self._spent + spent, self._unstored + spent
-
     def _work(self, *kinds: str) -> Work | None:
         work = _WORK.get()
         return work if work and work.meter is self and work.kind in kinds else None
@@ -310,36 +300,26 @@ class Meter:
         is_cancelled = self._is_cancelled or bool(self.budget and self.budget.is_cancelled)
         return is_cancelled or bool(self.outer and self.outer._was_cancelled())
 
-    # The turn's totals are in the state, so that they outlast the run.
+    # Storing
 
     def catch_up(self, config: RunnableConfig) -> None:
-        """Read them, once in each superstep, if the config is that of one of the run's tasks."""
+        """Read the turn's totals once in each superstep, through any of the run's own tasks."""
         superstep = config.get("metadata", {}).get("langgraph_step")
         if superstep != self._superstep and depth_of(config) == self._depth:
             with self._lock:
                 if superstep != self._superstep:
-                    self.start_from(read_state(config, [TURN], own_writes=True).get(TURN) or {})
+                    state = read_state(config, [TURN], own_writes=True)
+                    self.tally.start_from(state.get(TURN) or {})
                     self._superstep = superstep
 
-    def start_from(self, turn: Mapping[str, Any], seconds_since: float = 0) -> None:
-        self._turn, self._spent = turn, spent_in(turn) + self._unstored
-        self._clock -= seconds_since
-
     def take_count(self) -> dict[str, Any]:
-        """What has been spent since this was last called, as base/tally.py describes it."""
-        with self._lock:
-            new, limits = self._unstored, self.limits
-            count: dict[str, Any] = {"usage": [call.dump() for call in self._unstored_calls]}
-            count.update(steps=new.steps, tool_calls=new.tool_calls, unpriced=new.unpriced)
-            self._unstored, self._unstored_calls = Spent(), []
-            if limits.max_seconds or limits.stop_when:
-                seconds = round(time.time() - self._clock, 3)
-                count["seconds"], self._clock = seconds, self._clock + seconds
-                self._spent += Spent(seconds=seconds)
-            if self._given and (given := self._given(self.own_limits)):
-                kept = {name: getattr(given, name) for name in _KEPT if getattr(given, name)}
-                count["limits"] = kept if kept != self._turn.get("limits") else None
-            return {key: item for key, item in count.items() if item}
+        """What a task adds to the stored totals, as base/tally.py describes it."""
+        limits = self.limits
+        count = self.tally.take_count(with_seconds=bool(limits.max_seconds or limits.stop_when))
+        given = self._given and self._given(self.own_limits)
+        if given and to_keep(given) != self.tally.stored.get("limits"):
+            count["limits"] = to_keep(given)
+        return count
 
     def store(self, config: RunnableConfig) -> None:
         """At the end of each of the run's tasks."""
@@ -347,21 +327,9 @@ class Meter:
         if TURN in channels_of(config) and (count := self.take_count()):
             write_state(config, {TURN: {COUNT: count}})
 
-    def _limits_for_this_run(self) -> Callable[[Limits | None], Limits | None] | None:
-        """Only objects count, which no client of a server can send. The rest is the user's own."""
-        given = self._setting
-        if isinstance(given, Mapping):
-            if given.keys() & set(AMOUNTS) and not self.outer:
-                warnings.warn(_NOT_LIMITS, stacklevel=1)
-            given = given.get(self.name)
-        elif (outer := self.outer) and outer._setting is given:
-            return outer._given if outer.is_workflow and not outer._work("tool") else None
-        return (
-            (lambda _: given) if isinstance(given, Limits) else given if callable(given) else None
-        )
 
-
-_NOT_LIMITS = 'The dict in config["configurable"]["limits"] is ignored. Pass Limits(...) there.'
+def _but_for_steps(spent: Spent) -> Spent:
+    return replace(spent, steps=0, tool_calls=0)
 
 
 def depth_of(config: RunnableConfig) -> int:

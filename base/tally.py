@@ -1,9 +1,11 @@
-"""How a turn's spending is stored: what each task writes, and the totals that the state keeps.
+"""A turn's totals, which are kept in the state so that they outlast the run.
 
 A task writes `{"count": {"usage": [Usage.dump(), ...], "seconds": ...}}` to the key `_turn`,
 with only what is new. So parallel tasks add up, and a reader needs no graph to sum a turn.
 """
 
+import threading
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,6 +20,46 @@ TOTALS = ("steps", "tool_calls", "tokens", "seconds", "cost", "estimated", "unpr
 """The keys of `_turn` that counts change. `limits` are those that came in the config."""
 
 
+class Tally:
+    """What the state says that the turn has spent, and what this run has yet to store."""
+
+    def __init__(self) -> None:
+        self.stored: Mapping[str, Any] = {}
+        self._total = self._new = Spent()
+        self._new_calls: list[Usage] = []
+        self._clock = time.time()
+        self._lock = threading.Lock()
+
+    @property
+    def spent(self) -> Spent:
+        return self._total + Spent(seconds=time.time() - self._clock)
+
+    def start_from(self, stored: Mapping[str, Any], seconds_since: float = 0) -> None:
+        with self._lock:
+            self.stored, self._total = stored, _spent_in(stored) + self._new
+            self._clock -= seconds_since
+
+    def add(self, spent: Spent, *calls: Usage) -> None:
+        with self._lock:
+            self._total, self._new = self._total + spent, self._new + spent
+            self._new_calls += calls
+
+    def take_count(self, *, with_seconds: bool) -> dict[str, Any]:
+        """What has been added since this was last called."""
+        with self._lock:
+            count: dict[str, Any] = {
+                "usage": [call.dump() for call in self._new_calls],
+                "steps": self._new.steps,
+                "tool_calls": self._new.tool_calls,
+                "unpriced": self._new.unpriced,
+                "seconds": round(time.time() - self._clock, 3) if with_seconds else 0,
+            }
+            self._new, self._new_calls = Spent(), []
+            self._total += Spent(seconds=count["seconds"])
+            self._clock += count["seconds"]
+        return {key: item for key, item in count.items() if item}
+
+
 def with_count(turn: Mapping[str, Any], count: Mapping[str, Any]) -> dict[str, Any]:
     """The stored turn, with a task's count added."""
     calls = [Usage(*call) for call in count.get("usage", ())]
@@ -30,7 +72,7 @@ def with_count(turn: Mapping[str, Any], count: Mapping[str, Any]) -> dict[str, A
     return {**turn, **totals, **{key: count[key] for key in ("unpriced", "limits") if key in count}}
 
 
-def spent_in(turn: Mapping[str, Any]) -> Spent:
+def _spent_in(turn: Mapping[str, Any]) -> Spent:
     return Spent(
         turn.get("steps", 0),
         turn.get("tool_calls", 0),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -80,8 +80,13 @@ class Usage:
         return fields
 
 
-def identify(metadata: Mapping[str, Any], serialized: Any) -> tuple[str, Price | None]:
-    """A model's `Usage.model`, and any price that needs no list, from what a callback is told."""
+def identify(
+    metadata: Mapping[str, Any], serialized: Any, reply: Collection[str] = ()
+) -> tuple[str, Price | None]:
+    """A model's `Usage.model`, and any price that needs no list, from what a callback is told.
+
+    `reply` is the `response_metadata`, which gives away a local alias of a cloud model.
+    """
     provider, name = metadata.get("ls_provider", ""), metadata.get("ls_model_name")
     if not name:
         return provider, metadata.get(PRICE)
@@ -92,7 +97,9 @@ def identify(metadata: Mapping[str, Any], serialized: Any) -> tuple[str, Price |
     host = urlsplit(url if "//" in url else f"//{url}").hostname or ""
     if not _is_local(host):
         return f"{host}:{name}", metadata.get(PRICE)
-    is_free = provider == "ollama" and not name.endswith((":cloud", "-cloud"))
+    is_free = provider == "ollama" and not (
+        name.endswith((":cloud", "-cloud")) or "remote_host" in reply
+    )
     return f"{provider}:{name}", metadata.get(PRICE) or (FREE if is_free else None)
 
 

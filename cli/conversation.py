@@ -11,9 +11,10 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.history import InMemoryHistory
 from rich.console import Console
 
+from glassloop.base.budget import Budget
 from glassloop.base.text import one_line, printable
 from glassloop.cli.captured_output import captured
-from glassloop.cli.live import show, watch
+from glassloop.cli.live import show, show_spent, watch, with_budget
 from glassloop.cli.pauses import answer_pause
 from glassloop.cli.status import describe
 from glassloop.graph.runner import CompiledAgent
@@ -79,6 +80,7 @@ class Conversation:
 
     def _turn(self, input: Any, pauses: Any = ()) -> None:
         """One turn to its end. Whatever goes wrong in it, the chat goes on."""
+        config = with_budget(self._config, counted := Budget())  # with no amounts, it only counts
         try:
             while True:
                 if pauses:
@@ -87,12 +89,13 @@ class Conversation:
                     }
                     input = Command(resume=answers)
                 with captured(self._console):
-                    turn = watch(self._agent, input, self._config, self._console, self._write)
+                    turn = watch(self._agent, input, config, self._console, self._write)
                     result = self._runner.run(turn)
                 if not (pauses := result.get("__interrupt__")):
                     break
             if result.get("stop_reason") == "return_direct":
                 print(printable(final_answer(result)))
+            show_spent(self._console, counted.spent)
         except KeyboardInterrupt:
             self._write(None)
             show(self._console, "stop", "Interrupted. Ask something new, or /resume.")

@@ -10,7 +10,11 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from glassloop.base.budget import Budget
 from glassloop.base.metadata_keys import DURATION
+from glassloop.base.spending import Spent
+from glassloop.base.usage import Usage
+from glassloop.diagrams.wording import tokens
 from glassloop.graph.runner import CompiledAgent
 from glassloop.threads.reading import trace_entries
 
@@ -22,6 +26,17 @@ def show(console: Console, kind: str, text: str, seconds: float | None = None) -
     took = f"  {seconds:.1f}s" if seconds and seconds >= 0.1 else ""
     line = Text.assemble((f"{kind:<8}", _STYLES.get(kind, "bold")), text, (took, "dim"))
     console.print(line, soft_wrap=True)
+
+
+def show_spent(console: Console, spent: Spent) -> None:
+    """The turn's tokens and cost, if its models have reported any."""
+    cost = None if spent.unpriced else spent.cost
+    if text := tokens([Usage(spent.total_tokens, cost=cost, is_estimate=spent.is_estimate)]):
+        show(console, "spent", text)
+
+
+def with_budget(config: RunnableConfig, budget: Budget) -> RunnableConfig:
+    return {**config, "configurable": {**config["configurable"], "budget": budget}}
 
 
 async def watch(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from glassloop.base.errors import UsageError
+from glassloop.base.spending import Spent
 from glassloop.base.text import one_line, printable
 from glassloop.cli import options
 from glassloop.cli.status import Status
@@ -34,9 +35,9 @@ def command(
 
     from rich.console import Console
 
-    from glassloop import final_answer, open_checkpointer
+    from glassloop import Budget, final_answer, open_checkpointer
     from glassloop.cli.captured_output import captured
-    from glassloop.cli.live import show, watch
+    from glassloop.cli.live import show, show_spent, watch, with_budget
     from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
 
@@ -54,21 +55,25 @@ def command(
         agent, config = recipe.agent(toolset, system, saver), recipe.config(thread)
         if question is None and not agent.get_state(config).values:
             raise UsageError(f"There is no thread {thread!r} to finish. Give a question.")
-        result = asyncio.run(watch(agent, question, config, console))
+        counted = Budget()  # with no amounts, it only counts
+        result = asyncio.run(watch(agent, question, with_budget(config, counted), console))
+    show_spent(console, counted.spent)
     for pause in result.get("__interrupt__", ()):
         show(console, "paused", one_line(pause.value))
     answer = final_answer(result)
-    print(_as_json(result, answer, thread) if as_json else printable(answer))
+    print(_as_json(result, answer, thread, counted.spent) if as_json else printable(answer))
     raise typer.Exit(Status.of(result.get("stop_reason")))
 
 
-def _as_json(result: dict[str, Any], answer: str, thread: str | None) -> str:
+def _as_json(result: dict[str, Any], answer: str, thread: str | None, spent: Spent) -> str:
     import json
 
     turn = {
         "answer": answer,
         "stop_reason": result.get("stop_reason"),
         "step_count": result.get("step_count"),
+        "total_tokens": spent.total_tokens,
+        "cost": spent.cost if spent.total_tokens and not spent.unpriced else None,
         "thread": thread,
         "messages": [message.model_dump() for message in result["messages"]],
     }

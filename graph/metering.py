@@ -1,6 +1,6 @@
 """How a durable graph gets its meter, and how each of its nodes stores what it has spent."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -8,7 +8,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.graph import START
 
 from glassloop.base.io import Io, Node
-from glassloop.base.limits import Limits
+from glassloop.base.limits_in_config import has_limits
 from glassloop.base.meter import Meter
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import write_state
@@ -19,7 +19,7 @@ from glassloop.nodes.state import PRIVATE_KEYS
 def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
     """The meter of one run of the graph."""
     settings, built_in = config["configurable"], (graph.config or {}).get("configurable", {})
-    if "limits" in built_in and not _has_limits(settings.get("limits")):
+    if "limits" in built_in and not has_limits(settings.get("limits")):
         # A server's client must not get rid of them by sending something else under that key.
         config = {**config, "configurable": {**settings, "limits": built_in["limits"]}}
     nodes = [_bare(spec.runnable) for spec in graph.builder.nodes.values()] if graph.builder else []
@@ -28,7 +28,10 @@ def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
     if agent := roles.get("agent"):
         name = name or agent.model_call.name
     meter = Meter(config, name, config["metadata"].get("langgraph_node"), depth=depth)
-    meter.own_limits, meter.counts_steps = agent and agent.limits, not agent
+    if agent:
+        meter.own_limits, meter.counts_steps = agent.limits, False
+    elif limits := getattr(roles.get("tools"), "limits", None):
+        meter.own_limits = replace(limits, max_steps=None)  # the user's own node counts those
     meter.is_workflow = not (agent or "tools" in roles)
     meter.is_stoppable |= graph.checkpointer_for(config) is not None
     return meter
@@ -60,8 +63,3 @@ class _Store(Node):
 
 def _bare(node: Any) -> Any:
     return _bare(node.bound) if isinstance(node, RunnableBindingBase) else node
-
-
-def _has_limits(given: Any) -> bool:
-    values = given.values() if isinstance(given, Mapping) else [given]
-    return any(isinstance(value, Limits) or callable(value) for value in values)

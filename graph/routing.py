@@ -14,6 +14,7 @@ from langgraph.types import Command, Send
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls, repair
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import (
     Route,
     put_routes,
@@ -26,7 +27,7 @@ from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import AgentState, with_our_keys
 from glassloop.nodes.tools.gate import closing_result
-from glassloop.nodes.turn import TURN, AtLimit, Replied, Turn, value
+from glassloop.nodes.turn import AtLimit, Replied, Turn, value
 
 
 def route_agent(state: AgentState) -> Literal["tools", "guard", "agent", "__end__"]:

@@ -16,6 +16,7 @@ from glassloop.base.fates import before_edits
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
 from glassloop.base.metadata_keys import EDITED
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.loops import loop_of, nodes_with_role
 from glassloop.base.upstream.pauses import Dialogue
 from glassloop.base.upstream.tasks import channels_of, running_now
@@ -23,7 +24,7 @@ from glassloop.nodes.tools.arguments import as_received
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.tools.decisions import Decision, hear_decisions, question_about, record_of
 from glassloop.nodes.tools.gate import Gate
-from glassloop.nodes.turn import TURN, value
+from glassloop.nodes.turn import value
 
 Approve = Collection[str] | Callable[[ToolCall], bool]
 

@@ -41,9 +41,9 @@ def begin_visit(state: State, run: Run, config: RunnableConfig) -> tuple[State, 
         results = turn.round_in(messages)[1]
         in_tools = max((result.response_metadata.get(DURATION, 0) for result in results), default=0)
         since = time.time() - turn.clock if is_same_run and turn.clock else in_tools
-        run.meter.start_from(state.get(TURN) or {}, since)
+        run.meter.tally.start_from(state.get(TURN) or {}, since)
     elif NEW in state.get(TURN, ()):
-        run.meter.start_from({})
+        run.meter.tally.start_from({})
     return state, replace(turn, visit=[last_step, step, newest_id])
 
 

@@ -11,6 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from glassloop.base.deadline import Deadline
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io
+from glassloop.base.limits import Limits
 from glassloop.base.meter import RUN, Meter, depth_of
 
 Logic = Callable[[RunnableConfig, Io], Awaitable[Any]]
@@ -68,12 +69,15 @@ class Run:
     """To be raised once the state is stored."""
 
     @classmethod
-    def of(cls, config: RunnableConfig, name: str | None = None) -> "Run":
-        """The run that a node's task belongs to. `name` is the agent's, where the node knows it."""
+    def of(
+        cls, config: RunnableConfig, name: str | None = None, limits: Limits | None = None
+    ) -> "Run":
+        """The run that a node's task belongs to, with what the node knows of its agent."""
         run: Run | None = config.get("configurable", {}).get(RUN)
         depth = depth_of(config)
         if not (run and run.depth == depth):
             run = cls(config, Meter(config, name, depth=depth))
+            run.meter.own_limits = limits
         run.meter.catch_up(config)
         return run
 

@@ -8,8 +8,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 
 from glassloop.base.messages import Placeholder, last_round
 from glassloop.base.repeats import add_round, fingerprint
-from glassloop.base.tally import COUNT, TOTALS, with_count
-from glassloop.base.tally import TURN as TURN
+from glassloop.base.tally import COUNT, TOTALS, TURN, with_count
 
 T = TypeVar("T")
 

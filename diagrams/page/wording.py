@@ -8,11 +8,11 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import END
 
 from glassloop.base.metadata_keys import DURATION, STOP_REASON
-from glassloop.base.tally import COUNT
+from glassloop.base.tally import COUNT, TURN
 from glassloop.diagrams.page.content import as_text, fields_of
 from glassloop.diagrams.picture import Node, counted, duration, plain
 from glassloop.diagrams.wording import UNFINISHED, decided, named, outcome, tokens, why
-from glassloop.nodes.turn import TURN, AtLimit, Ended, Turn
+from glassloop.nodes.turn import AtLimit, Ended, Turn
 from glassloop.threads.reading import (
     StoredStep,
     StoredTurn,

@@ -10,11 +10,11 @@ from langgraph.config import get_config
 from langgraph.graph import END
 from langgraph.types import Command, Send
 
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import read_state
 from glassloop.experiments.replay.compare import call_key
 from glassloop.experiments.replay.places import Place
 from glassloop.experiments.subjects import Graph
-from glassloop.nodes.turn import TURN
 from glassloop.threads.reading import (
     StoredCall,
     StoredStep,

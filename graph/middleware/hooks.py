@@ -11,12 +11,13 @@ from langgraph.types import Command
 
 from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import read_state
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.rewiring.own_routers import UnlessEnded
-from glassloop.nodes.turn import TURN, Turn
+from glassloop.nodes.turn import Turn
 from glassloop.threads.history.reducer import apply_writes
 
 ROUTES = {"model": "agent", "tools": "tools", "end": END}

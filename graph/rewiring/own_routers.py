@@ -12,12 +12,13 @@ from langgraph.types import Send
 from glassloop.base.io import Io, Node
 from glassloop.base.limits import LimitReached
 from glassloop.base.messages import open_calls
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import Route, is_control_flow, read_state
 from glassloop.graph.roles import Ends
 from glassloop.graph.routing import route_agent
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.run import Run
-from glassloop.nodes.turn import TURN, AtLimit, Turn
+from glassloop.nodes.turn import AtLimit, Turn
 
 
 class OwnRouter(Node):

@@ -14,6 +14,7 @@ from glassloop.base.limits import Limits
 from glassloop.base.messages import Placeholder, last_reply, last_round
 from glassloop.base.metadata_keys import NOT_RUN, WITHHELD
 from glassloop.base.notices import why
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.loops import loop_of, may_have_run_before
 from glassloop.base.upstream.pauses import Dialogue
 from glassloop.base.upstream.tasks import read_state
@@ -25,7 +26,7 @@ from glassloop.nodes.tools.decisions import (
     records_for,
     result_of,
 )
-from glassloop.nodes.turn import TURN, Replied, Turn
+from glassloop.nodes.turn import Replied, Turn
 
 _MAY_HAVE_RUN = "may_have_run"
 """In a question about calls that were under way when an earlier run was cut short."""
@@ -40,7 +41,7 @@ class Gate:
         self.messages, self.reply = messages, _latest_reply(messages)
         self._stored = read_state(config, [TURN], own_writes=False).get(TURN) or {}
         self.turn = Turn.load(self._stored)
-        self.run = Run.of(config, self.reply.name)
+        self.run = Run.of(config, self.reply.name, limits)
         self.limits = limits
         self.records = records_for(self.reply, self.turn.approved)
         self.approved = {id for id, record in self.records.items() if record["type"] != "reject"}

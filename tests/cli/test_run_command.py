@@ -78,6 +78,8 @@ def test_a_limit_has_its_own_status_and_a_thread_goes_on(ollama):
         "max_steps",
         "So far 3.",
     )
+    assert (turn["total_tokens"], turn["cost"]) == (30, 0)  # with the wrap-up, on a local model
+    assert "spent   30 tokens" in stopped.stderr
     assert len(json.loads(glassloop("run", "Hi", *thread).stdout)["messages"]) == 6
 
 

@@ -4,9 +4,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from langchain_core.messages import AIMessage
+from kit import THREAD, add, assert_valid, call, results, runaway
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
@@ -27,9 +30,9 @@ from glassloop import (
     final_answer,
     reliable,
 )
+from glassloop.base.meter import Meter
 from glassloop.base.tally import usage_in
 from glassloop.base.usage import Usage
-from tests.kit import THREAD, add, assert_valid, call, results, runaway
 
 
 def used(read, written=0):
@@ -143,6 +146,28 @@ def test_a_nested_agent_counts_toward_the_budget_and_not_its_callers_limits(run)
     assert budget.by_agent["worker"].total_tokens == 1000
 
 
+class Relay(ScriptedModel):
+    """A chat model of a user's own that asks another, and hands its reply on."""
+
+    inner: ScriptedModel
+
+    def _generate(self, messages, *_, **__):
+        return ChatResult(generations=[ChatGeneration(message=self.inner.invoke(messages))])
+
+
+def test_a_model_that_hands_on_the_reply_of_another_counts_once(run):
+    budget = Budget()
+    run(create_agent(Relay([], inner=costing(100))), "Go.", given(budget=budget))
+    assert budget.spent.total_tokens == 100
+
+
+def test_calls_of_the_same_size_side_by_side_each_count(run):
+    side, budget = costing(100), Budget()
+    agent = create_agent(costing(1), pre_model_hook=lambda _: side.batch(["?"] * 3) and {})
+    run(agent, "Go.", given(budget=budget))
+    assert budget.spent.total_tokens == 301
+
+
 def test_what_parallel_tools_spend_outlasts_a_pause():
     side, spent = costing(100), []
 
@@ -250,11 +275,13 @@ def test_a_reader_finds_the_cost_of_a_run_that_did_not_need_it():
 
 def test_the_price_list_is_not_loaded_without_need():
     program = (
-        "import sys; from tests.nodes.test_meter import *\n"
+        "import sys; sys.path[:0] = sys.argv[1:]; from test_meter import *\n"
         "create_agent(caller(tokens=9, kind=Named), [add], limits=Limits(2)).invoke('Go.')\n"
         "assert 'genai_prices' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run(
+        [sys.executable, "-c", program, *map(str, Path(__file__).parents[:2])], check=True
+    )
 
 
 @pytest.mark.parametrize("amount", [0, -1, "1", True, float("nan")])
@@ -357,6 +384,29 @@ def test_on_limit_applies_to_a_model_that_was_cut_short(hang):
         agent.invoke("Go.")
 
 
+def test_cancel_ends_a_stored_run_and_the_agent_inside_it(run, hang):
+    meters = []
+    inner = create_agent(ScriptedModel([lambda _: meters[0].cancel() or hang()]))
+    boss = ScriptedModel([lambda _: meters.append(Meter.of()) or call("inner", task="Go."), "Hi."])
+    tool = as_tool(inner, name="inner", description="Works.")
+    agent = create_agent(boss, [tool], checkpointer=InMemorySaver())
+    assert run(agent, "Go.", THREAD)["stop_reason"] == "cancelled"
+    assert run(agent, "Hello.", THREAD)["stop_reason"] == "done"
+
+
+def test_a_reply_that_is_cut_short_is_kept_and_passes_the_hooks(hang):
+    class Halting(ScriptedModel):
+        def _stream(self, *_, **__):
+            yield ChatGenerationChunk(message=AIMessageChunk("It is 42 and"))
+            budget.cancel()
+            hang()
+
+    budget = Budget()
+    agent = create_agent(Halting([]), post_model_hook=redact)
+    *_, (_, result) = agent.stream("Go.", given(budget=budget), stream_mode=["messages", "values"])
+    assert (result["stop_reason"], final_answer(result)) == ("cancelled", "It is ## and")
+
+
 # The wrap-up
 
 
@@ -420,6 +470,13 @@ def test_limits_in_the_config_hold_on_a_durable_graph_in_each_turn(run, limits, 
         assert "_turn" not in result
         assert len(model.inputs) == turn * requests
     assert_valid(result["messages"])
+
+
+def test_the_caps_of_its_tools_node_hold_on_a_durable_graph_but_not_the_default_steps():
+    model = caller(tokens=100)
+    agent = durable(by_hand(model, [add], limits=Limits(max_total_tokens=2700)))
+    assert "max_total_tokens" in agent.invoke("Go.")["messages"][-1].text
+    assert len(model.inputs) == 27
 
 
 def test_a_durable_graph_counts_on_after_a_pause():

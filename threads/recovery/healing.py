@@ -16,12 +16,13 @@ from langgraph.checkpoint.base import CheckpointTuple
 from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages, last_round, open_calls
+from glassloop.base.tally import TURN
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.loops import writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
 from glassloop.nodes.tools.gate import closing_result
-from glassloop.nodes.turn import TURN, Turn
+from glassloop.nodes.turn import Turn
 from glassloop.threads.recovery.progress import never_started
 
 logger = logging.getLogger("glassloop")
