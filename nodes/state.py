@@ -11,8 +11,9 @@ from langgraph.managed import RemainingSteps
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import channels_of, read_state
-from glassloop.nodes.turn import TURN, latest, merge_turn, value
+from glassloop.nodes.turn import latest, merge_turn, value
 
 StopReason = Literal[
     "done",
