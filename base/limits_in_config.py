@@ -42,4 +42,5 @@ def to_keep(limits: Limits) -> dict[str, Any]:
 
 
 def with_kept(own: Limits | None, kept: Mapping[str, Any]) -> Limits:
-    return replace(own or NO_LIMITS, **{name: kept.get(name) for name in _KEPT})
+    changes: dict[str, Any] = {name: kept.get(name) for name in _KEPT}
+    return replace(own or NO_LIMITS, **changes)

@@ -61,7 +61,7 @@ class Meter:
         called = config.get("metadata", {}).get("lc_agent_name")
         names = (*names[:1], None if outer and called == outer.name else called, *names[1:])
         self.name: str = next(filter(None, names), "agent")
-        self.budget: Budget | None = _budget_in(config) or (outer and outer.budget)
+        self.budget: Budget | None = _budget_in(config) or (outer.budget if outer else None)
         self._setting: Any = _setting(config, "limits") or (outer and outer._setting)
         self._given: Choice | None = choice_in(self._setting, self.name)
         if outer and outer._setting is self._setting and not isinstance(self._setting, Mapping):
@@ -71,9 +71,9 @@ class Meter:
         """Those that the agent was built with."""
         self.counts_steps = True
         """False where an `AgentNode` keeps the turn's counts of steps and tool calls."""
-        self.is_workflow = False
+        self.is_workflow: bool = False
         """True of a graph that is no agent, and so passes the config's `Limits` on to its nodes."""
-        self.is_stoppable = bool(outer and outer.is_stoppable)
+        self.is_stoppable: bool = bool(outer and outer.is_stoppable)
         """Whether anyone is in a position to call `cancel`."""
         self.may_wrap_up = True
         """False once a node was denied its model: what it would have checked is unchecked."""

@@ -1,1 +1,1 @@
-"""What runs in the graph: the state, the limits, the agent, the tools and the guard."""
+"""What runs in the graph: the state, the agent, the tools and the guard."""
