@@ -21,9 +21,9 @@ from glassloop.base.shared_loop import in_shared_loop
 from glassloop.base.upstream.endings import (
     is_in_step,
     keep_late_writes,
-    loop_of,
     waits_after_ctrl_c,
 )
+from glassloop.base.upstream.loops import loop_of
 
 POLL_SECONDS = 0.1
 """Between looks at what no timeout covers: an `abort_reason`, Ctrl-C, and the end of the run."""

@@ -80,7 +80,7 @@ def _add_commands(picture: Picture, builder: Any, source: str, subgraphs: list[C
     own, others = commanded_by(body), without_goto(body)
     annotated = [Way(name) for name in annotated_on(body)]
     handoffs = _handoffs(spec.runnable, subgraphs)
-    if is_fitted := _is_fitted(builder, source):
+    if has_managed_edges := _has_managed_edges(builder, source):
         own, annotated, handoffs = (
             [_followed(builder, source, way) for way in ways] for ways in (own, annotated, handoffs)
         )
@@ -107,13 +107,16 @@ def _add_commands(picture: Picture, builder: Any, source: str, subgraphs: list[C
         ).conditional &= not is_certain
     if Unnamed.COMPUTED in found and not declared:
         _add_guesses(picture, builder, source)
-    if is_fitted and targets:
+    if has_managed_edges and targets:
         _add_detours(picture, builder, source, targets)
 
 
-def _is_fitted(builder: Any, source: str) -> bool:
+def _has_managed_edges(builder: Any, source: str) -> bool:
     """Whether glassloop made this node's edges, so that a `goto` is taken in their place."""
-    return isinstance(builder, AgentGraph) and source in {*builder.fitted, builder.roles.tools}
+    return isinstance(builder, AgentGraph) and source in {
+        *builder.nodes_with_managed_edges,
+        *builder.with_role("tools"),
+    }
 
 
 def _followed(builder: AgentGraph, source: str, way: Way) -> Way:

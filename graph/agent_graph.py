@@ -74,7 +74,7 @@ class AgentGraph(LoopGraph):
             self.nodes = nodes
         roles, old = self.roles, self.node(name)
         if name in (roles.agent, *self.with_role("tools"), roles.guard):
-            self.fitted.add(name)
+            self.nodes_with_managed_edges.add(name)
             spec.runnable = replacement(old, new, spec.runnable, spec.input_schema)
         nodes[name] = spec
         if name == roles.agent and roles.guard:
@@ -120,4 +120,4 @@ class AgentGraph(LoopGraph):
         if not isinstance(name, str) or not (callable(fn) or hasattr(fn, "invoke")):
             raise UsageError("Give the existing node's name, the new node's name, and a function.")
         self.add_node(name, fn)
-        self.fitted.add(name)
+        self.nodes_with_managed_edges.add(name)

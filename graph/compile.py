@@ -52,7 +52,7 @@ def resolve_routes(graph: LoopGraph) -> None:
     for source, branches in graph.branches.items():
         for name, branch in branches.items():
             branches[name] = _resolved(graph, branch, is_main=(source, name) == main)
-    for name in graph.fitted:
+    for name in graph.nodes_with_managed_edges:
         if declared := graph.nodes[name].ends:
             ends = gotos_of(graph, name)
             labels = declared if isinstance(declared, dict) else {}
@@ -95,7 +95,9 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
         feeds_join = any(name in starts for starts, _ in graph.waiting_edges)
         exit = Exit(
             loop,
-            gotos=gotos_of(graph, name) if is_ours or name in graph.fitted else None,
+            gotos=gotos_of(graph, name)
+            if is_ours or name in graph.nodes_with_managed_edges
+            else None,
             own_loop=own_loop,
             agent=graph.node(roles.agent) if roles.guard else None,
             parallel_loop_nodes=None if feeds_join else () if is_ours else in_loop - {name},

@@ -16,8 +16,8 @@ class LoopGraph(GraphBase):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.fitted: set[str] = set()
-        """The user's nodes whose edges are of our making."""
+        self.nodes_with_managed_edges: set[str] = set()
+        """The user's inserted or replaced nodes. A `goto` takes the place of their edges."""
         self.inserted_before: dict[str, str] = {}
 
     @property

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import DEFAULT_RECURSION_LIMIT as LANGCHAINS_LIMIT
@@ -12,8 +12,7 @@ from langgraph.checkpoint.serde.types import TASKS
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.graph import END
 from langgraph.pregel import Pregel
-from langgraph.types import Send, TracePolicy, interrupt
-from pydantic import AfterValidator, ValidationError
+from langgraph.types import Send, TracePolicy
 
 from glassloop.base.upstream import private_names_of
 
@@ -27,11 +26,9 @@ with private_names_of("langgraph"):
         CONFIG_KEY_SEND,
         CONFIG_KEY_TASK_ID,
     )
-    from langgraph.errors import _mark_invalid_resume
 
     _ = Pregel._defaults, Pregel._resolve_checkpointer, Pregel._state_checkpointer
 
-T = TypeVar("T")
 Route = str | Send
 
 TRIGGER = "branch:to:"
@@ -115,21 +112,6 @@ GLOBAL_TRACE_POLICY = TracePolicy(
 def is_control_flow(error: BaseException) -> bool:
     """Whether an exception is LangGraph's way to pause or hand off, and must not be caught."""
     return isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
-
-
-def ask_person(question: Any, read: Callable[[Any], T], *, is_answer: bool) -> T:
-    """Pause for an answer. One that `read` refuses is not stored, so the pause stays as it was."""
-    # pydantic reads the signature, and would take a partial's bound keywords for parameters.
-    schema: Any = Annotated[Any, AfterValidator(lambda given: read(given))]
-    try:
-        answer: T = interrupt(question, response_schema=schema)
-    except ValidationError as invalid:
-        if not is_answer:  # LangGraph has kept the answer that an earlier run refused
-            return ask_person(question, read, is_answer=False)
-        refusal = invalid.errors()[0]["ctx"]["error"]
-        _mark_invalid_resume(refusal)
-        raise refusal from None
-    return answer
 
 
 # The state

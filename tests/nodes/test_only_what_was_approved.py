@@ -2,7 +2,6 @@
 
 import itertools
 import random
-from collections import Counter
 
 import pytest
 from gate_kit import by_hand
@@ -29,9 +28,9 @@ class World:
         self.free = set()
         """The amounts that today's policy lets through. It changes between runs."""
         self.ever_free, self.shown, self.approved, self.answers = set(), set(), set(), {}
-        self.crashes, self.started, self.unasked, self.paid = set(), set(), set(), Counter()
-        self.cut_off = Counter()
-        """Paid in a run in which another call crashed, and so perhaps not stored."""
+        self.crashes, self.started, self.unasked = set(), set(), set()
+        self.paid = []
+        """A list of amounts for each run. A thread may add to it after its run has crashed."""
         self.fates = {}
         """As the model was told in the end."""
 
@@ -52,6 +51,8 @@ class World:
         return [{**call("pay", amount=n), "id": f"call_{at}"} for at, n in enumerate(amounts)]
 
     def clerk(self, wiring, saver):
+        self.paid.append(paid := [])
+
         def pay(amount: int) -> str:
             """Pay."""
             self.started.add(amount)
@@ -59,7 +60,7 @@ class World:
             if not (is_free or amount in self.approved):
                 self.unasked.add(amount)
             self.may_crash("tool")
-            self.paid[amount] += 1
+            paid.append(amount)
             return f"paid {amount}"
 
         def needs_approval(call):
@@ -130,14 +131,14 @@ def test_what_ran_is_exactly_what_was_approved(run, wiring, place, request):
         World(request.node.name),
         InMemorySaver(),
     )
-    input = {"messages": [("user", "Pay the bills.")]}
+    input, cut_off = {"messages": [("user", "Pay the bills.")]}, []
     for _ in range(200):
-        graph, paid_before = world.graph(wiring, place, saver), world.paid.copy()
+        graph = world.graph(wiring, place, saver)
         try:
             run(graph, input, THREAD)
         except Crash as crash:
             if crash.args == ("tool",) or "tool" in place:  # where a second clerk is at work
-                world.cut_off += world.paid - paid_before
+                cut_off.append(world.paid.pop())  # calls beside the crash may not be stored
         if not (state := graph.get_state(THREAD)).next:
             break
         # After a crash, this may show a question that was answered. It gets the same answer.
@@ -149,5 +150,6 @@ def test_what_ran_is_exactly_what_was_approved(run, wiring, place, request):
     finished = {amount for amount, fate in world.fates.items() if fate == Finished()}
     unknown = {amount for amount, fate in world.fates.items() if fate == Unknown()}
     assert finished == world.approved | (world.fates.keys() - world.shown)
-    assert finished <= world.paid.keys() <= world.started <= finished | unknown
-    assert set((world.paid - world.cut_off).values()) <= {1}
+    paid = list(itertools.chain(*world.paid))
+    assert finished <= set(paid).union(*cut_off) <= world.started <= finished | unknown
+    assert len(paid) == len(set(paid))

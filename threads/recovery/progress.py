@@ -87,7 +87,7 @@ def _comes_before_tools(graph: Any, node: str) -> bool:
     builder, tool_nodes = getattr(graph, "builder", None), nodes_with_role(graph, "tools")
     if not builder or node not in builder.nodes:  # another agent has paused here
         return node in ("approve", "guard") or node.endswith(".after_model")
-    if node in tool_nodes or node in getattr(builder, "fitted", ()):
+    if node in tool_nodes or node in getattr(builder, "nodes_with_managed_edges", ()):
         return node not in tool_nodes
     onward = {end for start, end in builder.edges if start == node}
     onward.update(
