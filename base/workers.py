@@ -59,7 +59,8 @@ if hasattr(os, "register_at_fork"):
 
 def gate(name: object, places: int) -> asyncio.Semaphore:
     """This event loop's semaphore of that name. It lasts as long as anyone uses it."""
-    return _gates.setdefault((asyncio.get_running_loop(), name), asyncio.Semaphore(places))
+    key = asyncio.get_running_loop(), name
+    return _gates.get(key) or _gates.setdefault(key, asyncio.Semaphore(places))
 
 
 @asynccontextmanager

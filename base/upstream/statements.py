@@ -1,6 +1,5 @@
 """The rows that LangGraph's SQL savers would write, so that the format stays theirs."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeVar
@@ -20,6 +19,10 @@ class Statements(dict[str, list[Sequence[Any]]]):
 
 def writing_to(statements: Statements, saver: S) -> S:
     """A copy of a `SqliteSaver` or a `PostgresSaver` that writes to no database."""
-    twin = copy.copy(saver)
-    vars(twin)["cursor"] = vars(twin)["_cursor"] = lambda **_: nullcontext(statements)
+
+    def cursor(**_: object) -> nullcontext[Statements]:
+        return nullcontext(statements)
+
+    twin = object.__new__(type(saver))
+    vars(twin).update(vars(saver), cursor=cursor, _cursor=cursor)
     return twin

@@ -85,4 +85,6 @@ def history_channel() -> MessagesChannel:
 
 
 def _plain(messages: list[Any], reducer: Any = None) -> DeltaChannel[Any]:
-    return DeltaChannel(reducer or IndexedReducer()).from_checkpoint(messages)
+    channel: DeltaChannel[Any] = DeltaChannel(reducer or IndexedReducer())
+    channel.value = messages
+    return channel
