@@ -21,7 +21,7 @@ from glassloop.models.ollama.content import sendable
 from glassloop.models.ollama.errors import Overflow, Unparsed, explained
 from glassloop.models.ollama.examples import EXAMPLE_TOKENS
 from glassloop.models.ollama.facts import Facts
-from glassloop.models.ollama.json_mode import SURE, NewCalls, only_calls, way_out
+from glassloop.models.ollama.json_mode import NewCalls, only_calls, way_out
 from glassloop.models.ollama.rounds import Made
 from glassloop.models.ollama.schemas import calls_schema, tool_schema
 from glassloop.models.replies import BadOutput, broken_call, marked
@@ -60,7 +60,7 @@ class OllamaBackend(Backend):
             made = self._made(request).after([] if _must_call(request) else messages)
             out = None if _must_call(request) or facts.is_tiny else way_out(self.toolbox(request))
             briefing = prompts.Briefing(functions, out, bool(out) and facts.has_tools)
-            new = NewCalls(self.toolbox(request), made, request.note)
+            new = NewCalls(self.toolbox(request), made, request.note, out)
             ask = partial(self._in_json, new, briefing)
             overhead += EXAMPLE_TOKENS if out else 0
 
@@ -125,7 +125,7 @@ class OllamaBackend(Backend):
         functions, out = briefing.functions, briefing.way_out
         names = [function["name"] for function in functions] + ([out] if out else [])
         schema = calls_schema(new.tools, names, must_call=_must_call(request))
-        is_for_answer = "response_format" in request.bound and request.note != SURE
+        is_for_answer = "response_format" in request.bound and request.note != new.doubt
         note = None if is_for_answer else request.note
         dialogue = prompts.with_note(briefing.for_calling(messages), note)
         options = {**_unformatted(request), "format": schema}
@@ -133,7 +133,7 @@ class OllamaBackend(Backend):
         reply = await self.send(request, sent, io, new.in_list)
         if reply.tool_calls or STOP_REASON in reply.response_metadata:
             return reply
-        if request.note == SURE:
+        if request.note == new.doubt:
             request = replace(request, note=None)
         if briefing.is_shared and "response_format" not in request.bound:
             notes = filter(None, [request.note, prompts.IN_WORDS])

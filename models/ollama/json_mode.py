@@ -20,9 +20,6 @@ from glassloop.models.text.reader import read
 from glassloop.models.text.shapes import json_calls
 from glassloop.models.toolbox import Toolbox
 
-SURE = "You have that result. Call again only if you are waiting for it to change."
-"""Small models repeat a call for no reason, and it may change something. So they are asked."""
-
 
 def way_out(tools: Toolbox) -> str:
     """The name of a made-up tool that means "no more calls". Small models never send `[]`."""
@@ -46,6 +43,14 @@ class NewCalls:
     tools: Toolbox
     made: Made
     note: str | None
+    out: str | None
+    """The name of the made-up tool that means "no more calls", if one is on offer."""
+
+    @property
+    def doubt(self) -> str:
+        """Small models repeat a call for no reason, and it may do harm. So they are asked."""
+        stop = f"call {self.out}" if self.out else "make no call"
+        return f"You have made that call. Unless its result must have changed, {stop}."
 
     def in_list(self, raw: AIMessage) -> AIMessage:
         """The listed calls as an ordinary reply. It has none if it is time to answer."""
@@ -63,8 +68,8 @@ class NewCalls:
         calls = reply.tool_calls
         new = self.made.news(calls)
         if not new and wanted == listed and self.made.may_be_meant(calls):
-            if SURE not in (self.note or ""):
-                raise BadOutput("a call that was already made", SURE)
+            if self.doubt not in (self.note or ""):
+                raise BadOutput("a call that was already made", self.doubt)
             new = self.made.news(calls, insisted=True)
         return reply.model_copy(update={"tool_calls": new})
 

@@ -94,8 +94,8 @@ def test_a_call_is_repeated_if_the_model_insists_and_while_its_result_changes(
     server = plain(*[model] * 7)
     result = create_agent("m", [status]).invoke("Go.")
     assert [m.text for m in result["messages"] if m.type == "tool"] == results
-    assert "waiting for it to change" in server.chats[2]["messages"][-1]["content"]
-    assert "waiting" not in server.chats[-1]["messages"][-1]["content"]
+    assert "must have changed, call answer" in server.chats[2]["messages"][-1]["content"]
+    assert "must have changed" not in server.chats[-1]["messages"][-1]["content"]
     assert final_answer(result) == "Done."
 
 
