@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables.config import merge_configs
 
 from glassloop.base.deadline import Deadline
@@ -34,6 +36,7 @@ class Line(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.is_given_up = False
+        self.run_id: Any = None
         self.reply_id: str | None = None
         self.words: list[str] = []
         """What a stream has shown of the latest reply. `stream_filter` keeps these two."""
@@ -44,9 +47,9 @@ class Line(BaseCallbackHandler):
 
     on_llm_new_token = on_stream_event = check
 
-    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+    def on_chat_model_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self.check()
-        self.words = []
+        self.run_id, self.words = run_id, []
 
 
 async def until_aborted(meter: Meter, logic: Callable[[Io], Awaitable[T]], io: Io) -> T:
@@ -76,6 +79,10 @@ async def reply_in_time(
             raise
         marks = {STOP_REASON: error.reason, CUT_SHORT: True}
         # With the id of its chunks, a stream does not show it again.
-        return AIMessage(words, id=line.reply_id, response_metadata=marks)
+        reply = AIMessage(words, id=line.reply_id, response_metadata=marks)
+        # A hung call may never end, so what it has sent is counted now.
+        so_far = LLMResult(generations=[[ChatGeneration(message=reply)]])
+        meter.counter.on_llm_end(so_far, run_id=line.run_id)
+        return reply
     finally:
         line.is_given_up = True

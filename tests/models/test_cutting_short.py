@@ -41,7 +41,7 @@ def stalled():
             finally:
                 self.is_closed.set()
 
-    Stalled.budget, Stalled.late = Budget(), []
+    Stalled.budget, Stalled.late = Budget(max_total_tokens=10_000), []
     Stalled.goes_on, Stalled.is_closed = threading.Event(), threading.Event()
     yield Stalled([])
     Stalled.goes_on.set()
@@ -59,9 +59,10 @@ def test_the_words_that_were_shown_stay_and_the_stream_is_closed(stalled):
     assert (reply.text, reply.tool_calls, state["stop_reason"]) == ("So far", [], "cancelled")
     assert reply.response_metadata["cut_short"]
     assert text_of(shown).count("So far") == 1
+    assert (tokens := stalled.budget.spent.total_tokens)
     stalled.goes_on.set()
     assert stalled.is_closed.wait(30)
-    assert len(stalled.late) == 1
+    assert (len(stalled.late), stalled.budget.spent.total_tokens) == (1, tokens)
 
 
 async def test_so_do_those_of_an_async_run(stalled):

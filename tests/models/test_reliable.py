@@ -18,9 +18,10 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
+from langchain_ollama import ChatOllama
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from model_kit import PLUS, TOOLS, calls_of, plus, text_of
+from model_kit import PLUS, TOOLS, calls_of, ping, plus, text_of
 from pydantic import BaseModel
 
 from glassloop import ModelError, ScriptedModel, UsageError, create_agent, reliable
@@ -318,3 +319,14 @@ def test_a_provider_that_calls_in_spite_of_the_choice_is_asked_without_tools(hos
 def test_a_streamed_call_that_was_cut_off_is_asked_for_again(host):
     server = host(OpenAI, Reply("", [("plus", '{"a": 1, "b": 20')], "stop"), calls(SUM))
     assert calls_of(WAYS["stream"](reliable(server.model()).bind_tools(TOOLS), "Go.")) == [SUM]
+
+
+@pytest.mark.ollama
+def test_a_real_model_in_json_mode_calls_and_then_answers(real_ollama):
+    model = reliable(ChatOllama(model=real_ollama, temperature=0, num_ctx=512, num_predict=40))
+    thread = [HumanMessage("Check the line.")]
+    thread.append(model.bind_tools([ping], tool_choice="any").invoke(thread))
+    thread.append(ToolMessage("pong", tool_call_id=thread[1].tool_calls[0]["id"]))
+    answer = WAYS["stream"](model.bind_tools([ping], tool_choice="none"), thread)
+    assert (calls_of(thread[1]), answer.tool_calls) == ([("ping", {})], [])
+    assert answer.text.strip()
