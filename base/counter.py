@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Protocol
 from uuid import UUID
@@ -43,6 +43,7 @@ class _Call:
     outer: "_Call | None"
     """That of a model which makes this call, and may pass its usage on as its own."""
     inner_tokens: int = 0
+    streamed: list[str] = field(default_factory=list)
 
 
 _LATEST: ContextVar[tuple[Any, Any]] = ContextVar("glassloop_model_calls", default=(None, None))
@@ -74,7 +75,9 @@ class Counter(BaseCallbackHandler):
     def on_llm_start(self, serialized: Any, prompts: list[Any], **given: Any) -> None:
         self.on_chat_model_start(serialized, [prompts], **given)
 
-    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **_: Any) -> None:
+        if call := self._calls.get(run_id):
+            call.streamed.append(str(token))
         self._meter.check_wanted()
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
@@ -82,11 +85,11 @@ class Counter(BaseCallbackHandler):
         if call is None or _COUNTED_BY.get(run_id) is not self:
             return
         del _COUNTED_BY[run_id]
-        reply = _reply_in(response)
-        usage = reply and self._usage(call, reply)
+        reply = _reply_in(response) or AIMessage("".join(call.streamed))
+        usage = self._usage(call, reply)
         if call.outer:
             call.outer.inner_tokens += usage.total_tokens if usage else call.inner_tokens
-        if reply and usage and usage.total_tokens != call.inner_tokens:
+        if usage and usage.total_tokens != call.inner_tokens:
             model, price = identify(call.metadata, call.serialized, reply.response_metadata)
             usage = replace(usage, model=model)
             self._meter.count_call(usage.at(price) if price else usage)
@@ -94,6 +97,11 @@ class Counter(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **given: Any) -> None:
         """A stream that broke off has cost what it sent."""
         self.on_llm_end(given.get("response") or LLMResult(generations=[]), run_id=run_id)
+
+    def end_all(self) -> None:
+        """Count what the calls under way have streamed, since nobody will wait for their end."""
+        for run_id in reversed([*self._calls]):
+            self.on_llm_end(LLMResult(generations=[]), run_id=run_id)
 
     def _usage(self, call: _Call, reply: AIMessage) -> Usage | None:
         if (reported := reply.usage_metadata) and reported.get("total_tokens"):

@@ -314,6 +314,8 @@ class Meter:
 
     def take_count(self) -> dict[str, Any]:
         """What a task adds to the stored totals, as base/tally.py describes it."""
+        if self.needs_usage and self.aborted():
+            self.counter.end_all()
         limits = self.limits
         count = self.tally.take_count(with_seconds=bool(limits.max_seconds or limits.stop_when))
         given = self._given and self._given(self.own_limits)

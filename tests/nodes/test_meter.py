@@ -401,10 +401,11 @@ def test_a_reply_that_is_cut_short_is_kept_and_passes_the_hooks(hang):
             budget.cancel()
             hang()
 
-    budget = Budget()
+    budget = Budget(max_total_tokens=1000)
     agent = create_agent(Halting([]), post_model_hook=redact)
     *_, (_, result) = agent.stream("Go.", given(budget=budget), stream_mode=["messages", "values"])
     assert (result["stop_reason"], final_answer(result)) == ("cancelled", "It is ## and")
+    assert budget.spent.is_estimate  # though the model still hangs
 
 
 # The wrap-up
