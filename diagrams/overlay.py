@@ -51,14 +51,18 @@ def lay_route(picture: Picture, turns: Sequence[StoredTurn]) -> None:
     for edge in picture.edges.values():
         edge.taken = 0
     tool_nodes = {visit.node for visit in visits if visit.kind == "tool"}
+    steered = {visit.node for visit in visits if visit.kind == "steer"}
     for _, superstep in groupby(visits, lambda visit: visit.checkpoint_id):
         taken = Counter(way for visit in superstep for way in ways(picture, visit))
         for way, times in taken.items():  # each branch counts, but a round of calls is one
-            edge = picture.edges.get(way) or picture.connect(*way, "not declared")
+            reason = "not declared" if steered.isdisjoint(way) else "steered"
+            edge = picture.edges.get(way) or picture.connect(*way, reason)
             edge.taken = (edge.taken or 0) + (times if tool_nodes.isdisjoint(way) else 1)
     for name, node in picture.nodes.items():
         own = [visit for visit in visits if visit.node == name]
         node.skipped = not own and not (name == END and _reached_end(picture))
+        if node.kind == "plain" and not node.inside:  # what it did may tell more than its code
+            node.kind = next((_LOOKS[visit.kind] for visit in own if visit.kind in _LOOKS), "plain")
         drawn = drawn_in(node, [turn for visit in own for turn in visit.nested])
         if node.inside and (drawn or node.skipped):
             lay_route(node.inside, drawn)
@@ -178,9 +182,7 @@ def what_ran(turns: Sequence[StoredTurn]) -> Picture:
     """A picture of only the nodes and edges that turns took, for when their graph is unknown."""
     picture, visits = Picture(), [visit for turn in turns for visit in turn.visits]
     for visit in visits:
-        node = picture.node(visit.node)
-        if visit.kind in _LOOKS:
-            node.kind = _LOOKS[visit.kind]
+        picture.node(visit.node)
         for target in visit.went_to or ([END] if visit.status == "finished" else []):
             picture.connect(visit.node, target)
     for name, node in picture.nodes.items():

@@ -1,4 +1,4 @@
-"""What a node's code can get at, itself or through its helpers: graphs, and `interrupt`."""
+"""What a node's code can get at, itself or through its helpers: graphs, models, `interrupt`."""
 
 import dis
 import inspect
@@ -7,6 +7,7 @@ from itertools import islice
 from types import CodeType
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableSequence
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
@@ -63,6 +64,11 @@ class Reach:
     def builds_a_graph(self) -> bool:
         is_builder = any(isinstance(value, StateGraph) for _, value in self._values)
         return bool(self._words & _RUNS) and (is_builder or bool(self._words & _MAKERS))
+
+    @property
+    def calls_a_model(self) -> bool:
+        has_model = any(isinstance(value, BaseChatModel) for _, value in self._values)
+        return has_model and bool(self._words & _RUNS)
 
     @property
     def interrupts(self) -> bool:

@@ -110,7 +110,7 @@ def _ours(picture: Picture, branch: Branch) -> dict[Hashable, str]:
     if isinstance(branch.path, PastHooks):
         words = dict.fromkeys(branch.ends or (), REPLY) | {END: _DIRECT}
     elif isinstance(branch.path, OwnRouter) or router_of(branch) is route_agent:
-        words["tools"] = _CALLS
+        words = dict.fromkeys(["tools", *picture.of_kind("tools")], _CALLS)
     if router_of(branch) is route_agent:
         words = {"agent": "invalid output", **words, END: "answer"}
     if (branch.ends or {}).get("tools") == END:  # there are no tools, so no calls go this way

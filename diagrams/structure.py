@@ -92,6 +92,8 @@ def _describe(node: Node, graph: Compiled, reach: Reach) -> None:
         node.note("calls the model")
     elif reach.builds_a_graph and not reach.graphs:
         node.note("builds a subgraph as it runs")
+    elif reach.calls_a_model and not reach.graphs:
+        node.note("calls a model")
     if _is_among(node.name, graph.interrupt_before_nodes):
         node.note("interrupt before", "pause")
     asks = reach.interrupts or any(Reach(tool).interrupts for tool in (tools or {}).values())

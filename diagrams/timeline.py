@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from langchain_core.messages import BaseMessage
-from langgraph.graph import END
 
 from glassloop.base.metadata_keys import DURATION
 from glassloop.diagrams import wording
-from glassloop.diagrams.picture import Node, duration, plain
+from glassloop.diagrams.picture import duration, plain
 from glassloop.threads.reading import StoredStep, StoredTurn, call_text, trace_entries
 
 Line = tuple[str, str, str]
@@ -43,7 +42,7 @@ def summary(turn: StoredTurn) -> list[str]:
 
 
 def _entries(turn: StoredTurn, start: datetime, path: tuple[str, ...]) -> Iterator[Entry]:
-    for step in turn.steps:
+    for step in wording.steps_to_show(turn):
         for inner in step.nested:
             yield from _entries(inner, start, (*path, wording.named(plain(inner.name, 40), step)))
         said, node = step.made, wording.named(plain(step.node, 40), step)
@@ -72,8 +71,7 @@ def _lines(step: StoredStep, said: Sequence[BaseMessage]) -> Iterator[Line]:
         kind = {"held": "pending", "handed_off": "route"}.get(step.status, step.status)
         yield kind, about + wording.UNFINISHED[step.status], ""
     elif step.status == "finished" and not said and step.kind != "input" and step.checkpoint_id:
-        targets = ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))
-        yield "route", plain(f"to {targets}"), _cost(step, None)
+        yield "route", plain(f"to {wording.targets(step)}"), _cost(step, None)
 
 
 def _pauses(step: StoredStep) -> Iterator[Line]:

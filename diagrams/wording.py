@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from langgraph.graph import END
+
 from glassloop.base.notices import WHY
 from glassloop.base.text import dollars
 from glassloop.base.usage import Usage
-from glassloop.diagrams.picture import counted, duration, plain
+from glassloop.diagrams.picture import Node, counted, duration, plain
 from glassloop.threads.reading import (
     Decision,
     Pause,
@@ -87,6 +89,7 @@ def agents_in(turn: StoredTurn) -> list[str]:
         how = ", ".join(f"{end} ×{times}" if own[1:] else end for end, times in ends)
         steps = counted(sum(inner.step_count for inner in own), "step")
         cost = _spent(own, sum(inner.seconds or 0 for inner in own) or None)
+        cost += " in all" if own[1:] else ""
         lines.append(plain(f"{name}: {steps}, {cost} ({how})"))
     return lines
 
@@ -99,7 +102,7 @@ def tokens(usages: Iterable[Usage], *, in_and_out: bool = False) -> str:
     text = counted(total.total_tokens, "token")
     if in_and_out:
         text = f"{total.input_tokens:,} tokens in, {total.output_tokens:,} out"
-    text += f", {dollars(total.cost)}" if total.cost else ""
+    text += f", {dollars(total.cost)}" if total.cost is not None else ""
     return f"about {text}" if total.is_estimate else text
 
 
@@ -118,6 +121,21 @@ def decided(decision: Decision) -> str:
     text = f"{verb_for(decision)} {call_text(decision.call)}"
     text += f" to {call_text(decision.edited)}" if decision.edited else ""
     return f"{text}: {plain(decision.message)}" if decision.message else text
+
+
+def steps_to_show(turn: StoredTurn) -> list[StoredStep]:
+    """Each of several tools nodes is sent a call. Those that left it to another did nothing."""
+    answered = {one.call["id"] for step in turn.steps for one in step.calls if one.result}
+
+    def left_it(step: StoredStep) -> bool:
+        is_idle = step.status == "finished" and not (step.messages or step.nested or step.pauses)
+        return is_idle and any(one.call["id"] in answered for one in step.calls)
+
+    return [step for step in turn.steps if not left_it(step)]
+
+
+def targets(step: StoredStep) -> str:
+    return ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))
 
 
 def named(name: str, step: StoredStep) -> str:

@@ -1,7 +1,8 @@
 """The messages, tools and requests of a page. Each is held once, and referred to by its index."""
 
+import difflib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -9,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from glassloop.base.metadata_keys import NOTE
 from glassloop.base.text import printable
-from glassloop.threads.reading import RecordedCall, calls_as_made, has_failed
+from glassloop.threads.reading import RecordedCall, calls_as_made, has_failed, is_question
 
 Json = dict[str, Any]
 
@@ -27,7 +28,7 @@ class Content:
         self._by_form: dict[str, int] = {}
         self._by_identity: dict[int, tuple[int, object]] = {}
         """A shortcut, since each request repeats the thread. Holding an object keeps its id."""
-        self._latest: dict[str, int] = {}
+        self._latest: dict[Hashable, int] = {}
 
     def add_notes(self, notes: Iterable[str | None]) -> None:
         self._notes.update(part for note in notes if note for part in paragraphs(note))
@@ -46,26 +47,36 @@ class Content:
             return self.message(reply)
         return self._add(self.messages, _message(reply, as_made=True))
 
-    def request(self, sent: RecordedCall, conversation: str) -> int:
+    def request(self, sent: RecordedCall, conversation: Hashable) -> int:
         """Add a call, which follows the last one in the same conversation."""
         if id(sent.tools) not in self._by_identity:
             tools = list(map(_tool, sent.tools))
             self._by_identity[id(sent.tools)] = self._add(self.toolsets, tools), sent.tools
         unseen = (m for m in sent.messages if m and id(m) not in self._by_identity)
         self.add_notes(message.response_metadata.get(NOTE) for message in unseen)
-        known, messages = len(self.messages), list(map(self.message, sent.messages))
+        messages, before = list(map(self.message, sent.messages)), self._latest.get(conversation)
         self.requests.append(
             {
                 "model": printable(sent.model),
                 "messages": _ranges(messages),
-                "only": list(range(known, len(self.messages))),  # which no step before it shows
                 "tools": self._by_identity[id(sent.tools)][0],
                 "settings": {key: as_text(item) for key, item in sent.settings.items()},
-                "before": self._latest.get(conversation),
+                "before": before,
+                "diff": None if before is None else self._prompt_diff(before, messages),
             }
         )
         self._latest[conversation] = len(self.requests) - 1
         return len(self.requests) - 1
+
+    def _prompt_diff(self, before: int, messages: list[int]) -> list[str] | None:
+        """If the system prompt has changed since that request: how, as a diff's lines."""
+        firsts = [*(first for first, _ in self.requests[before]["messages"][:1]), *messages[:1]]
+        prompts = [self.messages[i]["text"] for i in firsts if self.messages[i]["role"] == "system"]
+        if len(prompts) < 2 or firsts[0] == firsts[1]:
+            return None
+        old, new = (prompt.split("\n") for prompt in prompts)
+        lines = list(difflib.unified_diff(old, new, n=2, lineterm=""))[3:]  # less its heading
+        return [" ⋯" if line.startswith("@@") else line for line in lines]
 
     def _add(self, table: list[Any], item: Any) -> int:
         index = self._by_form.setdefault(json.dumps(item), len(table))
@@ -112,9 +123,13 @@ def _jsonable(value: Any) -> Any:
 def _message(message: BaseMessage, *, as_made: bool = False) -> Json:
     text = "\n".join(filter(None, [message.text, *_attachments(message)]))
     shown: Json = {"role": _ROLES.get(message.type, message.type), "text": printable(text)}
-    if isinstance(message, ToolMessage):
+    if message.type == "system" and shown["text"] != text:
+        shown["exact"] = text  # for copying
+    elif message.type == "human" and not is_question(message):
+        shown["label"] = "steered into the turn"
+    elif isinstance(message, ToolMessage):
         shown["role"] = "error" if has_failed(message) else "result"
-        shown |= {"name": printable(message.name or ""), "id": message.tool_call_id}
+        shown |= {"label": printable(message.name or ""), "id": message.tool_call_id}
     elif isinstance(message, AIMessage):
         shown["thinking"] = thinking_of(message)
         calls = calls_as_made(message) if as_made else message.tool_calls

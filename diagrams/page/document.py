@@ -21,7 +21,7 @@ from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.wording import agents_in, how_to_go_on, outcome, spent
 from glassloop.threads.reading import Saver, StoredTurn, read_requests
 
-_SCRIPTS = ("text.js", "request.js", "detail.js", "steps.js", "page.js")
+_SCRIPTS = ("text.js", "request.js", "detail.js", "search.js", "steps.js", "page.js")
 
 
 def to_page(

@@ -18,20 +18,20 @@ function compare(request) {
     return { message: run.messages[index], isNew };
   });
   const dropped = [...left].filter(([, times]) => times).map(([index]) => run.messages[index]);
-  const isReworded = sent[0]?.isNew && [sent[0].message, dropped[0]].every((m) => m?.role === "system");
-  return { before, sent, oldPrompt: isReworded && dropped.shift(), dropped };
+  if (request.diff) dropped.shift(); // the old system prompt
+  return { before, sent, dropped };
 }
 
-function changesOf(request, { before, sent, oldPrompt, dropped }) {
+function changesOf(request, { before, sent, dropped }) {
   if (!before) return [el("span.chip", "the first call")];
-  const added = sent.filter(({ isNew }) => isNew).length - Boolean(oldPrompt);
+  const added = sent.filter(({ isNew }) => isNew).length - Boolean(request.diff);
   const names = (one) => run.toolsets[one.tools].map((tool) => tool.name);
   const only = (one, other) => names(one).filter((name) => !names(other).includes(name));
   const tools = [...only(request, before).map((n) => `+${n}`), ...only(before, request).map((n) => `−${n}`)];
   const settings = Object.keys({ ...before.settings, ...request.settings })
     .filter((key) => before.settings[key] !== request.settings[key]);
   const others = [
-    oldPrompt && "system prompt changed",
+    request.diff && "system prompt changed",
     dropped.length && `${counted(dropped.length, "message")} no longer sent`,
     request.tools !== before.tools && `tools: ${tools.join(", ") || "changed"}`,
     settings.length && `settings: ${settings.join(", ")}`,
@@ -45,43 +45,34 @@ function changesOf(request, { before, sent, oldPrompt, dropped }) {
   ];
 }
 
-/** A new text, with the one stretch marked in which it differs from the old. */
-function differenceView(old, now) {
-  const [a, b] = [old, now].map((text) => text.split(/(\s+)/));
-  const shortest = Math.min(a.length, b.length);
-  let [start, end] = [0, 0];
-  while (start < shortest && a[start] === b[start]) start++;
-  while (end < shortest - start && a.at(-1 - end) === b.at(-1 - end)) end++;
-  const piece = (words, from, to) => marked(words.slice(from, to).join(""));
-  return el("div.prose",
-    piece(b, 0, start),
-    el("del", piece(a, start, a.length - end)),
-    el("ins", piece(b, start, b.length - end)),
-    piece(b, b.length - end));
+function diffView(lines) {
+  const tags = { "+": "ins", "-": "del" };
+  return disclosure("what changed in it, by lines",
+    el("div.code.diff", lines.map((line) => written(tags[line[0]] ?? "span", line.slice(1)))));
 }
 
 /** Messages behind one line. Of a long stretch, each hundred opens by itself. */
 function stretchView(messages, summary, state) {
-  const part = (from) => disclosure(
+  const part = (from) => repeated(
     `${from + 1} to ${Math.min(from + LONG_STRETCH, messages.length)}`,
     () => messages.slice(from, from + LONG_STRETCH).map((message) => messageView(message, state)));
-  return disclosure(summary, () => messages.length > LONG_STRETCH
+  return repeated(summary, () => messages.length > LONG_STRETCH
     ? messages.flatMap((_, index) => (index % LONG_STRETCH ? [] : [part(index)]))
     : messages.map((message) => messageView(message, state)));
 }
 
-function sentView({ before, sent, oldPrompt, dropped }) {
+function sentView(request, { before, sent, dropped }) {
   const stretches = [];
   for (const { message, isNew } of sent) {
     if (stretches.at(-1)?.isNew !== isNew) stretches.push({ isNew, messages: [] });
     stretches.at(-1).messages.push(message);
   }
-  const newView = (message) => (oldPrompt && message === sent[0].message
-    ? messageView(message, "changed", differenceView(oldPrompt.text, message.text))
+  const newView = (message) => (request.diff && message === sent[0].message
+    ? [messageView(message, "changed"), diffView(request.diff)]
     : messageView(message, before ? "new" : ""));
   return [
     ...stretches.flatMap(({ isNew, messages }) => {
-      if (isNew) return messages.map(newView);
+      if (isNew) return messages.flatMap(newView);
       const hasPrompt = messages[0].role === "system";
       const rest = messages.length - hasPrompt;
       const what = [hasPrompt && "the system prompt", rest && counted(rest, "message")];
@@ -93,16 +84,20 @@ function sentView({ before, sent, oldPrompt, dropped }) {
 
 function requestView(request) {
   const comparison = compare(request);
+  const { before } = comparison;
   const tools = run.toolsets[request.tools];
-  const toolView = (tool) => el("div.call",
-    el("b", marked(tool.name)), folded("prose", tool.description), folded("value", tool.schema));
-  const names = tools.map((tool) => tool.name).join(", ");
-  const settings = Object.entries({ model: request.model, ...request.settings });
+  const toolViews = () => tools.map((tool) =>
+    el("div.call", el("b", tool.name), folded("div.prose", tool.description), folded("div.value", tool.schema)));
+  const settingsOf = (one) => Object.entries({ model: one.model, ...one.settings });
+  const settingsView = () => fieldsView(settingsOf(request));
+  const count = counted(tools.length, "tool");
   return el("div.stack.request",
     el("div.changes", changesOf(request, comparison)),
-    sentView(comparison),
-    tools.length
-      ? disclosure(`${counted(tools.length, "tool")}: ${names}`, () => tools.map(toolView))
-      : el("div.label", "No tools were offered."),
-    disclosure(`model and settings: ${request.model}`, () => fieldsView(settings)));
+    sentView(request, comparison),
+    !tools.length ? el("div.label", "No tools were offered.")
+      : before?.tools === request.tools ? repeated(`${count}, as before`, toolViews)
+      : disclosure(`${count}: ${tools.map((tool) => tool.name).join(", ")}`, toolViews()),
+    before && `${settingsOf(before)}` === `${settingsOf(request)}`
+      ? repeated("model and settings, as before", settingsView)
+      : disclosure(`model and settings: ${request.model}`, settingsView()));
 }

@@ -8,8 +8,16 @@ from datetime import datetime
 from glassloop.diagrams.overlay import drawn_in, ways
 from glassloop.diagrams.page.content import Content
 from glassloop.diagrams.page.sections import Recorded, Section, Sections
-from glassloop.diagrams.page.wording import facts_of, problem_of, seconds_of, summary_of, title_of
+from glassloop.diagrams.page.wording import (
+    begins_step,
+    facts_of,
+    problem_of,
+    seconds_of,
+    summary_of,
+    title_of,
+)
 from glassloop.diagrams.picture import Node, Picture, duration, plain
+from glassloop.diagrams.wording import steps_to_show
 from glassloop.threads.reading import StoredStep, StoredTurn
 
 
@@ -20,9 +28,9 @@ class Row:
     summary: str
     parent: int | None
     """The row of the step that ran this one's graph."""
-    agent: str
     number: int
-    """How many replies its agent has been asked for in this turn."""
+    """The step that it belongs to, as `max_steps` counts. 0 is before the first."""
+    begins_step: bool
     seconds: float | None
     time: str
     facts: list[tuple[str, str]]
@@ -52,9 +60,9 @@ class Rows:
         sent = self._sent_in(turn.namespace)
         around = [] if parent is None else self.rows[parent].lit[:1]
         number, together = 0, Counter(step.checkpoint_id for step in turn.visits)
-        for step in turn.steps:
+        for step in steps_to_show(turn):
             node = level.nodes.get(step.node) if level else None
-            number += step.kind == "model"
+            number += begins_step(step, turn)
             sections = self._sections.of(step, turn, sent)
             is_shared = together[step.checkpoint_id] > 1
             seconds = seconds_of(step, is_shared=is_shared)
@@ -64,8 +72,8 @@ class Rows:
                     plain(title_of(step, turn, is_nested=parent is not None), 60),
                     plain(summary_of(step, turn)),
                     parent,
-                    plain(turn.name, 60),
                     number,
+                    begins_step(step, turn),
                     seconds,
                     "" if seconds is None else duration(seconds),
                     facts_of(step, start, seconds),

@@ -17,7 +17,7 @@ from glassloop.diagrams.page.content import (
     paragraphs,
     thinking_of,
 )
-from glassloop.diagrams.page.wording import why_no_reply, written_by
+from glassloop.diagrams.page.wording import begins_step, why_no_reply, written_by
 from glassloop.diagrams.picture import counted, duration
 from glassloop.diagrams.wording import UNFINISHED, outcome, question_in, spent, verb_for, why
 from glassloop.threads.reading import (
@@ -79,8 +79,7 @@ class Sections:
             *_standing(step, turn),
             *(section for pause in step.pauses for section in _pause(pause, step, turn)),
             *self._given(step, turn),
-            *map(_nested, step.nested),
-            *(section for message in step.made for section in self._made(message, step, turn)),
+            *self._work(step, turn),
             *self._changes(step, turn),
             *requests,
         ]
@@ -97,15 +96,24 @@ class Sections:
                 yield Section(title, self._shown(turn.earlier), "missing")
             if step.messages:
                 yield Section("Input", self._shown(step.messages))
-        elif step.kind == "tool":
-            for one in step.calls:
-                title = f"Arguments of {one.call['name']}" if step.calls[1:] else "Arguments"
-                if one.original:
-                    yield Section(title, [_edit(one.original, one.call)], tag="edited")
-                else:
-                    yield Section(title, [_arguments(one.call)])
         if step.sent is not None:
             yield Section("Sent to this node", [_value(step.sent)])
+
+    def _work(self, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
+        """The agents that it ran and the messages that it made, each result after its call."""
+        calls = step.calls if step.kind == "tool" else ()
+        left = {id(message): message for message in step.made}
+        for one in calls:
+            title = f"Arguments of {one.call['name']}" if calls[1:] else "Arguments"
+            if one.original:
+                yield Section(title, [_edit(one.original, one.call)], tag="edited")
+            else:
+                yield Section(title, [_arguments(one.call, whole=False)])
+            if calls[1:] and (result := left.pop(id(one.result), None)):
+                yield from self._made(result, step, turn)
+        yield from map(_nested, step.nested)
+        for message in left.values():
+            yield from self._made(message, step, turn)
 
     def _made(self, message: BaseMessage, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
         metadata, content = message.response_metadata, self._content
@@ -122,19 +130,20 @@ class Sections:
         elif isinstance(message, AIMessage):
             if thinking := thinking_of(message):
                 yield Section("Thinking", [{**text(thinking), "quiet": True}])
-            yield Section("Reply", [body])
+            if keys.CUT_SHORT in metadata or reason == "truncated":
+                yield Section("Reply, as far as it came", [body], "pause", "cut short")
+            else:
+                yield Section("Reply", [body])
         elif not isinstance(message, ToolMessage):
             title = "A person steered the turn" if step.kind == "steer" else "Added to the thread"
             yield Section(title, self._shown([message]))
         elif turn.is_ours and step.kind == "model" and keys.UNKNOWN not in metadata:
             tag = "corrected" if message.status == "error" else ""
             yield ours(tag, f"Answered the call of {message.name} itself", body)
+        elif has_failed(message):
+            yield Section("Error", [body], "bad", "failed")
         elif has_run(message):
-            yield (
-                Section("Error", [body], "bad")
-                if has_failed(message)
-                else Section("Result", [body])
-            )
+            yield Section("Result", [body])
         else:
             yield _without_a_run(message, step, body)
         if isinstance(message, AIMessage):
@@ -163,19 +172,20 @@ class Sections:
         self._content.add_notes(request.note for request in requests)
         self._content.add_notes(note for reply in replies for note in _corrections(reply))
         sent = [call for request in requests for call in request.calls]
+        is_loops = begins_step(step, turn) or step.kind == "guard"
+        conversation = turn.namespace, "" if is_loops else step.node  # a critic has its own
         for number, call in enumerate(sent, 1):
             which = f", call {number} of {len(sent)}" if sent[1:] else ""
             title = f"Sent to the model{which}" + (" (it failed)" if call.failed else "")
-            yield Section(title, [{"request": self._content.request(call, turn.namespace)}])
+            yield Section(title, [{"request": self._content.request(call, conversation)}])
         is_models = any(keys.NOTICE not in reply.response_metadata for reply in replies)
         may_have_asked = step.kind == "model" and step.status in ("failed", "pending")
         if not sent and (may_have_asked or (is_models and step.kind in ("model", "guard"))):
-            if not turn.is_ours:
-                yield missing("Sent to the model", "Not stored. Only a glassloop agent records it.")
-            elif recorded or not step.node:
-                yield missing("Sent to the model", "No call is stored for this step.")
-            else:
-                yield missing("Sent to the model", "Not recorded. To keep it, pass record=True.")
+            cause = "Not recorded. create_agent and reliable keep it with record=True."
+            is_lost = recorded or not step.node
+            yield missing(
+                "Sent to the model", "No call is stored for this step." if is_lost else cause
+            )
 
 
 def _without_a_run(result: ToolMessage, step: StoredStep, body: Json) -> Section:
@@ -202,7 +212,7 @@ def _standing(step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
         yield Section("Cancelled", [text("The run was cancelled during this step.")], "pause")
     elif step.error:
         title = "Crashed" if step.status == "failed" else "Crashed, and the run went on"
-        yield Section(title, [code(step.error)], "bad")
+        yield Section(title, [code(step.error)], "bad", "crashed")
     if step.status in ("held", "closed", "pending"):
         yield Section("Unfinished", [text(f"This step {UNFINISHED[step.status]}.")], "pause")
     if step.refusal and step.pauses:
@@ -298,8 +308,10 @@ def _edit(before: ToolCall, after: ToolCall) -> Json:
     )
 
 
-def _arguments(call: ToolCall, label: str = "") -> Json:
-    return {**(_fields(call["args"]) if call["args"] else text("None.")), "label": as_text(label)}
+def _arguments(call: ToolCall, label: str = "", *, whole: bool = True) -> Json:
+    """Nothing that a person decides on is folded away."""
+    shown = _fields(call["args"]) if call["args"] else text("None.")
+    return {**shown, "label": as_text(label), "whole": whole}
 
 
 def _nested(turn: StoredTurn) -> Section:

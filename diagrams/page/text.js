@@ -6,11 +6,7 @@ const byId = (id) => document.getElementById(id);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 const FOLD_LINES = 12;
-const FOLD_CHARACTERS = 1200;
-const MAX_MARKS = 200;
-
-/** What is being searched for, as a regular expression; or null. */
-let sought = null;
+const FOLD_CHARACTERS = /^.{0,1200}/su;
 
 /** An element, from "tag.class.class" and its children. Those that are empty are left out. */
 function el(name, ...children) {
@@ -21,82 +17,79 @@ function el(name, ...children) {
   return element;
 }
 
-function button(name, action, ...children) {
-  const element = el(`button.${name}`, ...children);
-  element.type = "button";
-  element.addEventListener("click", action);
-  return element;
-}
+/** An element whose text reads in the direction of its own language. */
+const written = (name, ...children) => Object.assign(el(name, ...children), { dir: "auto" });
 
-/** Text, with what is being searched for marked. */
-function marked(text) {
-  const pieces = [];
-  for (let match; pieces.length < 2 * MAX_MARKS && (match = sought?.exec(text)); ) {
-    pieces.push(text.slice(0, match.index), el("mark", match[0]));
-    text = text.slice(match.index + match[0].length);
-  }
-  return [...pieces, text];
-}
+/** A title such as worker[input], whose input may read in another direction. */
+const titleView = (title) => el("bdi", title.split(/(?<=^[^[]*\[)(.*)(?=\]$)/).map((part, index) => (index === 1 ? el("bdi", part) : part)));
 
-/** Text of any length. A long one is folded, unless the search has a match in the fold. */
+const button = (label, onclick) => Object.assign(el("button", label), { type: "button", onclick });
+
+/** Text of any length. The end of a long one is there, but hidden until it is asked for. */
 function folded(name, text) {
-  const head = text.slice(0, FOLD_CHARACTERS).split("\n", FOLD_LINES).join("\n");
-  const rest = text.slice(head.length);
-  if (rest.length < 80 && !rest.includes("\n")) return el(`div.${name}`, marked(text));
+  const head = text.match(FOLD_CHARACTERS)[0].split("\n", FOLD_LINES).join("\n");
+  const tail = text.slice(head.length);
+  if (tail.length < 80 && !tail.includes("\n")) return written(name, text);
 
   const lines = text.split("\n").length;
-  const size = lines > FOLD_LINES ? counted(lines, "line") : counted(text.length, "character");
-  const body = el("div");
-  const toggle = button("more", () => show(toggle.ariaExpanded !== "true"));
-  function show(all) {
-    body.replaceChildren(...marked(all ? text : `${head} …`));
-    toggle.textContent = all ? "Fold" : `Show all ${size}`;
-    toggle.ariaExpanded = all;
-  }
-  show(Boolean(sought?.test(text) && !sought.test(head)));
-  return el(`div.${name}`, body, toggle);
+  const label = `Show all ${lines > FOLD_LINES ? counted(lines, "line") : counted(text.length, "character")}`;
+  const rest = Object.assign(el("span.rest", tail), { hidden: true });
+  const toggle = button(label, () => {
+    toggle.ariaExpanded = rest.hidden;
+    toggle.textContent = rest.hidden ? "Fold" : label;
+    rest.hidden = !rest.hidden;
+  });
+  toggle.ariaExpanded = false;
+  return written(name, head, rest, toggle);
 }
 
-/** A disclosure whose content is made only when it is opened. */
-function disclosure(summary, content, isOpen = false) {
+const disclosure = (summary, content) => el("details", el("summary", summary), el("div.stack", content));
+
+/** A disclosure for what an earlier step shows. It is made when opened, so search finds it there. */
+function repeated(summary, content) {
   const details = el("details", el("summary", summary));
-  const fill = () => details.childElementCount === 1 && details.append(el("div.stack", content()));
-  details.addEventListener("toggle", fill);
-  if ((details.open = isOpen)) fill();
+  function fill() {
+    details.append(el("div.stack", content()));
+    if (sought) markMatches(details.lastChild);
+  }
+  details.addEventListener("toggle", fill, { once: true });
   return details;
 }
 
-function fieldsView(fields) {
-  return el("dl.fields", fields.flatMap(([name, value]) => [
-    el("dt", marked(name)),
-    el("dd", folded("value", value)),
-  ]));
+function fieldsView(fields, valueView = folded) {
+  return el("dl.fields", fields.flatMap(([name, value]) => [el("dt", name), el("dd", valueView("div.value", value))]));
 }
 
 /** A message's text and calls. */
 function bodyView(message) {
   const isData = message.role === "result" || message.role === "error";
   const calls = (message.calls ?? []).map((call) =>
-    el("div.call", el("b", marked(call.name)), call.fields.length && fieldsView(call.fields)));
+    el("div.call", el("b", call.name), call.fields.length && fieldsView(call.fields)));
   if (!message.text && !calls.length) {
     return [el("div.prose.quiet", message.role === "missing" ? "No longer stored." : "Empty.")];
   }
-  return [message.text && folded(isData ? "code" : "prose", message.text), ...calls];
+  return [message.text && folded(isData ? "div.code" : "div.prose", message.text), ...calls];
 }
 
-function messageView(message, state = "", body = bodyView(message)) {
-  const thinking = () => folded("prose.quiet", message.thinking);
+function copyButton(text) {
+  const copy = button("Copy", async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      copy.textContent = "The browser allows no copying here. Select the text instead.";
+    }
+  });
+  return copy;
+}
+
+function messageView(message, state = "") {
   return el(`div.message.${state}`,
     el(`div.role.is-${message.role}`, message.role, state && el("i", state)),
     el("div.stack",
       message.ours && el("span.brand", "glassloop"),
-      message.name && el("div.label", marked(message.name)),
-      message.thinking && disclosure("thinking", thinking, sought?.test(message.thinking)),
-      body));
-}
-
-/** All the text of a message, to search in. */
-function wordsOf(message) {
-  const calls = (message.calls ?? []).flatMap((call) => [call.name, ...call.fields.flat()]);
-  return [message.name, message.text, message.thinking, ...calls].join("\n");
+      message.label && el("div.label", message.label),
+      message.thinking && disclosure("thinking", folded("div.prose.quiet", message.thinking)),
+      bodyView(message),
+      message.role === "system" && copyButton(message.exact ?? message.text)));
 }

@@ -5,13 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from langgraph.graph import END
 
 from glassloop.base.metadata_keys import DURATION, STOP_REASON
 from glassloop.base.tally import COUNT, TURN
 from glassloop.diagrams.page.content import as_text, fields_of
 from glassloop.diagrams.picture import Node, counted, duration, plain
-from glassloop.diagrams.wording import UNFINISHED, decided, named, outcome, tokens, why
+from glassloop.diagrams.wording import UNFINISHED, decided, named, outcome, targets, tokens, why
 from glassloop.nodes.turn import AtLimit, Ended, Turn
 from glassloop.threads.reading import (
     StoredStep,
@@ -30,6 +29,12 @@ def question_of(step: StoredStep, turn: StoredTurn) -> str:
     if turn.question:
         return str(turn.question.text)
     return ", ".join(f"{key}={item}" for key, item in fields_of(step.update))
+
+
+def begins_step(step: StoredStep, turn: StoredTurn) -> bool:
+    """Where a loop counts its own steps, the reply of a critic or another added node is none."""
+    is_uncounted = turn.is_ours and step.writes and "step_count" not in step.update
+    return step.kind == "model" and not (is_uncounted and step.status == "finished")
 
 
 def title_of(step: StoredStep, turn: StoredTurn, *, is_nested: bool) -> str:
@@ -58,7 +63,10 @@ def summary_of(step: StoredStep, turn: StoredTurn) -> str:
     if decisions := [decided(one) for pause in step.pauses for one in pause.decisions]:
         return ", ".join(decisions)
     if cause := why_no_reply(step):
-        return f"{cause} → {_targets(step)}"
+        return f"{cause} → {targets(step)}"
+    if step.kind == "tool" and step.calls[1:]:
+        told = ((one.call["name"], one.result) for one in step.calls)
+        return ", ".join(f"{name}: {plain(result.text, 40)}" for name, result in told if result)
     replies = [message for message in step.made if message.type == "ai"]
     for message in (replies if step.kind == "model" else step.made)[-1:]:
         if reason := message.response_metadata.get(STOP_REASON):
@@ -69,7 +77,7 @@ def summary_of(step: StoredStep, turn: StoredTurn) -> str:
     did += [f"edited {counted(len(step.edits), 'message')}"] if step.edits else []
     did += [f"removed {counted(len(step.removed), 'message')}"] if step.removed else []
     did += [f"wrote {', '.join(written)}"] if (written := written_by(step, turn)) else []
-    return ", ".join(did) + (f" → {_targets(step)}" if step.node else "")
+    return ", ".join(did) + (f" → {targets(step)}" if step.node else "")
 
 
 def why_no_reply(step: StoredStep) -> str:
@@ -128,7 +136,7 @@ def facts_of(step: StoredStep, start: datetime, seconds: float | None) -> list[t
     facts = []
     if step.node:
         facts.append(("node", Node(step.node).title))
-        facts += [("went to", _targets(step))] if step.status == "finished" else []
+        facts += [("went to", targets(step))] if step.status == "finished" else []
         facts.append(("at", duration((step.started - start).total_seconds())))
     if seconds is not None:
         facts.append(("took", duration(seconds)))
@@ -140,7 +148,3 @@ def facts_of(step: StoredStep, start: datetime, seconds: float | None) -> list[t
         if name := message.response_metadata.get("model_name"):
             facts.append(("model", plain(name, 60)))
     return facts
-
-
-def _targets(step: StoredStep) -> str:
-    return ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))
