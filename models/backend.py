@@ -26,8 +26,9 @@ from glassloop.models.resolve import maker_of
 from glassloop.models.retries import is_passing
 from glassloop.models.running_set import RunningSet
 from glassloop.models.streamed_calls import StreamedCalls
-from glassloop.models.text.gate import Gate
 from glassloop.models.text.reader import Reading, read
+from glassloop.models.text.sieve import Sieve
+from glassloop.models.text.verbatim import Verbatim
 from glassloop.models.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -55,6 +56,8 @@ class Backend:
 
     recovers_calls = True
     """Whether a call that is written as text runs, unless the user says otherwise."""
+    thinking_tag = "think"
+    """The tag in which an open model's reply may begin, on its provider's own API."""
     no_calls: Any = None
     """The tool choice with which a wrap-up keeps its tools, so that it extends the request before
     it. False keeps them with no choice, and None takes them away."""
@@ -130,13 +133,16 @@ class Backend:
         chosen = self.setup.recover_calls
         return self.recovers_calls and not self.maker if chosen is None else chosen
 
-    def gate(self, request: Request) -> "stream_filter.Gate":
+    def sieve(self, request: Request) -> "stream_filter.Sieve":
         """What decides which tokens of one reply are shown as they come."""
         structured = "response_format" in request.settings
         tools = self.toolbox(request) if self.recovers else NO_TOOLS
-        return Gate(tools, structured=structured, thinking=self.thinks_unopened and not structured)
+        thinking = self.thinks_unopened and not structured
+        return self._verbatim() or Sieve(tools, structured=structured, thinking=thinking)
 
     def reading(self, raw: AIMessage, request: Request) -> Reading:
+        if verbatim := self._verbatim():
+            return verbatim.read(str(raw.text))
         return read(
             str(raw.text),
             self.toolbox(request) if self.recovers else NO_TOOLS,
@@ -144,6 +150,12 @@ class Backend:
             thought=raw.additional_kwargs.get(REASONING) or "",
             thread=request.messages,
         )
+
+    def _verbatim(self) -> Verbatim | None:
+        """None where a model's markup may be anywhere in the text, as from a compatible server."""
+        if self.recovers or (self.recovers_calls and not self.maker):
+            return None
+        return Verbatim(None if self.maker else self.thinking_tag)
 
     async def ask(
         self, request: Request, sent: Sent, io: Io, vet: Clean | None = None
@@ -160,7 +172,7 @@ class Backend:
                 check_usable(reply, reading)
             return vet(reply) if vet else reply
 
-        return await self.send(request, sent, io, clean, lambda: self.gate(request))
+        return await self.send(request, sent, io, clean, lambda: self.sieve(request))
 
     async def send(
         self,
@@ -168,16 +180,16 @@ class Backend:
         sent: Sent,
         io: Io,
         clean: Clean,
-        new_gate: "stream_filter.NewGate" = None,
+        new_sieve: "stream_filter.NewSieve" = None,
     ) -> AIMessage:
-        """The one place where a model is called. A stream shows what the gate lets through."""
+        """The one place where a model is called. A stream shows what the sieve lets through."""
         request.log.sent.append(sent)
         config, callbacks = request.config, request.config.get("callbacks")
         filters: list[Any] = []
         if getattr(callbacks, "handlers", callbacks):
             from glassloop.models.stream_filter import filtered
 
-            config, filters = filtered(config, new_gate)
+            config, filters = filtered(config, new_sieve)
         # A binding merges in the callbacks of the context, which would bring the bare ones back.
         context = var_child_runnable_config.set(config) if filters else None
         reply = None

@@ -25,17 +25,17 @@ from glassloop.models.cutting import Line
 from glassloop.models.replies import REASONING, with_text
 
 
-class Gate(Protocol):
+class Sieve(Protocol):
     def feed(self, token: str) -> tuple[str, str]:
         """The answer text and the thinking that can be shown now."""
 
 
-NewGate = Callable[[], Gate] | None
-"""Makes the gate for one reply. None hides the reply's text altogether."""
+NewSieve = Callable[[], Sieve] | None
+"""Makes the sieve for one reply. None hides the reply's text altogether."""
 
 
 def filtered(
-    config: RunnableConfig, new_gate: NewGate
+    config: RunnableConfig, new_sieve: NewSieve
 ) -> tuple[RunnableConfig, list["StreamFilter"]]:
     """A config whose streams are filtered, and the filters, which the caller has to `finish`."""
     callbacks = config.get("callbacks")
@@ -43,7 +43,7 @@ def filtered(
     if not (streams := list(filter(is_stream, handlers or ()))):
         return config, []
     line = next((h for h in reversed(handlers or ()) if isinstance(h, Line)), None)
-    filters = {id(stream): _filter_for(stream)(stream, new_gate, line) for stream in streams}
+    filters = {id(stream): _filter_for(stream)(stream, new_sieve, line) for stream in streams}
 
     def swapped(handlers: Any) -> list[Any]:
         return [filters.get(id(handler), handler) for handler in handlers]
@@ -67,7 +67,7 @@ def _filter_for(handler: Any) -> type["StreamFilter"]:
 class _Run:
     """One model's reply on its way to one handler."""
 
-    gate: Gate | None
+    sieve: Sieve | None
     shown: list[str] = field(default_factory=list)
     streamed: bool = False
     has_calls: bool = False
@@ -75,7 +75,7 @@ class _Run:
     """The end of the stream, which waits until the reply has been read."""
 
     def admit(self, text: str) -> tuple[str, str]:
-        answer, thinking = self.gate.feed(text) if self.gate and text else ("", "")
+        answer, thinking = self.sieve.feed(text) if self.sieve and text else ("", "")
         self.shown.append(answer)
         return answer, thinking
 
@@ -90,9 +90,9 @@ class _Run:
 class StreamFilter:
     """Passes on every callback, but for a reply's tokens and its end."""
 
-    def __init__(self, handler: Any, new_gate: NewGate, line: Line | None = None) -> None:
+    def __init__(self, handler: Any, new_sieve: NewSieve, line: Line | None = None) -> None:
         self._handler, self._line = handler, line or Line()
-        self._new_gate = new_gate
+        self._new_sieve = new_sieve
         self._runs: dict[UUID, _Run] = {}
         self._ends: list[tuple[LLMResult, dict[str, Any]]] = []
 
@@ -167,7 +167,7 @@ class StreamFilter:
 
     def _run(self, ids: dict[str, Any]) -> _Run:
         if ids["run_id"] not in self._runs:
-            self._runs[ids["run_id"]] = _Run(self._new_gate() if self._new_gate else None)
+            self._runs[ids["run_id"]] = _Run(self._new_sieve() if self._new_sieve else None)
             if TAG_NOSTREAM not in (ids.get("tags") or ()):
                 self._line.words = self._runs[ids["run_id"]].shown
         return self._runs[ids["run_id"]]

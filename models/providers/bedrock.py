@@ -20,6 +20,8 @@ class Bedrock(Hosted):
         # Converse needs the tools whenever the thread has calls, and has no way to forbid one.
         # Through InvokeModel, only Claude has tools.
         self.no_calls = False if self._is_converse else Anthropic.no_calls
+        if "amazon.nova" in self.name:  # The client takes this out of some replies, not a stream.
+            self.thinking_tag = "thinking"
 
     async def has_native_output(self, with_tools: bool, io: Io) -> bool:
         """InvokeModel would get `response_format` in its body, and refuse it."""
@@ -31,7 +33,3 @@ class Bedrock(Hosted):
         if self._is_converse and is_forced and "tool" not in choices:
             request = replace(request, tool_choice="any" if "any" in choices else None)
         return super().bind(request)
-
-    def thinking_tag(self) -> str:
-        """The client takes Nova's out of some replies, but not out of a stream."""
-        return "thinking" if "amazon.nova" in self.name else super().thinking_tag()

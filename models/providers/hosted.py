@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -17,14 +17,9 @@ from glassloop.models.backend import Backend, Setup
 from glassloop.models.binding import without_tools
 from glassloop.models.blocks import IMAGES, Block, Place, mime_type
 from glassloop.models.identity_cache import IdentityCache
-from glassloop.models.providers.verbatim import Verbatim
 from glassloop.models.replies import broken_call, excerpt, is_empty
 from glassloop.models.request import Request, Sent, Tool
-from glassloop.models.text.reader import Reading
 from glassloop.models.toolbox import tool_name
-
-if TYPE_CHECKING:
-    from glassloop.models.stream_filter import Gate
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -62,25 +57,6 @@ class Hosted(Backend):
         messages, bound = list(map(self._unsigned, request.messages)), without_tools(request.bound)
         bare = replace(request, messages=messages, tools=(), bound=bound)
         return self._unsigned(await super().answer(bare, io))
-
-    def gate(self, request: Request) -> "Gate":
-        return self._verbatim() or super().gate(request)
-
-    def reading(self, raw: AIMessage, request: Request) -> Reading:
-        verbatim = self._verbatim()
-        return verbatim.read(str(raw.text)) if verbatim else super().reading(raw, request)
-
-    def _verbatim(self) -> Verbatim | None:
-        """None where a model's markup may be anywhere in the text, as from a compatible server."""
-        if self.recovers:
-            return None
-        if self.maker:  # Its thinking never comes in the text.
-            return Verbatim(None)
-        return None if self.recovers_calls else Verbatim(self.thinking_tag())
-
-    def thinking_tag(self) -> str:
-        """The tag in which an open model's reply may begin."""
-        return "think"
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
         try:

@@ -29,7 +29,7 @@ _OPEN_TAG = re.compile(
 """The end of a text that may yet become a `SIGN` which is not spelled out anywhere."""
 
 
-class Gate:
+class Sieve:
     """Lets text through until something may be a call. What it holds back, the reader judges."""
 
     def __init__(self, tools: Toolbox, *, structured: bool = False, thinking: bool = False) -> None:
