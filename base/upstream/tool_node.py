@@ -1,8 +1,9 @@
 """The insides of `ToolNode` and of a tool."""
 
 import copy
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from functools import wraps
+from functools import cache
 from typing import Any, cast
 
 from langchain_core.messages import ToolCall
@@ -16,6 +17,9 @@ from glassloop.base.io import Node
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.tasks import NO_LIMIT
 
+with private_names_of("langchain-core"):
+    from langchain_core.tools.base import _get_runnable_config_param
+    from langchain_core.utils._signature import _signature_parameters
 with private_names_of("langgraph-prebuilt"):
     from langgraph.prebuilt.tool_node import _default_handle_tool_errors, _infer_handled_types
 
@@ -97,11 +101,23 @@ def with_body_inside(
     if cast(Any, type(tool))._arun is BaseTool._arun:
         return tool
 
-    @wraps(tool._arun)
     async def body(*args: Any, **kwargs: Any) -> Any:
         return await around(tool._arun(*args, **kwargs))
 
+    body.__dict__["__signature__"], body.__annotations__ = _asks_for(type(tool)._arun)
     getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
     twin = copy.copy(tool)
     vars(twin)["_arun"] = body
     return twin
+
+
+@cache
+def _asks_for(arun: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+    """All that LangChain reads of a body at each call: whether it takes a manager and a config."""
+    config = _get_runnable_config_param(arun)
+    hints: dict[str, Any] = {config: RunnableConfig} if config else {}
+    if "run_manager" in _signature_parameters(arun):
+        hints["run_manager"] = object
+    kind = inspect.Parameter.KEYWORD_ONLY
+    named = [inspect.Parameter(name, kind, annotation=hint) for name, hint in hints.items()]
+    return inspect.Signature(named), hints
