@@ -202,7 +202,7 @@ def test_closing_a_sync_stream_keeps_the_calls_under_way_and_drains_no_other_run
 
 
 async def test_a_tool_that_outlasts_its_time_is_unknown_and_writes_nothing(saver, monkeypatch):
-    monkeypatch.setattr("glassloop.threads.recovery.session.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("glassloop.threads.recovery.session.SYNC_TOOL_SECONDS", 0.1)
     entered, may_go_on, outcome = threading.Event(), threading.Event(), []
     builder = StateGraph(MessagesState).add_node("note", lambda _: says("late"))
     inner, done = builder.add_edge(START, "note").compile(), threading.Event()

@@ -18,7 +18,7 @@ from glassloop.threads.locks.cancelling import Sheltered
 from glassloop.threads.locks.thread_lock import HELD, ThreadLock, lock_thread, locks_around
 from glassloop.threads.recovery.run_saver import RunSaver
 
-GRACE_SECONDS = 30
+SYNC_TOOL_SECONDS = 30
 """How long a run keeps its thread for a sync tool, after its reader has left."""
 
 
@@ -101,9 +101,9 @@ class Session:
     def _grace(self) -> float:
         """The reader has left. A sync tool cannot be stopped, so its step gets time to end."""
         self._control.own_reason = "its reader has left"
-        self._deadline.give_up(after=GRACE_SECONDS)  # first, so that no tool starts meanwhile
+        self._deadline.give_up(after=SYNC_TOOL_SECONDS)  # first, so that no tool starts meanwhile
         if self._deadline.awaits_sync_tool:
-            return GRACE_SECONDS
+            return SYNC_TOOL_SECONDS
         self._deadline.give_up()
         return 0
 
