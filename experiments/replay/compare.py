@@ -67,7 +67,9 @@ class Comparison:
         self._step = 0
         steps = _in_order(stored)
         if stored.stop_reason in BY_CHANCE:  # Today, no guard need come after the last reply.
-            last = max((i for i, step in enumerate(steps) if step.kind == "model"), default=0)
+            last = max(
+                (i for i, s in enumerate(steps) if s.models_reply and s.kind == "model"), default=0
+            )
             steps[last:] = takewhile(lambda step: step.kind != "guard", steps[last:])
         self._ahead = [step for step in steps if self._by_route or step.reply or _pause_of(step)]
         """The stored steps that the played turn has yet to come to."""

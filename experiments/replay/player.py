@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 
+from glassloop.base.fates import Refused
 from glassloop.base.io import Io
-from glassloop.base.metadata_keys import CORRECTIONS, DURATION, NOTICE
+from glassloop.base.metadata_keys import CORRECTIONS, DURATION
 from glassloop.base.meter import Meter
 from glassloop.base.stand_in import StandIn
 from glassloop.base.upstream.stored_tasks import EDITED_CALLS, as_edited
@@ -84,7 +85,7 @@ class Player(StandIn):
             self._halt(place, change)
         if not is_agents and _keeps_no_reply(place, request):
             self.bar(place.namespace, "a model")
-        if not (reply := _models_reply(place.step)):
+        if not (reply := place.step and place.step.models_reply):
             if request.wrap_up:
                 return AIMessage("")
             place.lacks_reply = True
@@ -125,8 +126,15 @@ class Player(StandIn):
                 if found.stored is found.step.calls[0]:
                     _count(found.step)
                 return output
-        then = [one.call for one in place.step.calls] if place.step else []
-        was_due = call_key(call) in map(call_key, then) or not then
+        return self._without_result(place, call)
+
+    def _without_result(self, place: Place, call: ToolCall) -> ToolMessage | None:
+        stored = {call_key(one.call): one for one in (place.step.calls if place.step else ())}
+        twin = stored.get(call_key(call))
+        if twin and twin.fate == Refused("limit") and call["name"] not in self.live.tools:
+            self.notes.append(f"A call of {call['name']} was past a limit then, and is not today.")
+            return twin.result  # It may have been a `Budget`. If not, the turn ends otherwise.
+        was_due, then = twin or not stored, [one.call for one in stored.values()]
         if not (was_due and place.turn and is_open(place.turn)):
             unknown = f"{in_words([call])}, which has no stored result"
             place.mismatch = Mismatch("call", in_words(then) or "no such call", unknown)
@@ -157,8 +165,12 @@ class Player(StandIn):
 
     def steered(self, config: RunnableConfig, *, is_leaving: bool = False) -> Any:
         place = self.places.enter(config["metadata"])  # Its task has not begun, or has ended.
-        steps = self.places.left_in(place.turn)[:1] if is_leaving else [place.step]
-        return next((s.made[0].model_copy() for s in steps if s and s.kind == "steer"), None)
+        step = place.step
+        if is_leaving:
+            if step and step.kind == "model" and step.went_to == (step.node,):
+                return HumanMessage("")  # It came back for a message, which a fork may have left.
+            step = next(iter(self.places.left_in(place.turn)), None)
+        return update_of(step)["messages"][0] if step and step.kind == "steer" else None
 
     # Nodes that cannot be run
 
@@ -194,11 +206,6 @@ class Player(StandIn):
         raise Halt
 
 
-def _models_reply(step: StoredStep | None) -> AIMessage | None:
-    reply = step.reply if step else None
-    return None if reply and NOTICE in reply.response_metadata else reply
-
-
 def _keeps_no_reply(place: Place, request: Request) -> bool:
     """For a node that calls `reliable(model)` itself: whether the thread lacks what it asks for.
 
@@ -207,7 +214,7 @@ def _keeps_no_reply(place: Place, request: Request) -> bool:
     step = place.step
     if not (step and place.turn) or step.status != "finished":
         return False
-    if not (reply := _models_reply(step)):  # A node that gives replies was at a limit here.
+    if not (reply := step.models_reply):  # A node that gives replies was at a limit here.
         return not any(other.reply for other in place.turn.steps if other.node == step.node)
     metadata = reply.response_metadata
     made_more_calls = len(step.usages) > 1 + len(metadata.get(CORRECTIONS, ()))

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import random
+import runpy
 import uuid
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -20,6 +22,7 @@ from langgraph.types import Command, interrupt
 from glassloop import (
     AgentState,
     ApprovalNode,
+    Budget,
     Limits,
     ScriptedModel,
     Threads,
@@ -35,6 +38,10 @@ from glassloop import (
 )
 
 SEEDS = int(os.environ.get("REPLAY_SEEDS", 21))
+OWN_FILE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "by_hand.py"))
+
+store = {}
+"""The checkpointer of the thread that is being made, for a model during which a person steers."""
 
 
 class ModelDown(Exception):
@@ -99,6 +106,8 @@ def model_of(chance, *more):
             *map(call, ["ask", "cheer", "finish", "no_such_tool"]),
             *more,
         ]
+        if chance.random() < 0.1:
+            Threads(store["saver"]).steer("t", f"Mind {chance.random()}.")
         if (luck := chance.random()) < 0.06:
             raise ModelDown
         return f"Answer {luck}." if luck < 0.45 else chance.choices(calls, k=chance.randint(1, 3))
@@ -120,7 +129,12 @@ def with_a_critic(chance, options):
     return graph.compile(**points)
 
 
-def by_hand(chance, options, *, is_split=False):
+def the_users_file(chance, options):
+    most, approve = options["limits"].max_steps, options["approve"] or ()
+    return OWN_FILE["build"](model_of(chance), TOOLS, max_steps=most, approve=approve)
+
+
+def with_two_tool_nodes(chance, options):
     model = reliable(model_of(chance), record=options["record"]).bind_tools(TOOLS)
     most = options["limits"].max_steps
 
@@ -142,13 +156,9 @@ def by_hand(chance, options, *, is_split=False):
     graph = StateGraph(State).add_node(agent).add_node(guard).add_edge(START, "agent")
     graph.add_node("approve", ApprovalNode(options["approve"] or (), TOOLS))
     graph.add_conditional_edges("agent", route, ["approve", "guard", END])
-    for name, tools in ({"a": TOOLS[:2], "b": TOOLS[2:]} if is_split else {"tools": TOOLS}).items():
+    for name, tools in {"a": TOOLS[:2], "b": TOOLS[2:]}.items():
         graph.add_node(name, ToolsNode(tools)).add_edge("approve", name).add_edge(name, "agent")
     return durable(graph.compile())
-
-
-def with_two_tool_nodes(chance, options):
-    return by_hand(chance, options, is_split=True)
 
 
 def with_a_worker(chance, options):
@@ -174,7 +184,7 @@ def supervised(chance, options):
 WIRINGS = [
     standard,
     with_a_critic,
-    by_hand,
+    the_users_file,
     with_two_tool_nodes,
     with_a_worker,
     prebuilt,
@@ -229,7 +239,9 @@ def act(graph, chance):
         answers = dict.fromkeys(answers, "malformed") if chance.random() < 0.1 else answers
         return graph.invoke(Command(resume=answers) if answers else None, THREAD)
     match (
-        pick(["ask", "ask", "ask", "fork", "fork", "edit", "remove", "prune"]) if messages else ""
+        pick(["ask", "ask", "budget", "fork", "fork", "edit", "remove", "prune"])
+        if messages
+        else ""
     ):
         case "fork":
             earlier = pick(list(graph.get_state_history(THREAD))).config
@@ -241,6 +253,9 @@ def act(graph, chance):
             return graph.update_state(THREAD, {"messages": [RemoveMessage(pick(messages).id)]})
         case "prune":
             return Threads(graph).prune()
+        case "budget":
+            shared = {"thread_id": "t", "budget": Budget(max_steps=2, max_tool_calls=2)}
+            return graph.invoke(question, {"configurable": shared})
     return graph.invoke(question, THREAD)
 
 
@@ -248,6 +263,7 @@ def act(graph, chance):
 def test_an_unchanged_graph_never_differs(seed):
     build, chance = setting_for(seed), random.Random(seed)
     with open_checkpointer(":memory:") as saver:
+        store["saver"] = saver
         graph = build(random.Random(-seed)).copy({"checkpointer": saver})
         for _ in range(7):
             with contextlib.suppress(Exception):  # A turn that crashed is to replay as well.

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.usage import Usage
 from glassloop.threads.reading.answers import final_answer, is_question
 from glassloop.threads.reading.calls import Pause, StoredCall, has_run
@@ -31,7 +32,7 @@ TurnStatus = Literal[
 """Unfinished: it still runs, or its process died."""
 
 Stop = Literal["held", "own", "unknown"]
-"""Held: by an agent's interrupt point. Own: a task paused or failed, or the turn went no further.
+"""Held: by an agent's interrupt point. Own: by a pause, an error or a fork, or it went no further.
 Unknown: the run was taken up again, after an interrupt point or a crash that left no trace."""
 
 _TURN_STATUS: dict[StepStatus, TurnStatus] = {
@@ -116,8 +117,13 @@ class StoredStep:
 
     @property
     def reply(self) -> AIMessage | None:
-        """The last message of a model among those that it made."""
+        """The last `AIMessage` among those that it made."""
         return next((m for m in reversed(self.made) if isinstance(m, AIMessage)), None)
+
+    @property
+    def models_reply(self) -> AIMessage | None:
+        """That reply, unless it is a notice that glassloop wrote."""
+        return None if self.reply and NOTICE in self.reply.response_metadata else self.reply
 
     def walk(self) -> Iterator["StoredStep"]:
         """This step, and all that ran inside it."""
@@ -189,8 +195,8 @@ class StoredTurn:
         thread: dict[Any, BaseMessage] = {}
         for step in self.visits or self.steps:
             state |= step.update
-            written = (*step.messages, *(edit.new for edit in step.edits))
-            thread |= {message.id or id(message): message for message in written}
+            thread |= {message.id or id(message): message for message in step.messages}
+            thread |= {new.id: new for _, new in step.edits if new.id in thread}
             for message in step.removed:
                 thread.pop(message.id or id(message), None)
         ending = {"stop_reason": self.stop_reason, "step_count": self.step_count}

@@ -104,7 +104,7 @@ class _Reader:
         was_left = ran and any(stored_tasks.tasks_of(ran[-1], None, before))
         is_over = not was_left and all(step.status == "finished" for step in steps)
         # On a plain graph, the model gate ends a turn by a reply that says why.
-        replies = [step.reply.response_metadata for step in steps if step.reply]
+        replies = [step.reply.response_metadata for step in steps if step.reply and not step.nested]
         said = replies[-1].get(STOP_REASON) if replies else None
         stop_reason = (said or "done") if is_over else None
         if is_ours := "step_count" in written and not only_passes_on:
@@ -300,7 +300,8 @@ def _stop(
 ) -> Stop | None:
     if saved.metadata.get(progress.NOTE) == progress.PAUSED:
         return "held"
-    if not result or any(task.paused or task.error for task in tasks):
+    is_fork = saved.metadata.get("source") == "fork"
+    if is_fork or not result or any(task.paused or task.error for task in tasks):
         return "own"
     return "unknown" if stored_tasks.was_resumed(saved, result) else None
 
@@ -404,7 +405,8 @@ def _kind(step: StoredStep, task: StoredTask, is_ours: bool) -> StepKind:
     """A node's role is not stored, so it is told from what the node was given and what it did."""
     if step.node == START:
         return "input"
-    if step.made and all(map(is_steered, step.made)):
+    written = [message for write in task.written("messages") for message in changes(write)]
+    if written and not step.nested and all(map(is_steered, written)):
         return "steer"
     if is_ours and step.node == "guard":
         return "guard"
