@@ -2,7 +2,6 @@
 
 import uuid
 from contextlib import ExitStack
-from typing import Annotated
 
 import typer
 
@@ -11,6 +10,7 @@ from glassloop.cli import options
 
 
 def command(
+    context: typer.Context,
     model: options.Model = options.DEFAULT_MODEL,
     tools: options.ToolFiles = None,
     tool: options.ToolNames = None,
@@ -18,13 +18,11 @@ def command(
     system: options.System = None,
     thread: options.Thread = None,
     db: options.Db = None,
-    max_steps: options.MaxSteps = 25,
-    approve: Annotated[
-        list[str] | None,
-        typer.Option("--approve", metavar="TOOL", help="Ask before this tool runs."),
-    ] = None,
+    max_steps: options.MaxSteps = None,
+    approve: options.Approve = None,
+    graph: options.Graph = None,
 ) -> None:
-    """Talk to an agent. Ctrl-C ends the turn; Ctrl-D or /exit ends the chat."""
+    """Talk to an agent. Type during a turn to steer it; Ctrl-C ends it, and Ctrl-D the chat."""
     from rich.console import Console
 
     from glassloop import open_checkpointer
@@ -39,11 +37,16 @@ def command(
         with captured(Console()):
             toolset = stack.enter_context(gather_tools(tools, tool, mcp))
         saver = stack.enter_context(open_checkpointer(db or options.DEFAULT_DB))
-        waiting = awaiting_approval(saver, thread)
+        waiting = [] if graph else awaiting_approval(saver, thread)
         if absent := set(waiting) - {known.name for known in toolset}:
             raise UsageError(
                 f"Thread {thread!r} waits for your approval of {min(absent)}, a tool that this "
                 "chat lacks. Give the --tools, --tool or --mcp that it had before."
             )
-        recipe = Recipe(model, max_steps, "ask", [*(approve or ()), *waiting])
-        Conversation(recipe.agent(toolset, system, saver), recipe.config(thread)).hold()
+        recipe = Recipe(model, max_steps, "ask", [*(approve or ()), *waiting], bool(graph))
+        if graph:
+            with captured(Console()):
+                agent = recipe.own_graph(graph, toolset, saver, options.given_to_graph(context))
+        else:
+            agent = recipe.agent(toolset, system, saver)
+        Conversation(agent, recipe.config(thread)).hold()

@@ -1,11 +1,12 @@
 """Showing a turn as it runs."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
@@ -13,10 +14,14 @@ from rich.text import Text
 from glassloop.base.budget import Budget
 from glassloop.base.metadata_keys import DURATION
 from glassloop.base.spending import Spent
+from glassloop.base.text import printable
 from glassloop.base.usage import Usage
 from glassloop.diagrams.wording import tokens
 from glassloop.graph.runner import CompiledAgent
 from glassloop.threads.reading import trace_entries
+
+if TYPE_CHECKING:
+    from glassloop.cli.keyboard import Keyboard
 
 _STYLES = {"call": "cyan", "result": "green", "error": "red", "stop": "yellow", "note": "yellow"}
 
@@ -39,53 +44,79 @@ def with_budget(config: RunnableConfig, budget: Budget) -> RunnableConfig:
     return {**config, "configurable": {**config["configurable"], "budget": budget}}
 
 
+@dataclass
+class _Footer:
+    """What is redrawn below the trace: the reply's unfinished line, and what is being typed."""
+
+    console: Console
+    keyboard: "Keyboard | None"
+    line: str = ""
+    spinner: Spinner = field(default_factory=lambda: Spinner("dots", style="dim"))
+
+    def write(self, text: str) -> None:
+        lines, newline, self.line = (self.line + text).rpartition("\n")
+        if newline:
+            self.console.out(printable(lines), highlight=False)
+
+    def end_line(self) -> None:
+        self.write("\n" if self.line else "")
+
+    def __rich__(self) -> Group:
+        typed = self.keyboard and self.keyboard.typed
+        return Group(
+            Text(printable(self.line)) if self.line else self.spinner,
+            *([Text(f"steer> {printable(typed)}", "bold")] if typed else []),
+        )
+
+
 async def watch(
     agent: CompiledAgent,
     input: Any,
     config: RunnableConfig,
     console: Console,
-    on_text: Callable[[str | None], None] | None = None,
+    *,
+    streams: bool = False,
+    keyboard: "Keyboard | None" = None,
 ) -> dict[str, Any]:
     """Run a turn, print its calls and results as they come, and return what `invoke` would.
 
-    `on_text` gets the model's text as it streams, and None at the end of each reply.
+    If it `streams`, the model's text is printed too, as that comes.
     """
     state: dict[str, Any] = {}
     interrupts: list[Any] = []
-    modes = ["values", "updates", *(["messages"] if on_text else [])]
-    spinner = Live(
-        Spinner("dots", style="dim"),
+    modes = ["values", "updates", *(["messages"] if streams else [])]
+    footer = _Footer(console, keyboard)
+    live = Live(
+        footer,
         console=console,
+        refresh_per_second=20,
         transient=True,
         redirect_stdout=False,  # Rich would pass a tool's escape sequences on
         redirect_stderr=False,
     )
-    spinner.start()
+    live.start()
     try:
         async for mode, chunk in agent.astream(input, config, stream_mode=modes):
             if mode == "values":
                 state = chunk
             elif mode == "messages":
                 message, source = chunk
-                is_reply = isinstance(message, AIMessage) and source["langgraph_node"] != "tools"
-                if on_text and is_reply and message.text:
-                    spinner.stop()
-                    on_text(message.text)
+                if isinstance(message, AIMessage) and source["langgraph_node"] != "tools":
+                    footer.write(message.text)
             elif "__interrupt__" in chunk:
                 interrupts += chunk["__interrupt__"]
             elif "__metadata__" not in chunk:  # which marks a resumed run's earlier results
-                if on_text:
-                    on_text(None)
-                _show_update(console, chunk, state, text_is_shown=on_text is not None)
-                spinner.start()
+                footer.end_line()
+                _show_update(console, chunk, state, text_is_shown=streams)
     finally:
-        spinner.stop()
+        footer.end_line()
+        live.stop()
     return {**state, "__interrupt__": interrupts} if interrupts else state
 
 
 def _show_update(console: Console, update: Any, state: dict[str, Any], text_is_shown: bool) -> None:
     known = {message.id for message in state.get("messages", ())}
-    hidden = ("answer", "says") if text_is_shown else ("answer",)
+    hidden = ("answer", "says", "cut") if text_is_shown else ("answer",)
     for message in _messages_in(list(update.values())):
         if message.id not in known:
             seconds = message.response_metadata.get(DURATION)

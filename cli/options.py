@@ -69,12 +69,36 @@ Db = Annotated[
 ]
 
 
-def _at_least_one(steps: int) -> int:
-    if steps < 1:
+def _at_least_one(steps: int | None) -> int | None:
+    if steps is not None and steps < 1:
         raise UsageError(f"--max-steps is {steps}. Give a whole number of at least 1.")
     return steps
 
 
 MaxSteps = Annotated[
-    int, Option("--max-steps", callback=_at_least_one, help="Model calls in one turn.")
+    int | None,
+    Option(
+        "--max-steps", callback=_at_least_one, show_default="25", help="Model calls in one turn."
+    ),
 ]
+Approve = Annotated[
+    list[str] | None, Option("--approve", metavar="TOOL", help="Ask before this tool runs.")
+]
+Graph = Annotated[
+    str | None,
+    Option("--graph", metavar="FILE.py[:NAME]", help="Your own graph, as from glassloop new."),
+]
+
+_PARAMETERS = {
+    **{name: name for name in ("model", "max_steps", "approve")},
+    **dict.fromkeys(("tools", "tool", "mcp"), "tools"),
+}
+
+
+def given_to_graph(context: Context) -> set[str]:
+    """The parameters that a `--graph`'s function needs, to take the options that were typed."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+    if "system" in typed:
+        raise UsageError("--system does not go with --graph. Set it there.")
+    return {_PARAMETERS[name] for name in typed if name in _PARAMETERS}

@@ -1,12 +1,14 @@
 """The agent of a stored `run`, `chat` or `demo`, set up again from its recipe and its records."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
 from glassloop.base.errors import UsageError
 from glassloop.cli.recipe import Recipe
+from glassloop.diagrams.loading import load_graph
 from glassloop.experiments.replay.player import AS_STORED
 from glassloop.experiments.replay.stage import Stage
 from glassloop.graph.runner import CompiledAgent
@@ -22,6 +24,10 @@ class Changes:
     tools: list[BaseTool] | None
     system: str | None
     max_steps: int | None
+    graph: str | None
+    required: Collection[str]
+    """The parameters that the function of `graph` must have."""
+    loaded: dict[str, CompiledAgent] = field(default_factory=dict)
 
     def agent(self, stage: Stage, turn: StoredTurn) -> CompiledAgent:
         where = {
@@ -30,10 +36,13 @@ class Changes:
             "checkpoint_id": turn.checkpoint_id,
         }
         saved = stage.saver.get_tuple({"configurable": where})
-        if not (recipe := saved and Recipe.stored_in(saved.metadata)):
+        recipe = Recipe.stored_in(saved.metadata) if saved else None
+        if self.graph:
+            return self._own_graph(self.graph, recipe, stage.live.model)
+        if not recipe or recipe.has_own_graph:
             raise UsageError(
-                "This thread was not stored by `glassloop run`, `chat` or `demo`, so its graph is "
-                "not known. Name it, as in --graph agent.py:agent."
+                "This thread was not stored by the agent of `glassloop run`, `chat` or `demo`, so "
+                "its graph is not known. Name it, as in --graph agent.py:agent."
             )
         recorded = stage.recorded("")
         asked = next((recorded[s.task_id][0] for s in turn.visits if s.task_id in recorded), None)
@@ -47,6 +56,17 @@ class Changes:
         return recipe.agent(
             tools, system, None, self.model if stage.live.model else ScriptedModel([])
         )
+
+    def _own_graph(self, spec: str, recipe: Recipe | None, is_live: bool) -> CompiledAgent:
+        """With the options of the command that stored the turn, if one did."""
+        offered = recipe.settings if recipe and recipe.has_own_graph else {}
+        if self.max_steps:
+            offered["max_steps"] = self.max_steps
+        if is_live and (model := self.model or (recipe and recipe.model)):
+            offered["model"] = model
+        if (key := repr(offered)) not in self.loaded:
+            self.loaded[key] = load_graph(spec, self.tools or (), offered, self.required)
+        return self.loaded[key]
 
 
 def _schema_only(schema: dict[str, Any]) -> BaseTool:

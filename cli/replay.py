@@ -4,7 +4,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, redirect_stdout
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 
 DIFFERS = 3
 """The exit status."""
-
-_OWN_AGENT = ("model", "tools", "tool", "mcp", "system", "max_steps")
 
 
 def command(
@@ -61,7 +60,6 @@ def command(
     """
     from glassloop.cli.rebuilt import Changes
     from glassloop.cli.toolset import gather_tools
-    from glassloop.diagrams.loading import load_graph
     from glassloop.experiments.replay import latest_thread, play
     from glassloop.experiments.replay.player import Live
     from glassloop.experiments.replay.stage import Stage
@@ -70,21 +68,22 @@ def command(
 
     if every and (thread is not None or turn is not None):
         raise UsageError("--all replays every turn of every thread. Give no ID and no --turn.")
-    _check_options(context, graph, live_model)
+    required = options.given_to_graph(context) if graph else ()
+    if model and not live_model:
+        raise UsageError("A replay asks no model. Add --live-model to ask this one.")
     live = Live(live_model, live_tool or ())
     with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver, ExitStack() as stack:
         with redirect_stdout(sys.stderr):  # what a user's code prints is no part of the report
-            agent = load_graph(graph) if graph else None
             given = stack.enter_context(gather_tools(tools, tool, mcp))
             toolset = given if tools or tool or mcp else None
         if absent := not graph and set(live.tools) - {known.name for known in toolset or ()}:
             raise UsageError(f"Say where {min(absent)} is, with --tools, --tool or --mcp.")
-        changes = Changes(model, toolset, system, max_steps)
+        changes = Changes(model, toolset, system, max_steps, graph, required)
 
         def replayed(thread: str) -> "Replay":
             stage = Stage(saver, thread, live)
             with redirect_stdout(sys.stderr):
-                return play(stage, lambda stored: agent or changes.agent(stage, stored), turn)
+                return play(stage, partial(changes.agent, stage), turn)
 
         latest = latest_thread(saver) if thread is None else thread
         if every:
@@ -94,15 +93,6 @@ def command(
     if live_model and result.answer:
         print(f"The answer: {printable(result.answer)}")
     raise typer.Exit(0 if result.same else DIFFERS)
-
-
-def _check_options(context: Any, graph: str | None, live_model: bool) -> None:
-    """Refuse an option that would be ignored."""
-    given = [n for n in _OWN_AGENT if context.get_parameter_source(n).name == "COMMANDLINE"]
-    if graph and given:
-        raise UsageError(f"--{given[0].replace('_', '-')} does not go with --graph. Set it there.")
-    if "model" in given and not live_model:
-        raise UsageError("A replay asks no model. Add --live-model to ask this one.")
 
 
 def _sum_up(threads: Sequence[str], replayed: Callable[[str], "Replay"]) -> int:

@@ -1,7 +1,9 @@
 """`glassloop run`: one question, one answer."""
 
+import sys
 import uuid
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +16,7 @@ from glassloop.cli.status import Status
 
 
 def command(
+    context: typer.Context,
     question: Annotated[
         str | None, typer.Argument(help="Leave it out to finish the last turn of --thread.")
     ] = None,
@@ -24,7 +27,9 @@ def command(
     system: options.System = None,
     thread: options.Thread = None,
     db: options.Db = None,
-    max_steps: options.MaxSteps = 25,
+    max_steps: options.MaxSteps = None,
+    approve: options.Approve = None,
+    graph: options.Graph = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the turn as JSON.")] = False,
 ) -> None:
     """Answer one question: the answer on stdout, the live trace on stderr.
@@ -38,13 +43,17 @@ def command(
     from glassloop import Budget, final_answer, open_checkpointer
     from glassloop.cli.captured_output import captured
     from glassloop.cli.live import show, show_spent, watch, with_budget
+    from glassloop.cli.pauses import Person
     from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
 
     if question is None and not thread:
         raise UsageError('There is no question. Write: glassloop run "your question"')
-    recipe, console = Recipe(model, max_steps), Console(stderr=True)
-    if db and not thread:
+    recipe, console = (
+        Recipe(model, max_steps, approve=approve or (), has_own_graph=bool(graph)),
+        Console(stderr=True),
+    )
+    if (db or approve or graph) and not thread:  # a pause needs a stored thread
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
     with (
@@ -52,17 +61,34 @@ def command(
         gather_tools(tools, tool, mcp) as toolset,
         open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver,
     ):
-        agent, config = recipe.agent(toolset, system, saver), recipe.config(thread)
+        if graph:
+            agent = recipe.own_graph(graph, toolset, saver, options.given_to_graph(context))
+        else:
+            agent = recipe.agent(toolset, system, saver)
+        counted = Budget()  # with no amounts, it only counts
+        config = with_budget(recipe.config(thread), counted)
         if question is None and not agent.get_state(config).values:
             raise UsageError(f"There is no thread {thread!r} to finish. Give a question.")
-        counted = Budget()  # with no amounts, it only counts
-        result = asyncio.run(watch(agent, question, with_budget(config, counted), console))
+        person = Person(partial(_ask, console), console)
+        with asyncio.Runner() as runner, suppress(EOFError):  # with no answer, it stays paused
+            result = runner.run(watch(agent, question, config, console))
+            while (approve or graph) and (pauses := result.get("__interrupt__")):
+                result = runner.run(watch(agent, person.answer(pauses), config, console))
     show_spent(console, counted.spent)
     for pause in result.get("__interrupt__", ()):
         show(console, "paused", one_line(pause.value))
     answer = final_answer(result)
     print(_as_json(result, answer, thread, counted.spent) if as_json else printable(answer))
-    raise typer.Exit(Status.of(result.get("stop_reason")))
+    is_paused = "__interrupt__" in result
+    raise typer.Exit(Status.PAUSED if is_paused else Status.of(result.get("stop_reason")))
+
+
+def _ask(console: Any, prompt: str) -> str:
+    print(prompt, end="", file=console.file, flush=True)
+    try:
+        return input()
+    finally:
+        print(end="" if sys.stdin.isatty() else "\n", file=console.file)
 
 
 def _as_json(result: dict[str, Any], answer: str, thread: str | None, spent: Spent) -> str:

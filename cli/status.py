@@ -17,9 +17,8 @@ class Status(IntEnum):
 
     @classmethod
     def of(cls, stop_reason: str | None) -> "Status":
-        if stop_reason is None:
-            return cls.PAUSED
-        return cls.ANSWERED if stop_reason in ("done", "return_direct") else cls.STOPPED
+        """A graph of the user's own may state none."""
+        return cls.ANSWERED if stop_reason in (None, "done", "return_direct") else cls.STOPPED
 
 
 def describe(error: Exception) -> str:

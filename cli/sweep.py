@@ -81,6 +81,7 @@ def command(
     """
     import glassloop
     from glassloop.cli.toolset import gather_tools
+    from glassloop.diagrams.loading import own_tools, with_name
     from glassloop.experiments.plots import check_plot
     from glassloop.tools.loading import load_object
 
@@ -94,13 +95,14 @@ def command(
     run: Any
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # a user's prints stay out of the table
-        graphs = {spec: load_object(spec) for spec in graph or ()}
+        graphs = {spec: load_object(with_name(spec)) for spec in graph or ()}
         if from_db is not None:
             run = partial(glassloop.sweep_stored, from_db, agent=agent, budget=budget)
         elif questions:
+            toolset = stack.enter_context(gather_tools(tools, tool, mcp))
             run = partial(
                 glassloop.sweep_questions,
-                *(model, stack.enter_context(gather_tools(tools, tool, mcp)), questions),
+                *(model, toolset or own_tools(next(iter(graphs.values()), None)), questions),
                 system_prompt=system,
                 build=graphs if len(graphs) > 1 else next(iter(graphs.values()), None),
                 score=load_object(score) if score else None,

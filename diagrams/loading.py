@@ -6,7 +6,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +26,16 @@ from glassloop.tools.loading import add_to_path, explained, load_object
 PROJECT_FILE = "langgraph.json"
 
 
-def load_graph(spec: str, tools: Sequence[Any] = ()) -> Any:
+def load_graph(
+    spec: str,
+    tools: Sequence[Any] = (),
+    offered: Mapping[str, Any] = {},
+    required: Collection[str] = (),
+) -> Any:
     """The graph that `file.py:name`, `module:name` or `langgraph.json[:graph]` names.
 
-    A factory is called with stand-ins, and with `tools` if it asks for some.
+    A factory is called with `tools` or else its file's `TOOLS`, with those of the `offered`
+    arguments that it takes, and with stand-ins for the rest. It must take the `required` ones.
     """
     where, name = split_spec(spec)
     if _is_project(where):
@@ -41,15 +47,31 @@ def load_graph(spec: str, tools: Sequence[Any] = ()) -> Any:
         if file := next(filter(Path.is_file, nearest), None):
             with suppress(UsageError):  # it was not asked for, so its faults are not in the way
                 _Project.read(file).prepare()
-        target = spec
+        target = with_name(spec)
     graph = load_object(target)
-    if callable(graph) and not isinstance(graph, Runnable | type):
-        arguments = _stand_ins(graph, tools)
+    is_factory = callable(graph) and not isinstance(graph, Runnable | type)
+    for name in required:
+        if not (is_factory and name in inspect.signature(graph).parameters):
+            raise UsageError(
+                f"{spec} has no parameter {name}, so that option would be ignored. Set it there."
+            )
+    if is_factory:
+        arguments = _stand_ins(graph, tools or own_tools(graph), offered)
         with explained(target):
             graph = _opened(graph(*arguments.args, **arguments.kwargs))
     if graph is None:
         raise UsageError(f"{spec} gives None. Name a graph, or a function that returns one.")
     return graph
+
+
+def with_name(spec: str) -> str:
+    """A file alone stands for its `build`, which is what `glassloop new` writes."""
+    return f"{spec}:build" if spec.endswith(".py") else spec
+
+
+def own_tools(factory: Any) -> Sequence[Any]:
+    tools: Sequence[Any] = getattr(factory, "__globals__", {}).get("TOOLS", ())
+    return tools
 
 
 def several_in(spec: str) -> dict[str, str]:
@@ -65,7 +87,7 @@ def split_spec(spec: str) -> tuple[Path, str]:
         return Path(spec, PROJECT_FILE).expanduser(), ""
     if project := re.fullmatch(r"(.*?\.json):(.*)|.*\.json", spec, re.IGNORECASE):
         return Path(project[1] or spec).expanduser(), project[2] or ""
-    where, _, name = spec.rpartition(":")
+    where, _, name = with_name(spec).rpartition(":")
     return Path(where).expanduser(), name
 
 
@@ -126,13 +148,15 @@ class _Project:
         )
 
 
-def _stand_ins(factory: Any, tools: Sequence[Any]) -> inspect.BoundArguments:
+def _stand_ins(
+    factory: Any, tools: Sequence[Any], offered: Mapping[str, Any]
+) -> inspect.BoundArguments:
     """An argument for each parameter that needs one, by its name or else by its type."""
     model, store = ScriptedModel([]), InMemoryStore()
     by_name = {
         "model": model,
         "llm": model,
-        "tools": list(tools or DEMO_TOOLS),
+        "tools": list(DEMO_TOOLS),
         "config": {"configurable": {}},
         "runtime": SimpleNamespace(  # what LangGraph's server passes when it only reads a graph
             access_context="assistants.read", user=None, store=store, execution_runtime=None
@@ -140,10 +164,13 @@ def _stand_ins(factory: Any, tools: Sequence[Any]) -> inspect.BoundArguments:
         "checkpointer": None,
         "store": store,
     }
+    given = {**offered, **({"tools": list(tools)} if tools else {})}
+    by_name |= given | {"llm": given.get("model", model)}
     by_type = {"RunnableConfig": "config", "ServerRuntime": "runtime", "BaseChatModel": "model"}
     arguments = inspect.signature(factory).bind_partial()
     for name, p in arguments.signature.parameters.items():
-        if p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+        is_optional = p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if is_optional and name not in given:
             continue
         typed = (role for kind, role in by_type.items() if kind in str(p.annotation))
         if (role := name if name in by_name else next(typed, None)) is None:

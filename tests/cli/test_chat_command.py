@@ -5,6 +5,7 @@ import pty
 import select
 import signal
 import sys
+import threading
 
 import pytest
 from fake_ollama import FakeOllama, Reply, calls
@@ -78,8 +79,13 @@ def test_an_error_ends_the_turn_and_not_the_chat(ollama):
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_in_a_terminal_ctrl_c_ends_the_turn_and_the_up_arrow_recalls_it(ollama):
-    server = ollama(Reply("Once upon a time, ", ending="hang"), "The end.")
+def test_in_a_terminal_a_line_steers_and_ctrl_c_keeps_the_half_answer(ollama):
+    is_typed = threading.Event()
+    server = ollama(
+        lambda _: is_typed.wait(60) and "Which one?",
+        Reply("Once upon a time, ", ending="hang"),
+        "The end.",
+    )
     process, terminal = pty.fork()
     if not process:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -100,8 +106,11 @@ def test_in_a_terminal_ctrl_c_ends_the_turn_and_the_up_arrow_recalls_it(ollama):
 
     try:
         after("you>", "A story\r")
+        after("⠙", "A fabls\x7fe\r")  # the spinner
+        after("queued", "")
+        is_typed.set()
         after("Once upon", "\x03")
-        after("Interrupted", "")
+        after("cancelled", "")
         after("you>", "\x1b[A\r")
         after("The end.", "")
         after("you>", "\x04")
@@ -113,4 +122,26 @@ def test_in_a_terminal_ctrl_c_ends_the_turn_and_the_up_arrow_recalls_it(ollama):
         status = os.waitpid(process, 0)[1]
         os.close(terminal)
     assert status == 0
-    assert server.chats[1]["messages"][-1]["content"].endswith("A story")
+    sent = [message["content"].strip() for message in server.chats[2]["messages"]]
+    assert sent[:4] == ["A story", "Which one?", "A fable", "Once upon a time,"]
+    assert sent[-1].endswith("A fable")  # recalled by the up arrow
+
+
+def test_always_holds_for_one_chat_and_a_graph_of_your_own_has_approvals(ollama):
+    twice = calls(("multiply", {"a": 2, "b": 3})), calls(("multiply", {"a": 6, "b": 7}))
+    ollama(*twice, "It is 42.", *twice, "It is 42.")
+    glassloop("new", "agent.py")
+    options = "--graph", "agent.py", "--approve", "multiply", "--thread", "t"
+    shown = glassloop("chat", *options, input="Go\na\n").stdout
+    assert (shown.count("Run it?"), "multiply: 42" in shown) == (1, True)
+    paused = glassloop("run", "Again", *options, input="y\n")
+    assert (paused.returncode, paused.stderr.count("Run it?")) == (4, 2)
+    done = glassloop("run", *options, input="n\nenough\n")
+    assert (done.returncode, done.stdout) == (0, "It is 42.\n")
+    assert "is the same (2 turns)" in glassloop("replay", "--graph", "agent.py").stdout
+
+
+def test_an_option_that_a_graph_cannot_take_is_refused(ollama, tmp_path):
+    (tmp_path / "g.py").write_text("import glassloop\nbuild = glassloop.create_agent('m')\n")
+    done = glassloop("run", "Pay.", "--graph", "g.py", "--approve", "pay")
+    assert (done.returncode, "has no parameter approve" in done.stderr) == (1, True)
