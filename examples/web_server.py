@@ -1,4 +1,4 @@
-"""An agent behind FastAPI: server-sent events, approvals, and threads in SQLite or Postgres.
+"""An agent behind FastAPI: server-sent events, approvals, steering, and stored threads.
 
     GLASSLOOP_DB=threads.db uvicorn web_server:app --app-dir examples --workers 2
 
@@ -7,16 +7,28 @@ It trusts its callers. In yours, check that a thread belongs to whoever asks for
 
 import os
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import Body, FastAPI, Request
+from fastapi import Body, FastAPI, HTTPException, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from langchain_core.messages import AIMessage
 from langgraph.errors import EmptyInputError
 from langgraph.types import Command
+from pydantic import BaseModel, Field
 
-from glassloop import GlassloopError, create_agent, open_checkpointer
+from glassloop import GlassloopError, Limits, Threads, UsageError, create_agent, open_checkpointer
 from glassloop.tools import calculator
+
+LIMITS = Limits(max_steps=25, max_seconds=300)
+
+
+class Question(BaseModel, extra="forbid"):
+    """A client may lower the server's limits for its turn. Asking for more is refused."""
+
+    text: str
+    max_steps: int = Field(LIMITS.max_steps, gt=0, le=LIMITS.max_steps)
+    max_seconds: float = Field(LIMITS.max_seconds, gt=0, le=LIMITS.max_seconds)
 
 
 def refund(order: str, amount: float) -> str:
@@ -25,7 +37,8 @@ def refund(order: str, amount: float) -> str:
 
 
 def build(model, checkpointer=None):
-    return create_agent(model, [calculator, refund], approve=["refund"], checkpointer=checkpointer)
+    tools = [calculator, refund]
+    return create_agent(model, tools, approve=["refund"], limits=LIMITS, checkpointer=checkpointer)
 
 
 @asynccontextmanager
@@ -33,15 +46,16 @@ async def lifespan(app):
     """Each worker opens a checkpointer of its own. Runs on one thread take turns across them."""
     async with open_checkpointer(os.environ.get("GLASSLOOP_DB", "threads.db")) as checkpointer:
         model = os.environ.get("GLASSLOOP_MODEL", "qwen3:4b-instruct")
-        yield {"agent": build(model, checkpointer)}
+        yield {"agent": build(model, checkpointer), "threads": Threads(checkpointer)}
 
 
 app = FastAPI(lifespan=lifespan)
 
 
 @app.post("/threads/{thread}/messages", response_class=EventSourceResponse)
-async def ask(request: Request, thread: str, text: Annotated[str, Body(embed=True)]):
-    async for event in events(request.state.agent, thread, text):
+async def ask(request: Request, thread: str, question: Question):
+    limits = replace(LIMITS, max_steps=question.max_steps, max_seconds=question.max_seconds)
+    async for event in events(request.state.agent, thread, question.text, limits=limits):
         yield event
 
 
@@ -61,6 +75,20 @@ async def finish(request: Request, thread: str):
         yield event
 
 
+@app.post("/threads/{thread}/steer")
+async def steer(request: Request, thread: str, text: Annotated[str, Body(embed=True)]):
+    """Add to the turn under way, in whichever worker. If that is not accepted, ask anew."""
+    try:
+        return {"accepted": await request.state.threads.asteer(thread, text)}
+    except UsageError as error:  # it is empty, or too long
+        raise HTTPException(422, str(error)) from error
+
+
+@app.post("/threads/{thread}/stop")
+async def stop(request: Request, thread: str):
+    return {"accepted": await request.state.threads.astop(thread)}
+
+
 @app.get("/threads/{thread}")
 async def show(request: Request, thread: str):
     state = await request.state.agent.aget_state({"configurable": {"thread_id": thread}})
@@ -71,9 +99,9 @@ async def show(request: Request, thread: str):
     }
 
 
-async def events(agent, thread, input):
+async def events(agent, thread, input, **settings):
     """A run as events. A client that leaves stops it, and the thread keeps what had finished."""
-    config = {"configurable": {"thread_id": thread}}
+    config = {"configurable": {"thread_id": thread, **settings}}
     stream = agent.astream(input, config, stream_mode=["messages", "updates"])
     try:
         async with aclosing(stream):
@@ -96,6 +124,8 @@ def step_events(updates):
         elif isinstance(update, dict):
             for message in update.get("messages", []):
                 yield ServerSentEvent(event="message", data=shown(message))
+            if update.get("stop_reason"):
+                yield ServerSentEvent(event="stop_reason", data=update["stop_reason"])
 
 
 def shown(message):
