@@ -42,9 +42,13 @@ def answer_to(question):
     return f"answer to {question}"
 
 
+def is_question(message):
+    return message.type == "human" and not message.response_metadata.get("steered")
+
+
 def _reply(messages):
-    """Three calls at once, then one more, then the answer."""
-    asked = max(index for index, message in enumerate(messages) if message.type == "human")
+    """Three calls at once, then one more, then the answer, which it repeats if it is steered."""
+    asked = max(index for index, message in enumerate(messages) if is_question(message))
     question = messages[asked].text
     round = sum(message.type == "ai" for message in messages[asked:])
     if round >= len(CALLS_BY_ROUND):

@@ -1,30 +1,31 @@
-"""examples/web_server.py under uvicorn, with two workers, clients that leave, and kill -9.
+"""examples/web_server.py under uvicorn, with two workers, steers, stops, leaving and kill -9.
 
     python benchmarks/soak_web.py [--turns 2000] [--kills 1000] [--minutes 30] [--seed 0] [--json]
 
-The model is scripted. All is on loopback. The exit status is 1 if anything was lost, repeated or
-left locked. It reads /proc, and so needs Linux.
+The model is scripted. All is on loopback. The exit status is 1 if anything was lost, repeated,
+left locked or stopped unasked. It reads /proc, and so needs Linux.
 """
 
 import argparse
 import asyncio
 import json
+import math
 import os
 import random
 import socket
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 
 import httpx
 import psycopg
 import uvicorn
 from soak import FORK, is_valid, lost, print_table, private_postgres, results, stored
-from soak_subjects import Log, warm_up, web_agent
+from soak_subjects import Log, is_question, warm_up, web_agent
 
 from glassloop import ThreadBusy, lock_thread, open_checkpointer
 
@@ -40,8 +41,15 @@ MUST_BE_0 = (
     "recorded calls run again",
     "recorded results dropped",
     "calls run twice with no kill",
+    "accepted messages lost",
+    "messages doubled",
+    "messages out of order",
+    "refused messages delivered",
+    "stops that reached a later turn",
     "errors",
 )
+
+OUTCOMES = {True: "accepted", False: "refused", None: "cut off"}
 
 
 class Workers:
@@ -98,6 +106,8 @@ class Trial:
         self.folder, self.chance = folder, chance
         self.counts = Counter(dict.fromkeys(MUST_BE_0, 0))
         self.answered, self.recorded = {}, {}
+        self.steers, self.stops = defaultdict(dict), defaultdict(dict)
+        """For each thread, whether a message, or a turn's stop, was accepted. None: no answer."""
         self.seconds = 0.2
         """How long a request has taken lately."""
 
@@ -108,7 +118,9 @@ class Trial:
                     return
                 self.counts["turns"] += 1
                 thread = f"{self.name}-{number}-{turn // TURNS_A_THREAD}"
-                await self.turn(thread, f"q{turn}", leave)
+                await asyncio.gather(
+                    self.turn(thread, f"q{turn}", leave), self.meddle(thread, turn)
+                )
 
         await asyncio.gather(*map(client, range(CLIENTS)))
 
@@ -125,6 +137,26 @@ class Trial:
                 request = "finish", None
             else:
                 return None
+
+    async def meddle(self, thread, turn):
+        """Steer or stop at random moments: before the turn starts, within it and after its end."""
+        for number in range(self.chance.randrange(3)):
+            await asyncio.sleep(self.chance.uniform(0, 0.7 * self.seconds))
+            if self.chance.random() < 0.25:
+                self.stops[thread][turn] = await self.send(thread, "stop", None)
+                return
+            text = f"mind {turn}.{number}"
+            self.steers[thread][text] = await self.send(thread, "steer", {"text": text})
+
+    async def send(self, thread, action, body):
+        try:
+            response = await self.http.post(f"/threads/{thread}/{action}", json=body)
+            is_accepted = response.raise_for_status().json()["accepted"]
+        except httpx.TransportError:
+            self.counts["errors"] += self.name != "kills"
+            is_accepted = None
+        self.counts[f"{action}s {OUTCOMES[is_accepted]}"] += 1
+        return is_accepted
 
     async def post(self, thread, action, body, leaves):
         """The names of the events that arrived."""
@@ -154,7 +186,7 @@ class Trial:
         runs = Counter(Log(self.folder / thread).names("started"))
         for call_id in results(messages):
             self.recorded.setdefault(thread, {}).setdefault(call_id, runs[call_id])
-        return [message.text for message in messages if message.type == "human"]
+        return [message.text for message in messages if is_question(message)]
 
     async def inspect(self):
         """With the workers still up, so that a lock which one of them forgot is still held."""
@@ -170,6 +202,9 @@ class Trial:
             messages, log = stored(self.agent, thread), Log(self.folder / thread)
             runs, recorded = Counter(log.names("started")), self.recorded.get(thread, {})
             returns = Counter(log.names("finished"))
+            stopped = cancelled_turns(messages)
+            answered = [question for question in answered if int(question[1:]) not in stopped]
+            self.counts.update(harm_to_messages(messages, self.steers[thread]))
             twice = sum(times > 1 for times in runs.values())
             self.counts.update(
                 {
@@ -178,6 +213,8 @@ class Trial:
                     "recorded calls run again": sum(runs[id] > n for id, n in recorded.items()),
                     "recorded results dropped": len(recorded.keys() - results(messages)),
                     "calls run twice with no kill": 0 if self.name == "kills" else twice,
+                    "stops that reached a later turn": unasked(stopped, self.stops[thread]),
+                    "turns stopped": len(stopped),
                     "calls": len(runs),
                     "calls cut off from their record, and run to the end twice": sum(
                         times > 1 for times in returns.values()
@@ -185,6 +222,37 @@ class Trial:
                 }
             )
         return self.counts
+
+
+def harm_to_messages(messages, steers):
+    """One whose sender got no answer may be there or not, but not twice."""
+    found = [message.text for message in messages if message.text in steers]
+    accepted = [text for text, is_accepted in steers.items() if is_accepted]
+    in_order = [text for text in accepted if text in found]
+    return {
+        "accepted messages lost": len(accepted) - len(in_order),
+        "messages doubled": len(found) - len(set(found)),
+        "messages out of order": in_order != [text for text in found if text in accepted],
+        "refused messages delivered": sum(steers[text] is False for text in found),
+    }
+
+
+def cancelled_turns(messages):
+    """Their numbers. The turn "last" comes after all."""
+    turns = set()
+    for message in messages:
+        if is_question(message):
+            turn = math.inf if message.text == "last" else int(message.text[1:])
+        elif message.response_metadata.get("stop_reason_of_turn") == "cancelled":
+            turns.add(turn)
+    return turns
+
+
+def unasked(stopped, stops):
+    """Each stopped turn needs a stop of its own, which was not refused and not sent before it."""
+    sent = sorted((turn for turn in stops if stops[turn] is not False), reverse=True)
+    pairs = zip_longest(sorted(stopped, reverse=True), sent, fillvalue=-1)
+    return sum(turn > stop for turn, stop in pairs)
 
 
 def usage(workers, where):
