@@ -53,7 +53,7 @@ def agent(state: State, model: Model, max_steps: int) -> dict[str, Any]:
     if state["step_count"] >= max_steps:
         return {"stop_reason": "max_steps"}
     reply = model.invoke(state["messages"])
-    # `reliable` marks a reply that ends the turn early, as a spent budget or a stop does.
+    # `reliable` marks a reply that ends the turn early, as a spent `Budget` in the config does.
     reason = reply.response_metadata.get("stop_reason_of_turn", "done")
     return {
         "messages": [reply],
@@ -109,8 +109,9 @@ def build(
     graph.add_edge("tools", "agent")
     graph.add_edge("guard", END)
 
-    # One run at a time on a thread, each step stored. After a crash, invoke(None) goes on; new
-    # input instead closes the open calls unrun. `Threads.steer` adds messages before "agent".
+    # One run at a time on a thread, each step stored. After a crash or a pause, invoke(None) goes
+    # on. New input keeps finished results, and closes other calls as not run or outcome unknown.
+    # `Threads.steer` adds its messages before "agent".
     return durable(graph.compile(checkpointer), steer="agent")
 
 

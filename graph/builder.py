@@ -29,22 +29,27 @@ if TYPE_CHECKING:
 
 
 def wire(graph: AgentGraph, name: str, agent: AgentNode, tools: ToolsNode | None) -> None:
-    """The whole loop.
+    """The whole loop. A step is one reply and all its calls; the agent checks limits before each.
 
     Compiling adds two things that are not nodes, both in routing.py. `Start` resets the counts when
     new input comes. `Exit` ends each node's task: it makes each tool call a task of its own, and
     when the turn is over it answers any open call and sets `stop_reason`.
+
+    It also makes the graph `durable`. After a crash, `invoke(None)` runs only the calls that had
+    not ended. New input keeps the finished results too, and closes the other calls: as "not run"
+    at a pause, or else as "outcome unknown".
     """
     graph.add_node(name, agent)
     graph.add_edge(START, name)
-    graph.add_conditional_edges(name, route_agent)  # to "tools", "guard", itself or END
+    # To "tools", to "guard" at a limit, to END, or to itself for an invalid structured result.
+    graph.add_conditional_edges(name, route_agent)
 
     if tools:
         graph.add_node("tools", tools)
         graph.add_edge("tools", name)
 
     if agent.limits:
-        graph.add_node("guard", GuardNode(agent))
+        graph.add_node("guard", GuardNode(agent))  # by default, it asks once more, for an answer
         if agent.limits.on_limit == "ask":
             graph.add_conditional_edges("guard", route_guard)  # to the agent or END
         else:
@@ -74,7 +79,7 @@ def build_graph(
     post_model_hook: Any = None,
     **refused: Never,
 ) -> AgentGraph:
-    """The agent's graph, uncompiled and ready to rewire. The arguments are `create_agent`'s."""
+    """The agent's graph, uncompiled and ready to rewire. See `create_agent` for the arguments."""
     _check(node_name, refused)
     stack = _middleware_stack(middleware)
     offered = stack.with_tools(tools) if stack else as_tools(tools)
@@ -117,7 +122,7 @@ def build_graph(
         if agent.direct or agent.model_call.output:
             hook: Any = graph.nodes["pre_model_hook"]
             hook.runnable = UnlessEnded(agent, hook.runnable)
-    if approve:
+    if approve:  # one pause for a reply, before any of its calls runs
         graph.insert_before("tools", "approve", ApprovalNode(approve, offered))
     return graph
 
