@@ -21,10 +21,11 @@ from typing import NamedTuple
 from overhead_runs import ColdStart, Cost, LiveThreads, StreamedReply, Turns, Work
 from overhead_subjects import SUBJECTS
 
-ALL = [*SUBJECTS]
+ALL = [name for name in SUBJECTS if name != "own file"]
 STORED = [name for name in ALL if name not in ("while loop", "no timeout")]
 PAIR = ["glassloop", "create_agent"]
 MAIN = [*PAIR, "bare graph"]
+OWN_FILE = ["own file", "create_agent"]
 
 MOST_RUNS = 21
 
@@ -35,10 +36,19 @@ Runs = dict[str, list[Cost]]
 class Row(NamedTuple):
     work: Work
     subjects: list[str]
+    """The first is ours, and the others are its peers."""
     seconds: float
     """No run starts that would end later, but for the first."""
     target: float | None = None
     """The most that glassloop may cost, as a multiple of `create_agent`."""
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.work}, the file of glassloop new"
+            if self.subjects is OWN_FILE
+            else f"{self.work}"
+        )
 
 
 ROWS = [
@@ -47,6 +57,7 @@ ROWS = [
     Row(Turns(100), ALL, 15, target=1.1),
     Row(Turns(500), MAIN, 8),
     Row(Turns(10, tools=20), ALL, 3),
+    Row(Turns(100), OWN_FILE, 6),
     Row(Turns(10, parallel=8), ALL, 4),
     Row(Turns(tools=500, is_first=True), MAIN, 5),
     Row(Turns(1, is_async=True), ALL, 2),
@@ -54,6 +65,7 @@ ROWS = [
     Row(Turns(500, is_async=True), PAIR, 22, target=1.1),
     Row(Turns(1, "SQLite"), STORED, 3),
     Row(Turns(10, "SQLite"), STORED, 4),
+    Row(Turns(10, "SQLite"), OWN_FILE, 4),
     Row(Turns(50, "SQLite"), STORED, 7),
     Row(Turns(500, "SQLite"), [*PAIR, "delta"], 12),
     Row(Turns(1, "SQLite", is_async=True), STORED, 3),
@@ -102,14 +114,18 @@ def figure_of(costs: list[Cost], kind: str) -> float:
     return median(getattr(cost, kind) for cost in costs)
 
 
+def ours(runs: Runs) -> list[Cost]:
+    return next(iter(runs.values()))
+
+
 def ratio(runs: Runs, peer: str, kind: str) -> float:
-    pairs = zip(runs["glassloop"], runs[peer], strict=True)
-    return median(getattr(ours, kind) / getattr(theirs, kind) for ours, theirs in pairs)
+    pairs = zip(ours(runs), runs[peer], strict=True)
+    return median(getattr(own, kind) / getattr(theirs, kind) for own, theirs in pairs)
 
 
-def table(results: dict[Work, Runs], kind: str, unit: str, scale: float) -> str:
+def table(results: dict[str, Runs], kind: str, unit: str, scale: float) -> str:
     """Our figure, then ours as a share of each peer's. Empty if no row has such a figure."""
-    rows = {work: runs for work, runs in results.items() if figure_of(runs["glassloop"], kind)}
+    rows = {work: runs for work, runs in results.items() if figure_of(ours(runs), kind)}
     peers = [name for name in ALL[1:] if any(name in runs for runs in rows.values())]
     lines = [
         f"| work | glassloop, {unit} | {' | '.join(f'÷ {peer}' for peer in peers)} |",
@@ -118,8 +134,8 @@ def table(results: dict[Work, Runs], kind: str, unit: str, scale: float) -> str:
     for work, runs in rows.items():
         shares = [ratio(runs, peer, kind) if peer in runs else None for peer in peers]
         cells = ["" if s is None else f"{s:.2f}" if s >= 0.1 else f"1/{1 / s:.0f}" for s in shares]
-        ours = float(f"{figure_of(runs['glassloop'], kind) * scale:.3g}")
-        lines.append(f"| {work} | {ours:g} | {' | '.join(cells)} |")
+        own = float(f"{figure_of(ours(runs), kind) * scale:.3g}")
+        lines.append(f"| {work} | {own:g} | {' | '.join(cells)} |")
     return "\n".join(lines) if rows else ""
 
 
@@ -169,26 +185,28 @@ def main() -> int:
     parser.add_argument("--patience", type=float, default=1, help="multiplies each row's seconds")
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
-    rows = {str(row.work): row for row in ROWS}
+    rows = {row.name: row for row in ROWS}
     if unknown := set(options.only or ()) - rows.keys():
         parser.error(f"there is no row {min(unknown)!r}. There are: {'; '.join(rows)}")
     warm_up()
     results, has_missed = {}, False
     for name in options.only or rows:
         row, started = rows[name], time.monotonic()
-        results[row.work] = runs = asyncio.run(measure(row, options.patience))
-        found = ratio(runs, "create_agent", "cpu" if runs["glassloop"][0].cpu else "memory")
+        results[name] = runs = asyncio.run(measure(row, options.patience))
+        found = ratio(runs, "create_agent", "cpu" if ours(runs)[0].cpu else "memory")
         line = f"{name}: {found:.2f} × create_agent"
         if row.target:
             has_missed |= found > row.target
             line += f", {'MISSES' if found > row.target else 'meets'} its target of {row.target}"
-        took = f"runs: {len(runs['glassloop'])}, {time.monotonic() - started:.0f} s"
+        took = f"runs: {len(ours(runs))}, {time.monotonic() - started:.0f} s"
         print(f"{line} ({took})", file=sys.stderr)
     for title, *columns in TABLES:
         if text := table(results, *columns):
             print(f"#### {title}", text, sep="\n\n", end="\n\n")
     if options.plot:
-        plot(results, options.plot)
+        plot(
+            {rows[n].work: runs for n, runs in results.items() if "glassloop" in runs}, options.plot
+        )
     return int(has_missed)
 
 

@@ -1,4 +1,4 @@
-"""What overhead.py compares: seven ways to run one scripted model over the same tools."""
+"""What overhead.py compares: eight ways to run one scripted model over the same tools."""
 
 import random
 import sqlite3
@@ -37,6 +37,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
 from pydantic import Field
 
 import glassloop
+from glassloop import by_hand
 
 MAX_STEPS, WINDOW = 1000, 21
 
@@ -178,6 +179,11 @@ def _ours(**limits: Any) -> Callable[..., Any]:
     return partial(glassloop.create_agent, limits=glassloop.Limits(max_steps=MAX_STEPS, **limits))
 
 
+def own_file(model: BaseChatModel, tools: list[BaseTool], checkpointer: Any, **_: Any) -> Any:
+    """What `glassloop new` writes."""
+    return by_hand.build(model, tools, max_steps=MAX_STEPS, checkpointer=checkpointer)
+
+
 SUBJECTS: dict[str, Callable[..., Any]] = {
     "glassloop": _ours(),
     "create_agent": prebuilt,
@@ -186,6 +192,7 @@ SUBJECTS: dict[str, Callable[..., Any]] = {
     "delta": partial(prebuilt, state_schema=DeltaState),
     "while loop": WhileLoop,
     "no timeout": _ours(tool_timeout=None),
+    "own file": own_file,
 }
 
 
@@ -194,7 +201,7 @@ async def saver_for(subject: str, where: str | None, is_async: bool) -> AsyncIte
     """The saver that a user of the subject would take, with its tables made."""
     if where is None:
         yield None
-    elif subject in ("glassloop", "no timeout"):
+    elif subject in ("glassloop", "no timeout", "own file"):
         with glassloop.open_checkpointer(where) as saver:
             yield saver
     elif is_async:

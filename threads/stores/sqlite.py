@@ -113,7 +113,7 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         self.conn.execute("PRAGMA secure_delete = ON")
         with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
-            self.conn.execute(CREATE_INBOX)
+            self.conn.execute(f"{CREATE_INBOX} WITHOUT ROWID")  # which saves a page
             self.has_inbox = True
 
     def close(self) -> None:
