@@ -15,7 +15,7 @@ from glassloop.base.failures import outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.limits import DEFAULT_LIMITS, LimitReached, Limits, check_limits
 from glassloop.base.messages import open_calls, repair
-from glassloop.base.metadata_keys import CUT_SHORT, RETURN_DIRECT, STOP_REASON
+from glassloop.base.metadata_keys import CUT_SHORT, DURATION, RETURN_DIRECT, STOP_REASON
 from glassloop.base.meter import Meter
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.spending import Spent
@@ -89,6 +89,9 @@ class AgentNode(Node):
         )
         state, reply = {**input, "messages": thread}, Reply([])
         calls, results = turn.round_in(thread)
+        if results and meter.limits.max_seconds:  # 0.2.0 kept a round's time only in its results
+            slowest = max(result.response_metadata.get(DURATION, 0) for result in results)
+            meter.tally.start_from(meter.tally.stored, max(slowest - meter.spent.seconds, 0))
         ended, held = self.ended(turn, results), turn.held
         turn = turn.after_round(calls, results, meter.repeatable)
 
