@@ -20,9 +20,10 @@ from glassloop.diagrams.destinations import (
     without_goto,
 )
 from glassloop.diagrams.picture import Picture
-from glassloop.diagrams.reasons import LIMIT, reasons, router_of, said_by
+from glassloop.diagrams.reasons import LIMIT, REPLY, reasons, router_of, said_by
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.compile import gotos_of
+from glassloop.graph.rewiring.own_nodes import reviewers
 from glassloop.graph.routing import OurRouter
 
 MAX_GUESSES = 12
@@ -44,6 +45,18 @@ def add_exits(picture: Picture, builder: Any, source: str, subgraphs: list[Compi
             if not _leaves(picture, source):
                 picture.connect(source, END)
             picture.connect(source, spec.error_handler_node, "on error")
+    if isinstance(builder, AgentGraph) and source == builder.roles.guard:
+        _add_review(picture, builder, source)
+
+
+def _add_review(picture: Picture, builder: AgentGraph, guard: str) -> None:
+    """A wrap-up passes the nodes that follow any reply, before it takes the guard's own way."""
+    limits = getattr(builder.nodes[guard].runnable, "limits", None)
+    if limits and limits.on_limit in ("wrap_up", "ask") and (nodes := reviewers(builder)):
+        for edge in (edge for (start, _), edge in picture.edges.items() if start == guard):
+            edge.conditional, edge.reasons = True, edge.reasons or ["no reply"]
+        for target in sorted(builder.declared_exits(str(builder.roles.agent)) & {*nodes}):
+            picture.connect(guard, target, REPLY)
 
 
 def _add_branch(picture: Picture, builder: Any, source: str, name: str, branch: Branch) -> None:

@@ -17,7 +17,7 @@ from langgraph.graph import END, START
 from glassloop.base.errors import UsageError
 from glassloop.base.fates import Refused, fate_of
 from glassloop.base.messages import as_messages
-from glassloop.base.metadata_keys import DURATION, STOP_REASON
+from glassloop.base.metadata_keys import DURATION, NOTICE, STOP_REASON
 from glassloop.diagrams.picture import Picture
 from glassloop.diagrams.reasons import REPLY
 from glassloop.threads.reading import StoredStep, StoredTurn, is_question
@@ -45,10 +45,9 @@ def retrace(picture: Picture, result: Any) -> StoredTurn:
     between = cache(partial(_only_way, picture, {*models, *tools, *guards}))
     path: list[Stop] = []
     for (node, written), (following, _) in pairwise([(START, []), *stops, (END, [])]):
-        is_silent = node == models[0] and not written  # then it skips the nodes that follow it
-        passed = (
-            [] if is_silent and (node, following) in picture.edges else between(node, following)
-        )
+        replied = any(m.type == "ai" and NOTICE not in m.response_metadata for m in written)
+        is_direct = node == models[0] and not written and (node, following) in picture.edges
+        passed = [] if is_direct else between(node, following, replied)
         path += [(node, written), *((name, []) for name in passed)]
     never, onward = datetime.min, [(node,) for node, _ in path[1:]]
     steps = tuple(
@@ -116,8 +115,8 @@ def _is_guards(message: BaseMessage) -> bool:
     return reason not in (None, "bad_output", "truncated", "refused")  # these are the model's
 
 
-def _only_way(picture: Picture, known: set[str], start: str, end: str) -> list[str]:
-    """The nodes between two known ones."""
+def _only_way(picture: Picture, known: set[str], start: str, end: str, replied: bool) -> list[str]:
+    """The nodes between two known ones. Some are passed only after a reply."""
     onward, back = defaultdict(list), defaultdict(list)
     for source, target in picture.edges:
         onward[source].append(target)
@@ -127,7 +126,8 @@ def _only_way(picture: Picture, known: set[str], start: str, end: str) -> list[s
     while True:
         options = [n for n in onward[way[-1] if way else start] if n == end or n in leading]
         if not way:
-            options = [n for n in options if REPLY in picture.edges[start, n].reasons] or options
+            fit = [n for n in options if (REPLY in picture.edges[start, n].reasons) == replied]
+            options = fit or options
         if len(options) != 1:
             raise _needs_thread(f"The messages do not say how the run got from {start} to {end}")
         if options == [end]:

@@ -601,7 +601,7 @@ def test_an_estimate_is_shown_as_one(show):
 
 
 def test_a_reply_that_was_cut_short(show):
-    budget, is_over = Budget(), threading.Event()
+    budget, is_over = Budget(max_total_tokens=10_000), threading.Event()
 
     class Stalled(ScriptedModel):
         def _stream(self, *_, **__):
@@ -617,6 +617,7 @@ def test_a_reply_that_was_cut_short(show):
     page = show(agent)
     page.get_by_role("treeitem").filter(has_text="cut short").click()
     assert "Reply, as far as it came So far" in text(page)
+    assert re.search(r"about \d+ tokens", text(page, ".spent"))
 
 
 def test_a_loop_written_by_hand_with_a_steered_message(show, tmp_path):

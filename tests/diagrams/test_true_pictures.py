@@ -129,6 +129,16 @@ def test_an_inserted_nodes_goto_replaces_its_edge_and_passes_the_approval():
     assert exits(graph, "approve") == {"tools": ""}
 
 
+@pytest.mark.parametrize(
+    ("on_limit", "ways"),
+    [("wrap_up", {"END": "no reply", "review": "reply"}), ("stop", {"END": ""})],
+)
+def test_a_wrap_up_passes_what_follows_a_reply(on_limit, ways):
+    graph = build_graph(ScriptedModel([]), [add], limits=Limits(on_limit=on_limit))
+    graph.insert_after("agent", "review", nothing)
+    assert {to: label for (start, to), label in edges(graph).items() if start == "guard"} == ways
+
+
 def test_a_rule_of_ones_own_is_named_on_the_guard():
     def too_dear(state, spent):
         return None
