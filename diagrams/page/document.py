@@ -21,7 +21,7 @@ from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.wording import agents_in, how_to_go_on, outcome, spent
 from glassloop.threads.reading import Saver, StoredTurn, read_requests
 
-_SCRIPTS = ("text.js", "request.js", "detail.js", "search.js", "steps.js", "page.js")
+_SCRIPTS = ("text", "request", "detail", "search", "steps", "choosing", "page")
 
 
 def to_page(
@@ -41,7 +41,10 @@ def to_page(
         "toolsets": content.toolsets,
         "requests": content.requests,
     }
-    style, script = _file("page.css") + _colours(), "\n".join(map(_file, _SCRIPTS))
+    style, script = (
+        _file("page.css") + _colours(),
+        "\n".join(_file(f"{name}.js") for name in _SCRIPTS),
+    )
     caption, picture.caption = " ".join(picture.caption), []
     return Template(_file("page.html")).substitute(
         thread=html.escape(plain(thread, 80)),

@@ -24,10 +24,13 @@ function locate(row) {
   const name = row.kind === "input" ? row.above && "input" : !row.begins_step && row.title;
   const path = [...outer, row.number && `step ${row.number}`, name].filter(Boolean);
   const spell = (part) => encodeURIComponent(part.toLowerCase().replace(/[^\p{L}\p{M}\p{N}_]+/gu, " ").trim().replaceAll(" ", "-"));
-  for (let times = 1; !row.address || rowAt(row.address); times++) {
-    row.path = times > 1 ? path.with(-1, `${path.at(-1)} (${times})`) : path;
-    row.address = `#${row.path.map(spell).join("/")}`;
-  }
+  const spelled = (parts) => `#${parts.map(spell).join("/")}`;
+  const namesake = rowAt(spelled(path));
+  do {
+    row.path = namesake ? path.with(-1, `${path.at(-1)} (${++namesake.namesakes})`) : path;
+    row.address = spelled(row.path);
+  } while (rowAt(row.address));
+  row.namesakes = 1;
   byAddress.set(row.address.toLowerCase(), row);
 }
 

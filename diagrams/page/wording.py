@@ -116,7 +116,8 @@ def problem_of(step: StoredStep, turn: StoredTurn) -> str:
             )
     reasons = [message.response_metadata.get(STOP_REASON) for message in step.made]
     if turn.is_cut_short and step is turn.steps[-1]:
-        reasons.append(turn.stop_reason)
+        told = (reply.response_metadata.get(STOP_REASON) for reply in turn.replies)
+        reasons += [] if turn.stop_reason in told else [turn.stop_reason]
     reason = next(filter(None, reasons), None)
     return f"{turn.name or 'The agent'} stopped: {why(reason)} ({reason})" if reason else ""
 

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import TypedDict
 
 import pytest
 from kit import THREAD, add, call, glassloop, runaway
@@ -18,10 +19,10 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from local_postgres import private_postgres
-from picture_kit import around, chain, graph_of
+from picture_kit import around, chain, graph_of, nothing
 from playwright.sync_api import expect, sync_playwright
 
 from glassloop import (
@@ -275,6 +276,22 @@ def test_the_limit_and_a_wrap_up_that_failed(show):
     assert re.search(r"in place of an answer.*\(it failed\).*glassloop You cannot", text(page))
     assert re.search("The wrap-up failed .*gone", text(page))
     assert re.search(r"Went on without a reply .*\(too_dear\)", ours(page, 3))
+
+
+def test_a_stop_is_one_problem_though_a_hook_follows_the_guard(show):
+    graph = build_graph(runaway(), [add], limits=Limits(max_steps=1), post_model_hook=nothing)
+    agent = graph.compile(InMemorySaver())
+    agent.invoke("Go.", THREAD)
+    page = show(agent)
+    assert rows(page)[-2:] == ["guard", "post_model_hook"]
+    assert page.locator(".row.is-bad > b").all_text_contents() == ["guard"]
+
+
+def test_a_thread_with_nothing_to_show_says_so(show):
+    graph = StateGraph(TypedDict("Count", {"n": int})).add_node("a", nothing).add_edge(START, "a")
+    graph = graph.compile(InMemorySaver())
+    graph.invoke({"n": 1}, THREAD, durability="exit")
+    assert text(show(graph), "#notice").startswith("No step of this thread is stored")
 
 
 def test_a_question_at_a_limit(show):
