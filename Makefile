@@ -4,13 +4,16 @@ TESTS ?= --numprocesses 2 --dist loadfile
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-versions check diagrams constraints
+.PHONY: run test soak test-versions check diagrams constraints
 
 run: $(VENV)/.run  ## The demo, on a real model
 	@$(BIN)/python scripts/run_demo.py
 
-test: $(VENV)/.dev  ## Every test, those against a real Ollama and Postgres included
+test: $(VENV)/.dev  ## The tests, those against a real Ollama and Postgres included
 	$(BIN)/python -m pytest $(TESTS)
+
+soak: $(VENV)/.dev  ## Short runs of both soaks: kills, races, steers and stops
+	$(BIN)/python -m pytest benchmarks/test_soak.py
 
 test-versions: $(VENV)/.dev  ## The tests on the lowest versions that we allow, then on the newest
 	$(BIN)/python -m pip install --quiet uv

@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from functools import partial
 from itertools import count, zip_longest
 from pathlib import Path
 
@@ -106,6 +107,7 @@ class Trial:
         self.folder, self.chance = folder, chance
         self.counts = Counter(dict.fromkeys(MUST_BE_0, 0))
         self.answered, self.recorded = {}, {}
+        self.counts.update({f"{a}s {o}": 0 for a in ("steer", "stop") for o in OUTCOMES.values()})
         self.steers, self.stops = defaultdict(dict), defaultdict(dict)
         """For each thread, whether a message, or a turn's stop, was accepted. None: no answer."""
         self.seconds = 0.2
@@ -272,13 +274,14 @@ def usage(workers, where):
     return total
 
 
-async def leaving(trial, workers, where, turns, deadline):
-    used = {}
+async def leaving(trial, workers, where, turns, seconds):
+    used, started = {}, time.time()
+
+    def is_within(share):
+        return trial.counts["turns"] < share * turns and time.time() < started + share * seconds
+
     for share, name in ((0.25, "after a quarter"), (0.5, "after half"), (1, "at the end")):
-        await trial.clients(
-            lambda most=turns * share: trial.counts["turns"] < most and time.time() < deadline,
-            leave=True,
-        )
+        await trial.clients(partial(is_within, share), leave=True)
         trial.name += "+"
         used |= {f"{key} {name}": value for key, value in usage(workers, where).items()}
     return {**await trial.inspect(), **dict(sorted(used.items(), key=lambda item: item[0][:4]))}
@@ -303,7 +306,7 @@ async def soak(workers, where, folder, options):
     async with open_checkpointer(where) as checkpointer, client as http:
         parts = http, web_agent(checkpointer, folder), folder, chance
         seconds = 60 * options.minutes
-        first = Trial("leaving", *parts), workers, where, options.turns, time.time() + seconds
+        first = Trial("leaving", *parts), workers, where, options.turns, seconds
         figures = {"leaving": await leaving(*first)}
         second = Trial("kills", *parts), workers, options.kills, time.time() + seconds
         return figures | {"kills": await killing(*second)}

@@ -1,4 +1,4 @@
-"""A quick, seeded run of benchmarks/soak.py, and one of benchmarks/soak_web.py."""
+"""`make soak`: short, seeded runs of soak.py and soak_web.py."""
 
 import json
 import subprocess
@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import soak_web
+from langchain_core.messages import HumanMessage
 
-SOAK = Path(__file__).parents[2] / "benchmarks" / "soak.py"
+SOAK = Path(__file__).with_name("soak.py")
 HARM = ("lost turns", "invalid threads", "recorded calls run again", "errors")
 
 
@@ -38,12 +40,20 @@ def test_the_soak_can_see_a_loss():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_web_server_loses_nothing_to_clients_that_leave_or_to_kills():
-    figures = figures_of(SOAK.with_name("soak_web.py"), "--turns", "24", "--kills", "6")
+    figures = figures_of(SOAK.with_name("soak_web.py"), "--turns", "60", "--kills", "12")
     assert list(figures) == ["sqlite", "postgres"]
     for trials in figures.values():
-        assert (trials["leaving"]["turns"], trials["kills"]["kills"]) == (24, 6)
+        assert (trials["leaving"]["turns"], trials["kills"]["kills"]) == (60, 12)
         assert trials["leaving"]["clients that left"]
-        assert trials["leaving"]["calls run twice with no kill"] == 0
         assert trials["kills"]["requests cut off"]
-        harm = [counts[name] for counts in trials.values() for name in (*HARM, "locked threads")]
-        assert harm == [0] * 10
+        for name in ("steers accepted", "steers refused", "turns stopped"):
+            assert sum(counts[name] for counts in trials.values()), name
+        assert not any(counts[name] for counts in trials.values() for name in soak_web.MUST_BE_0)
+
+
+def test_the_web_soak_can_see_harm_to_messages_and_a_stop_that_came_late():
+    steers = {"first": True, "second": True, "lost": True, "refused": False, "unsure": None}
+    thread = map(HumanMessage, ["second", "first", "refused", "unsure", "unsure"])
+    assert [*soak_web.harm_to_messages(thread, steers).values()] == [1, 1, 1, 1]
+    assert soak_web.unasked({3, 7}, {3: True, 5: False, 7: None}) == 0
+    assert soak_web.unasked({3, 4, 7}, {3: True, 4: False, 7: True})
