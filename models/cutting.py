@@ -17,6 +17,7 @@ from glassloop.base.io import Io
 from glassloop.base.limits import LimitReached
 from glassloop.base.metadata_keys import CUT_SHORT, STOP_REASON
 from glassloop.base.meter import Meter
+from glassloop.base.sockets import shutting_sockets
 from glassloop.models.request import Request
 
 T = TypeVar("T")
@@ -71,18 +72,19 @@ async def reply_in_time(
         return await ask(request, io)
     line = Line()
     request = replace(request, config=merge_configs(request.config, {"callbacks": [line]}))
-    try:
-        return await until_aborted(meter, partial(ask, request), io)
-    except LimitReached as error:
-        line.is_given_up = True
-        if not (words := "".join(line.words)).strip():
-            raise
-        marks = {STOP_REASON: error.reason, CUT_SHORT: True}
-        # With the id of its chunks, a stream does not show it again.
-        reply = AIMessage(words, id=line.reply_id, response_metadata=marks)
-        # A hung call may never end, so what it has sent is counted now.
-        so_far = LLMResult(generations=[[ChatGeneration(message=reply)]])
-        meter.counter.on_llm_end(so_far, run_id=line.run_id)
-        return reply
-    finally:
-        line.is_given_up = True
+    with shutting_sockets():  # a server that is silent sends no token to hang up at
+        try:
+            return await until_aborted(meter, partial(ask, request), io)
+        except LimitReached as error:
+            line.is_given_up = True
+            if not (words := "".join(line.words)).strip():
+                raise
+            marks = {STOP_REASON: error.reason, CUT_SHORT: True}
+            # With the id of its chunks, a stream does not show it again.
+            reply = AIMessage(words, id=line.reply_id, response_metadata=marks)
+            # A hung call may never end, so what it has sent is counted now.
+            so_far = LLMResult(generations=[[ChatGeneration(message=reply)]])
+            meter.counter.on_llm_end(so_far, run_id=line.run_id)
+            return reply
+        finally:
+            line.is_given_up = True

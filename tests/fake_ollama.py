@@ -10,6 +10,7 @@ streamed three characters at a time, in HTTP chunks that split lines and UTF-8 c
 """
 
 import json
+import select
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -61,7 +62,7 @@ class FakeOllama:
 
     def __enter__(self) -> Self:
         self._script = iter(self.replies)
-        self._closing = threading.Event()
+        self._closing, self.client_has_left = threading.Event(), threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.fake = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -148,8 +149,10 @@ class _Handler(BaseHTTPRequestHandler):
         for at in range(0, len(data), 37):
             chunk = data[at : at + 37]
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        if reply.ending == "hang":
-            fake._closing.wait()
+        while reply.ending == "hang" and not fake._closing.wait(0.05):
+            if select.select([self.connection], [], [], 0)[0]:  # only its end is left to read
+                fake.client_has_left.set()
+                break
         if reply.ending in ("drop", "hang"):
             self.close_connection = True
         else:
