@@ -155,7 +155,7 @@ class Durable(CompiledBase):
 
             session = Session(self, input, full, options, run.deadline)
             settings |= session.settings
-        listener, steering = listener_for(self, full, run)
+        listener, steering = listener_for(self, input, full, run)
         settings |= steering
         given = run.meter.counting(self._with_limit(config))
         if not (io.is_async or full.get("max_concurrency")):

@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END
+from langgraph.types import Command
 
 from glassloop.base.deadline import Deadline
 from glassloop.base.errors import UsageError, check_choice
@@ -35,7 +36,7 @@ LISTENER = "__glassloop_listener"
 WORKFLOW = "__glassloop_workflow"
 """In a run's config: the `Listener` of the durable graph, no agent itself, that has the thread."""
 
-_KEYS = ["messages", "stop_reason", "remaining_steps", TURN, STEERED_IDS]
+_KEYS = ["messages", "stop_reason", "structured_response", "remaining_steps", TURN, STEERED_IDS]
 
 
 def add_steering(graph: Any, agent: str | None) -> Any:
@@ -62,7 +63,9 @@ def add_steering(graph: Any, agent: str | None) -> Any:
     return graph
 
 
-def listener_for(graph: Any, config: RunnableConfig, run: Run) -> tuple[Any, dict[str, Any]]:
+def listener_for(
+    graph: Any, input: Any, config: RunnableConfig, run: Run
+) -> tuple[Any, dict[str, Any]]:
     """The run's `Listener`, if it can be steered or stopped, and what its config needs."""
     settings, is_agent = config["configurable"], _is_agent(graph)
     saver, workflow = graph.checkpointer_for(config), None
@@ -83,6 +86,7 @@ def listener_for(graph: Any, config: RunnableConfig, run: Run) -> tuple[Any, dic
         str(settings["thread_id"]),
         run.meter.cancel,
         takes_messages=is_agent or any(_is_agent(g) for _, g in graph.get_subgraphs(recurse=True)),
+        starts_turn=not (input is None or isinstance(input, Command) or tasks.is_nested(config)),
         workflow=workflow,
     )
     return listener, {LISTENER if is_agent else WORKFLOW: listener}
@@ -142,6 +146,8 @@ class _Steered(Runnable[Any, Any]):
     ) -> dict[str, Any]:
         ids = config["configurable"][LISTENER].deliver(message)
         update = {"messages": [message.model_copy(deep=True)], STEERED_IDS: ids}
+        if state.get("structured_response") is not None:  # it does not answer this message
+            update["structured_response"] = None
         if (turn := Turn.of(state)).last:  # a result that would have ended the turn no longer does
             calls, results = turn.round_in(state["messages"])
             update[TURN] = turn.after_round(calls, results, Run.of(config).meter.repeatable).dump()

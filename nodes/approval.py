@@ -91,7 +91,10 @@ class ApprovalNode(Node):
         if unshown := [call for call in undecided if self.needs_approval(call)]:
             # An edit replaces the reply, which a reducer of the user's own may not know how to do.
             can_edit = getattr(channels["messages"], "operator", add_messages) is add_messages
-            dialogue.ask(question_about(unshown, can_edit=can_edit and gate.run.layout.can_rewrite))
+            can_edit = can_edit and gate.run.layout.can_rewrite
+            if gate.run.meter.aborted() != "cancelled":  # a pause would outlast the stop
+                dialogue.ask(question_about(unshown, can_edit=can_edit))
+            decisions |= {call["id"]: {"type": "cancelled"} for call in unshown}
         if not decisions:
             return None
 

@@ -94,7 +94,7 @@ class Threads:
             with lock_thread(self._saver, one):
                 self._saver.delete_thread(str(one))
                 inbox = inbox_of(self._saver)  # the saver knows nothing of it
-                inbox.remove([entry.id for entry in inbox.find("thread_id", str(one))])
+                inbox.remove(str(one), [entry.id for entry in inbox.find("thread_id", str(one))])
 
     def steer(self, thread_id: str, message: str | HumanMessage) -> bool:
         """Add a user's message to the turn that is running or paused, before its next model call.

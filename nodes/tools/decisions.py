@@ -11,6 +11,7 @@ from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.failures import Call, not_run
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import FATE
+from glassloop.base.notices import why
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.repeats import fingerprint
 from glassloop.base.upstream.pauses import Dialogue
@@ -27,7 +28,8 @@ class Record(TypedDict):
     """Models use the ids of calls again, so a record holds only within this message."""
     call: str
     """A digest of the name and the arguments. An approval holds for no others."""
-    type: Literal["approve", "edit", "reject", "respond"]
+    type: Literal["approve", "edit", "reject", "respond", "cancelled"]
+    """The last is no person's: the turn was stopped before anyone was asked."""
     message: NotRequired[str | None]
 
 
@@ -61,6 +63,8 @@ def result_of(decision: Decision | None, call: Call) -> ToolMessage | None:
         case {"type": "reject", **rest}:
             reason = f" ({rest['message']})" if rest.get("message") else ""
             return not_run(call, f"a person rejected it{reason}", "rejected")
+        case {"type": "cancelled"}:
+            return not_run(call, why("cancelled"), "limit")
     return None
 
 

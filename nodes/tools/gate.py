@@ -117,7 +117,8 @@ class Gate:
         decisions = await hear_decisions(dialogue, calls, names, io)
         if dialogue.answered and not dialogue.was_answered_before:
             may_have_run = _MAY_HAVE_RUN in dialogue.answered[0][0]
-        if unshown := [call for call in unshown if call["id"] not in decisions]:
+        unshown = [call for call in unshown if call["id"] not in decisions]
+        if unshown and self.run.meter.aborted() != "cancelled":  # or else no call starts anyway
             question = question_about(unshown, can_edit=False)
             dialogue.ask(question | ({_MAY_HAVE_RUN: True} if may_have_run else {}))
         self.approved |= decisions.keys()

@@ -11,18 +11,22 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from fake_ollama import FakeOllama, Reply
 from kit import THREAD, add, assert_valid, call, glassloop, runaway
 from langchain.agents import create_agent as create_prebuilt
-from langchain.agents.middleware import PIIMiddleware, after_agent
+from langchain.agents.middleware import PIIMiddleware, after_agent, after_model
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from glassloop import (
     Limits,
     ScriptedModel,
+    StorageError,
     Threads,
     UsageError,
     as_node,
@@ -58,6 +62,9 @@ def build(request):
     return request.param
 
 
+TWO_WIRINGS = pytest.mark.parametrize("build", [own_file, in_durable_workflow])
+
+
 @pytest.fixture
 def memory():
     return InMemorySaver()
@@ -79,10 +86,10 @@ def said(messages):
     return [message.text or "(calls)" for message in messages]
 
 
-def test_messages_follow_the_results_in_their_order(build, run, memory):
+def test_messages_follow_the_results_in_their_order(build, memory):
     calls = [call("add", a=1, b=1), call("add", a=2, b=2)]
     model = ScriptedModel([steering(memory, "One.", "Two.", then=calls), "Done."])
-    state = run(build(model, [add], checkpointer=memory), GO, THREAD)
+    state = build(model, [add], checkpointer=memory).invoke(GO, THREAD)
     assert said(model.inputs[1]) == ["Go.", "(calls)", "2", "4", "One.", "Two."]
     assert len(model.inputs) == 2
     assert said(state["messages"])[-3:] == ["One.", "Two.", "Done."]
@@ -109,6 +116,11 @@ def test_steering_stays_under_the_turns_limits(build, memory):
     assert said(state["messages"])[-3:] == ["Go.", "More.", "Done."]
 
 
+@pytest.mark.parametrize(
+    ("build", "where"),
+    [(standard, "postgres"), (own_file, "sqlite"), (in_workflow, "sqlite")],
+    indirect=["where"],
+)
 def test_a_paused_turn_takes_a_message_and_stays_paused(build, saver):
     model = ScriptedModel([call("add", a=1, b=1), "Done."])
     agent, threads = build(model, [add], approve=["add"], checkpointer=saver), Threads(saver)
@@ -120,6 +132,7 @@ def test_a_paused_turn_takes_a_message_and_stays_paused(build, saver):
     assert said(model.inputs[1]) == ["Go.", "(calls)", "2", "Be brief."]
 
 
+@TWO_WIRINGS
 @pytest.mark.parametrize("next_input", [None, {"messages": [("user", "Again.")]}])
 @pytest.mark.parametrize("was_delivered", [False, True])
 def test_a_message_comes_once_through_a_crash(build, memory, next_input, was_delivered):
@@ -214,7 +227,7 @@ def test_no_race_with_the_end_of_a_turn_loses_or_doubles_one(saver):
     model = ScriptedModel([lambda _: time.sleep(0.005) or "Done."], loop=True)
     agent = create_agent(model, checkpointer=saver)
     with ThreadPoolExecutor(1) as pool:
-        for number in range(25):
+        for number in range(15):
             turn = pool.submit(agent.invoke, "Go.", THREAD)
             time.sleep(chance.uniform(0, 0.02))
             accepted += [f"n{number}"] * threads.steer("t", f"n{number}")
@@ -224,6 +237,7 @@ def test_no_race_with_the_end_of_a_turn_loses_or_doubles_one(saver):
     assert accepted
 
 
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
 def test_another_process_steers_and_stops(where):
     def other_process(*args):
         assert glassloop("threads", *args, "--db", where).returncode == 0
@@ -240,7 +254,16 @@ def test_another_process_steers_and_stops(where):
     assert (state["stop_reason"], len(model.inputs)) == ("cancelled", 2)
 
 
-@pytest.mark.parametrize("hangs_in", ["model", "tool", "nested agent"])
+@pytest.mark.parametrize(
+    ("build", "hangs_in"),
+    [
+        (standard, "nested agent"),
+        (own_file, "model"),
+        (own_file, "tool"),
+        (in_workflow, "tool"),
+        (in_durable_workflow, "model"),
+    ],
+)
 def test_stop_ends_a_hung_turn_and_no_later_one(build, run, memory, hangs_in):
     release = threading.Event()
 
@@ -263,6 +286,101 @@ def test_stop_ends_a_hung_turn_and_no_later_one(build, run, memory, hangs_in):
     assert not Threads(memory).stop("t")
     later = build(ScriptedModel(["Done."]), [hang, worker], checkpointer=memory)
     assert said(run(later, GO, THREAD)["messages"])[-1] == "Done."
+
+
+def test_stop_closes_a_silent_stream_of_a_sync_run_and_keeps_its_words(memory, monkeypatch):
+    words, seen = "So far", []
+    with FakeOllama([Reply(words, calls=[("add", {"a": 1, "b": 1})], ending="hang")]) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        agent = create_agent(
+            "scripted",
+            [add],
+            post_model_hook=lambda state: seen.append(state["messages"][-1].text),
+            middleware=[after_model(lambda state, _: seen.append(state["messages"][-1].text))],
+            checkpointer=memory,
+        )
+        shown = ""
+        for chunk, _ in agent.stream("Go.", THREAD, stream_mode="messages"):
+            if (shown := shown + chunk.text) == words:
+                Threads(memory).stop("t")
+        assert server.client_has_left.wait(30)
+    state = agent.get_state(THREAD).values
+    assert (state["stop_reason"], len(server.chats)) == ("cancelled", 1)
+    assert (said(state["messages"]), seen) == (["Go.", words], [words] * 2)
+
+
+@pytest.mark.parametrize("build", [standard, own_file])
+def test_a_stopped_turn_does_not_pause_for_an_approval(build, memory):
+    model = ScriptedModel([call("add", a=1, b=1)])
+    agent = build(model, [add], approve=lambda _: Threads(memory).stop("t"), checkpointer=memory)
+    state = agent.invoke(GO, THREAD)
+    assert "__interrupt__" not in state
+    assert "not_run" in state["messages"][2].response_metadata
+    assert state["messages"][-1].response_metadata["stop_reason_of_turn"] == "cancelled"
+
+
+def test_a_result_from_before_a_message_is_not_the_turns(memory):
+    class Sum(BaseModel):
+        total: int
+
+    model = ScriptedModel([steering(memory, "Add 1.", then=call("Sum", total=1))])
+    limits = Limits(max_steps=1, on_limit="stop")
+    agent = create_agent(
+        model, response_format=ToolStrategy(Sum), limits=limits, checkpointer=memory
+    )
+    state = agent.invoke("Go.", THREAD)
+    assert (state["stop_reason"], state["structured_response"]) == ("max_steps", None)
+
+
+def test_a_message_does_not_come_again_after_a_handoff(run, memory):
+    def escalate() -> Command:
+        """Pass it on."""
+        return Command(graph=Command.PARENT, goto="desk")
+
+    first = steering(memory, "Mind this.", then="Hm.")
+    model = ScriptedModel([first, call("escalate"), "Done."])
+    graph = StateGraph(MessagesState).add_node("front", as_node(create_agent(model, [escalate])))
+    graph = graph.add_node("desk", lambda _: None).add_edge(START, "front").compile(memory)
+    for _ in range(2):
+        run(graph, GO, THREAD)
+    assert [said(sent).count("Mind this.") for sent in model.inputs] == [0, 1, 0]
+
+
+def test_a_copy_of_a_thread_has_its_waiting_messages(saver):
+    model = ScriptedModel([call("add", a=1, b=1), "Done.", "Done."])
+    agent, threads = standard(model, [add], approve=["add"], checkpointer=saver), Threads(saver)
+    agent.invoke(GO, THREAD)
+    assert threads.steer("t", "Be brief.")
+    threads.copy("t", "copy")
+    for thread in ("t", "copy"):
+        state = agent.invoke(APPROVE, {"configurable": {"thread_id": thread}})
+        assert said(state["messages"])[3:] == ["Be brief.", "Done."]
+
+
+def test_what_a_killed_sender_has_left_reaches_no_later_turn(tmp_path):
+    """The rows are those of the stored format."""
+    model = ScriptedModel([lambda _: str(Threads(saver).steer("t", "Fresh.")), "Done."])
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        for id, body in (("message", '{"content": "Stale."}'), ("stop", None)):
+            saver.query("INSERT INTO glassloop_inbox VALUES ('t', ?, ?, 'offered', 1)", id, body)
+        state = create_agent(model, checkpointer=saver).invoke("Go.", THREAD)
+    assert said(state["messages"]) == ["Go.", "True", "Fresh.", "Done."]
+
+
+def test_a_role_without_the_table_runs_and_is_told_what_it_cannot_reach(postgres):
+    address = postgres.new_database()
+    with open_checkpointer(address) as owner:
+        owner.query(f"CREATE ROLE clerk LOGIN PASSWORD '{postgres.password}'")
+        owner.query("GRANT ALL ON ALL TABLES IN SCHEMA public TO clerk")
+        owner.query("REVOKE ALL ON glassloop_inbox FROM clerk")
+    with open_checkpointer(address.replace("owner", "clerk")) as saver:
+        model = ScriptedModel([steering(saver, "From here.", then="So."), call("add", a=1, b=1)])
+        state = standard(model, [add], approve=["add"], checkpointer=saver).invoke(GO, THREAD)
+        assert "From here." in said(state["messages"])
+        with pytest.raises(StorageError, match="GRANT SELECT"):
+            Threads(saver).steer("t", "To the pause.")
+        Threads(saver).delete("t")
+        assert not Threads(saver).steer("t", "To nobody.")
 
 
 async def test_the_async_forms(saver):

@@ -50,9 +50,10 @@ class TableInbox:
         update = f"UPDATE {INBOX} SET state = ? WHERE id = ? AND state IN ('offered', ?)"
         return bool(self._sql(f"{update} RETURNING id", state, id, state))
 
-    def remove(self, ids: Collection[str]) -> None:
+    def remove(self, thread_id: str, ids: Collection[str]) -> None:
+        """A copy of the thread has messages with the same ids, and keeps them."""
         for id in ids:
-            self._sql(f"DELETE FROM {INBOX} WHERE id = ?", id)
+            self._sql(f"DELETE FROM {INBOX} WHERE thread_id = ? AND id = ?", thread_id, id)
 
 
 class MemoryInbox:
@@ -82,7 +83,7 @@ class MemoryInbox:
                 return True
         return False
 
-    def remove(self, ids: Collection[str]) -> None:
+    def remove(self, thread_id: str, ids: Collection[str]) -> None:
         with self._mutex:
             for id in ids:
                 self._entries.pop(id, None)

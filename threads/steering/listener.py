@@ -5,6 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from langchain_core.messages import HumanMessage
+from langgraph.errors import ParentCommand
 
 from glassloop.threads.steering import live
 from glassloop.threads.steering.inbox import Inbox
@@ -20,20 +21,25 @@ class Listener:
         cancel: Callable[[], None],
         *,
         takes_messages: bool,
+        starts_turn: bool,
         workflow: "Listener | None" = None,
     ) -> None:
         self.inbox, self.thread_id, self._cancel = inbox, thread_id, cancel
         self._takes_messages, self._workflow = takes_messages, workflow
+        self._starts_turn = starts_turn
         self._turn = live.LiveTurn(inbox, thread_id)
         self._delivered: set[str] = set()
 
     def during(self, chunks: Any) -> Iterator[Any]:
-        """The run's stream. A message leaves the inbox only when the run has ended well."""
+        """The run's stream. A message leaves the inbox once the run ends well or hands off."""
         self._load()
         self._join()
         try:
             yield from chunks
             self._turn.forget(self._delivered)
+        except ParentCommand:
+            self._turn.forget(self._delivered)
+            raise
         finally:
             live.leave(self._turn, self)
 
@@ -46,6 +52,9 @@ class Listener:
                     yield chunk
             if self._delivered:
                 await self.inbox.aside(self._turn.forget, self._delivered)
+        except ParentCommand:
+            await self.inbox.aside(self._turn.forget, self._delivered)
+            raise
         finally:
             live.leave(self._turn, self)
 
@@ -67,7 +76,7 @@ class Listener:
 
     def _load(self) -> None:
         if not live.live_turn(self.inbox, self.thread_id):
-            self._turn.load()
+            self._turn.load(self._starts_turn)
 
     def _join(self) -> None:
         self._turn = live.join(self._turn, self, self._cancel, listens=self._takes_messages)

@@ -32,17 +32,23 @@ class LiveTurn:
     """Which run has each message, since agents may run side by side."""
     mutex: threading.RLock = field(default_factory=threading.RLock)
 
-    def load(self) -> None:
-        """Take up what earlier runs have left. A stop from before now was meant for them."""
+    def load(self, is_new: bool) -> None:
+        """Take up what earlier runs have left.
+
+        An open offer, as from a sender that has died, was not meant for a new turn, and a stop was
+        not meant for this run.
+        """
         for entry in self.inbox.find("thread_id", self.thread_id):
-            if entry.body is None:
+            if entry.state == "offered" and (is_new or entry.body is None):
                 self.inbox.settle(entry.id, "refused")
-            elif entry.state == "accepted":
+            elif entry.state == "accepted" and entry.body:
                 self.waiting[entry.id] = entry.message()
 
     def decide(self, offer: Entry) -> None:
         with self.mutex:
-            if not (self.cancels if offer.body is None else self.listeners):
+            if not self.cancels:
+                return  # the runs have left, and the sender will see whether they have paused
+            if offer.body and not self.listeners:
                 self.inbox.settle(offer.id, "refused")
             elif not self.inbox.settle(offer.id, "accepted"):
                 return  # its sender has given up
@@ -61,7 +67,7 @@ class LiveTurn:
         return None
 
     def forget(self, ids: Collection[str]) -> None:
-        self.inbox.remove(ids)
+        self.inbox.remove(self.thread_id, ids)
         with self.mutex:
             for id in ids:
                 self.waiting.pop(id, None)
@@ -91,8 +97,8 @@ def join(turn: LiveTurn, run: object, cancel: Callable[[], None], *, listens: bo
     global _is_watching
     with _mutex:
         turn = _turns.get((turn.inbox.store, turn.thread_id), turn)
-        turn.cancels = {**turn.cancels, run: cancel}
         turn.listeners.update([run] if listens else ())
+        turn.cancels = {**turn.cancels, run: cancel}
         _turns[turn.inbox.store, turn.thread_id] = turn
         if not _is_watching:
             threading.Thread(target=_watch, name="glassloop-inbox", daemon=True).start()
@@ -101,10 +107,9 @@ def join(turn: LiveTurn, run: object, cancel: Callable[[], None], *, listens: bo
 
 
 def leave(turn: LiveTurn, run: object) -> None:
-    with turn.mutex:  # an offer that is being accepted is stored before the thread is free
+    with turn.mutex, _mutex:  # an offer that is being accepted is stored before the thread is free
         turn.listeners.discard(run)
         turn.claims = {id: other for id, other in turn.claims.items() if other is not run}
-    with _mutex:
         turn.cancels = {other: cancel for other, cancel in turn.cancels.items() if other is not run}
         if not turn.cancels:
             _turns.pop((turn.inbox.store, turn.thread_id), None)
@@ -114,7 +119,7 @@ def hand_out(inbox: Inbox) -> None:
     """Decide on the offers to the turns of one store, with one query."""
     turns = _turns.copy()  # first, so that a stop cannot reach a turn that began after it
     for offer in inbox.find("state", "offered"):
-        if (turn := turns.get((inbox.store, offer.thread_id))) and turn.cancels:
+        if turn := turns.get((inbox.store, offer.thread_id)):
             turn.decide(offer)
 
 

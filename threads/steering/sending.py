@@ -15,6 +15,7 @@ from glassloop.threads.reading import thread_info
 from glassloop.threads.recovery.progress import NOTE
 from glassloop.threads.steering.inbox import Entry, Inbox, TableInbox, inbox_of
 from glassloop.threads.steering.live import hand_out, live_turn
+from glassloop.threads.stores.checkpointer import INBOX, Checkpointer
 
 MAX_BYTES = 1_000_000
 
@@ -52,7 +53,7 @@ def _send(saver: Saver, offer: Entry) -> bool:
     finally:
         is_refused = inbox.settle(offer.id, "refused")  # unless it has been accepted
         if is_refused or offer.body is None:
-            inbox.remove([offer.id])
+            inbox.remove(offer.thread_id, [offer.id])
     return not is_refused
 
 
@@ -70,7 +71,21 @@ def _settle_if_idle(saver: Saver, inbox: Inbox, offer: Entry, *, has_waited: boo
             if takes_no_lock and status != "finished" and not has_waited:
                 return False  # an agent may be running inside this plain graph
             is_wanted = status == "paused" and offer.body is not None
+            if is_wanted:
+                _check_has_table(saver)
             inbox.settle(offer.id, "accepted" if is_wanted else "refused")
             return True
     except ThreadBusy:
+        if has_waited:
+            _check_has_table(saver)
         return False
+
+
+def _check_has_table(saver: Saver) -> None:
+    """Without it, True would store nothing, and False would deny a turn that is running."""
+    if isinstance(saver, Checkpointer) and not saver.has_inbox:
+        raise saver.error(
+            f"only the table {INBOX} reaches a turn that is not running in this process. Open the "
+            f"database once as its owner, GRANT SELECT, INSERT, UPDATE, DELETE ON {INBOX} to this "
+            "role, and start again."
+        )

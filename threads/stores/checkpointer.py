@@ -30,7 +30,8 @@ RECENCY_INDEX = "glassloop_recency ON checkpoints (checkpoint_id) WHERE checkpoi
 INBOX = "glassloop_inbox"
 CREATE_INBOX = f"""
     CREATE TABLE IF NOT EXISTS {INBOX} (
-        thread_id TEXT NOT NULL, id TEXT PRIMARY KEY, body TEXT, state TEXT, position INTEGER)
+        thread_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT, state TEXT, position INTEGER,
+        PRIMARY KEY (thread_id, id))
 """
 
 _BY_RECENCY = """

@@ -13,6 +13,10 @@ from glassloop.threads.stores.checkpointer import INBOX, Checkpointer, Sql
 from glassloop.threads.stores.pruning import make_latest_stand_alone, make_stand_alone
 
 _CUT_FROM_PARENT = "UPDATE checkpoints SET parent_checkpoint_id = NULL WHERE"
+_COPY_WAITING_MESSAGES = f"""
+    INSERT INTO {INBOX} SELECT ?, id, body, state, position FROM {INBOX}
+    WHERE thread_id = ? AND state = 'accepted' AND body IS NOT NULL ON CONFLICT DO NOTHING
+"""
 
 
 class CheckpointerWithUpkeep(Checkpointer):
@@ -46,6 +50,8 @@ class CheckpointerWithUpkeep(Checkpointer):
                 rows = f"SELECT ?, {columns} FROM {table} WHERE thread_id = ?"
                 into = f"{table} (thread_id, {columns})"
                 sql(f"INSERT INTO {into} {rows} ON CONFLICT DO NOTHING", target, source)
+            if self.has_inbox:
+                sql(_COPY_WAITING_MESSAGES, target, source)
 
         with ExitStack() as locks:
             for thread_id in sorted({source, target}):  # in one order, or two copies could deadlock
