@@ -1,4 +1,11 @@
-"""What every other folder stands on: errors, sync and async, and private upstream names.
+"""What both gates and every other folder stand on.
 
-The limits and the meter are here too, since both gates read them: start at meter.py.
+- Spending: `meter` counts a run, against the `limits` of a turn and a shared `budget`. `counter`,
+  `usage`, `spending`, `tally`, `repeats`, `notices` and `limits_in_config` are its parts.
+- Messages: `messages` pairs calls with results, `failures` words a result that is not the tool's
+  own, `fates` reads it back, and `metadata_keys` and `recorded` name what is stored.
+- Waiting: `io` writes logic once for sync and async; `deadline`, `workers` and `shared_loop` let a
+  run go on without a call that hangs.
+- `errors`, `secrets`, `schemas`, `functions`, `text` and `text_files` are small helpers, `stand_in`
+  is where an experiment steps in, and `upstream/` has the private names of our dependencies.
 """

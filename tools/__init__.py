@@ -1,4 +1,8 @@
-"""Ready-made tools. Each is imported on first use, so its dependencies load only then."""
+"""Ready-made tools, and those of MCP servers (`mcp/`). Running a call is in `nodes/tools/`.
+
+Each is imported on first use, so its dependencies load only then. The command line also takes
+`catalog`, `loading` and the demo's `bookshop` from here.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
