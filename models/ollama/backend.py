@@ -11,6 +11,7 @@ from langchain_ollama import ChatOllama
 
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
+from glassloop.base.messages import mend
 from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
 from glassloop.base.upstream.ollama import ollama_address, ollama_show, ollama_unload, rewired
 from glassloop.models.backend import Backend, Clean, Setup
@@ -52,7 +53,8 @@ class OllamaBackend(Backend):
         model = _for_thinking(model, facts)
         request = _for_window(request, model, options, window)
         self.thinks_unopened |= facts.always_thinks and not facts.has_thinking
-        messages = [sendable(message, facts.has_vision) for message in request.messages]
+        # Templates show no ids, so only its place tells which call a result is for.
+        messages = [sendable(message, facts.has_vision) for message in mend(request.messages)]
         functions = self._functions(request)
         overhead = tokens(json.dumps(functions, ensure_ascii=False)) if functions else 0
         ask = partial(self._natively, facts) if functions else self._in_words

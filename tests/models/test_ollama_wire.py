@@ -270,3 +270,13 @@ def test_the_provider_prefixes_are_langchains():
     from langchain.chat_models.base import _BUILTIN_PROVIDERS
 
     assert PROVIDERS | {"ollama"} == set(_BUILTIN_PROVIDERS), "Update PROVIDERS in resolve.py."
+
+
+def test_results_are_sent_in_the_order_of_their_calls(serve):
+    """Two tools nodes store them in the order of the nodes, and a template shows no ids."""
+    server = serve("Done.")
+    asked = AIMessage("", tool_calls=[{"name": "add", "args": {}, "id": id} for id in "ab"])
+    thread = [HumanMessage("Add."), asked, *(ToolMessage(id, tool_call_id=id) for id in "ba")]
+    create_agent("m", TOOLS, tool_calling="native").invoke(thread)
+    sent = server.chats[-1]["messages"]
+    assert [message["content"] for message in sent if message["role"] == "tool"] == ["a", "b"]
