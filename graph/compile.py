@@ -186,7 +186,6 @@ def _compiled(graph: Any, schemas: Schemas, *args: Any, **options: Any) -> Compi
         *supersteps(graph),
         can_rewrite=schemas.can_rewrite,
         state_schema=graph.state_schema,
-        needs_approval=(graph.node(roles.approval) if roles.approval else Layout).needs_approval,
     )
     own_name = node.model_call.name if node else None
     options["name"] = options.get("name") or own_name

@@ -22,7 +22,8 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.meter import RUN, depth_of
-from glassloop.base.upstream.pauses import forget_old_answer
+from glassloop.base.stand_in import STAND_IN
+from glassloop.base.upstream.pauses import forget_old_answer, is_resume
 from glassloop.base.upstream.tasks import CompiledBase, full_config, is_default_limit, is_nested
 from glassloop.graph.metering import meter_for, store_spending
 from glassloop.graph.steering import add_steering, listener_for
@@ -30,6 +31,9 @@ from glassloop.nodes.run import Layout, Run
 
 PARALLEL_CALLS = 64
 """Calls that a sync run makes at once. LangGraph's own default is the number of cores, plus 4."""
+
+_EDIT = "__glassloop_edit"
+"""In the config of an `update_state`."""
 
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
@@ -89,9 +93,9 @@ class Durable(CompiledBase):
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        input = self._as_input(input)
-        given, session, listener = run_now(self._prepare(input, config, kwargs, SYNC))
-        chunks: Any = super().stream(input, given, **kwargs)
+        graph, input = self._to_run(input, config), self._as_input(input)
+        given, session, listener = run_now(graph._prepare(input, config, kwargs, SYNC))
+        chunks: Any = super(Durable, graph).stream(input, given, **kwargs)
         chunks = listener.during(chunks) if listener else chunks
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
@@ -99,9 +103,9 @@ class Durable(CompiledBase):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        input = self._as_input(input)
-        given, session, listener = await self._prepare(input, config, kwargs, ASYNC)
-        chunks: Any = super().astream(input, given, **kwargs)
+        graph, input = self._to_run(input, config), self._as_input(input)
+        given, session, listener = await graph._prepare(input, config, kwargs, ASYNC)
+        chunks: Any = super(Durable, graph).astream(input, given, **kwargs)
         chunks = listener.aduring(chunks) if listener else chunks
         with _ending(given):
             chunks = await session.astream(chunks, given) if session else chunks
@@ -125,6 +129,17 @@ class Durable(CompiledBase):
 
             return await run_as_node(self, input, config, invoke)
         return await invoke(input)
+
+    def _to_run(self, input: Any, config: RunnableConfig | None) -> "Durable":
+        """This graph, or the copy of it that a resume or a replay needs."""
+        graph, full = self, full_config(self, config)
+        if self.is_agent_graph and is_resume(input, full):
+            from glassloop.graph.rewiring.dropped_approval import with_idle_approval
+
+            graph = with_idle_approval(graph)
+        if is_nested(full) and (stand_in := STAND_IN.get()):
+            graph = stand_in.graph(graph)
+        return graph
 
     def _as_input(self, input: Any) -> Any:
         """Text and messages become a state. A state of a user's own graph is left as it is."""
@@ -193,11 +208,11 @@ class Durable(CompiledBase):
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
         with self._editing(config):
-            return super().bulk_update_state(config, supersteps)
+            return super().bulk_update_state(_for_edit(config), supersteps)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
         async with self._editing(config):
-            return await super().abulk_update_state(config, supersteps)
+            return await super().abulk_update_state(_for_edit(config), supersteps)
 
     def _editing(self, config: RunnableConfig) -> Any:
         from glassloop.threads.recovery.session import lock_for_edit
@@ -216,10 +231,12 @@ class Durable(CompiledBase):
         twins = super().get_state, super().aget_state
         return await despite_pruning(lambda: io.either(*twins, config, **kwargs))
 
-    def relay_for_state(self, saver: Any) -> Any:
+    def relay_for_state(self, saver: Any, config: RunnableConfig) -> Any:
         from glassloop.threads.history.checking import HistoryCheckingSaver
+        from glassloop.threads.recovery.edit_saver import EditSaver
 
-        return HistoryCheckingSaver(saver)
+        is_edit = _EDIT in config.get("configurable", {})
+        return EditSaver(saver, self) if is_edit else HistoryCheckingSaver(saver)
 
     @property
     def stream_transformers(self) -> tuple[Any, ...]:
@@ -275,6 +292,10 @@ class CompiledAgent(Durable, CompiledStateGraph[Any, Any, Any, Any]):
 @cache
 def _durable_class(own: type) -> type:
     return CompiledAgent if own is CompiledStateGraph else type(own.__name__, (Durable, own), {})
+
+
+def _for_edit(config: RunnableConfig) -> RunnableConfig:
+    return {**config, "configurable": {**config.get("configurable", {}), _EDIT: True}}
 
 
 @contextmanager

@@ -93,7 +93,8 @@ class ApprovalNode(Node):
             can_edit = getattr(channels["messages"], "operator", add_messages) is add_messages
             can_edit = can_edit and gate.run.layout.can_rewrite
             if gate.run.meter.aborted() != "cancelled":  # a pause would outlast the stop
-                dialogue.ask(question_about(unshown, can_edit=can_edit))
+                may_have_run = any(call["id"] in gate.turn.cut_off for call in unshown)
+                dialogue.ask(question_about(unshown, can_edit=can_edit, may_have_run=may_have_run))
             decisions |= {call["id"]: {"type": "cancelled"} for call in unshown}
         if not decisions:
             return None

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage
@@ -10,22 +11,24 @@ from langgraph.graph import END
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.failures import not_run
+from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.limits import LimitReached
-from glassloop.base.messages import open_calls, repair
+from glassloop.base.messages import Placeholder, open_calls, repair
 from glassloop.base.metadata_keys import NOTICE, STOP_REASON, WRAP_UP_FAILED
 from glassloop.base.notices import why
 from glassloop.base.secrets import without_secrets
 from glassloop.base.spending import AMOUNTS
 from glassloop.base.tally import COUNT, TURN
 from glassloop.base.text import one_line
+from glassloop.base.upstream.loops import loop_of, nodes_with_role
 from glassloop.base.upstream.pauses import Dialogue
-from glassloop.base.upstream.tasks import is_control_flow
+from glassloop.base.upstream.tasks import is_control_flow, running_now
 from glassloop.models.reliable import Reply
 from glassloop.nodes.agent import AgentNode, State, counted
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import with_our_keys
+from glassloop.nodes.tools.gate import closing_result
 from glassloop.nodes.turn import AtLimit, Ended, Turn
 
 logger = logging.getLogger("glassloop")
@@ -62,7 +65,10 @@ class GuardNode(Node):
         turn, run = Turn.of(input), Run.of(config, self.model_call.name)
         meter, reason = run.meter, _reason(input, turn)
         meter.own_limits, was_cut_short = self.limits, turn.was_cut_short
-        placeholder = turn.placeholder_result(lambda call: not_run(call, why(reason), "limit"))
+        unrun: Placeholder = partial(not_run, why=why(reason), fate="limit")
+        if running_now(config, nodes_with_role(loop_of(config), "tools")):  # a `goto` led here too
+            unrun = outcome_unknown
+        placeholder = closing_result(input["messages"], turn, unrun)
         thread, results = repair(input["messages"], placeholder, can_rewrite=run.layout.can_rewrite)
         turn = replace(turn, last=None, ready=(), approved=())
 

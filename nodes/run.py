@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolCall
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.deadline import Deadline
@@ -45,7 +45,6 @@ class Layout:
     """Whether the reducer of `messages` understands `RemoveMessage`."""
     state_schema: Any = None
     """The user's schema, for handing the state to their functions."""
-    needs_approval: Callable[[ToolCall], bool] = lambda _: False
 
 
 @dataclass(frozen=True)

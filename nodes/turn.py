@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import ToolCall, ToolMessage
 
+from glassloop.base.failures import outcome_unknown
 from glassloop.base.messages import Placeholder, last_round
+from glassloop.base.metadata_keys import NOT_RUN
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.base.tally import COUNT, TOTALS, TURN, with_count
 
@@ -62,6 +64,8 @@ class Turn:
     """Results that are settled without running their calls. The tools node delivers them."""
     approved: Sequence[Any] = ()
     """What a person has decided about the calls of this round."""
+    cut_off: Sequence[str] = ()
+    """The ids of this round's calls that may have run before a crash and an `update_state`."""
     held: Sequence[Any] = ()
     """Commands of tools that lead elsewhere, and wait for the other calls of their round."""
     granted: Mapping[str, float] = field(default_factory=dict)
@@ -151,6 +155,7 @@ class Turn:
             correction=None if results else self.correction,  # a result has carried it
             ready=(),
             approved=(),
+            cut_off=(),
             held=(),
             recent=recent,
             streaks=streaks,
@@ -160,6 +165,12 @@ class Turn:
         """The result for a call that will not run: the one that is ready, if there is one."""
         ready = {result.tool_call_id: result for result in self.ready}
         return lambda call: ready.get(call["id"]) or otherwise(call)
+
+    def truthful(self, result: ToolMessage) -> ToolMessage:
+        """The result, unless it says "not run" of a call that may have."""
+        if NOT_RUN in result.response_metadata and result.tool_call_id in self.cut_off:
+            return outcome_unknown({"id": result.tool_call_id, "name": result.name})
+        return result
 
 
 _AS_THEY_ARE = [name for name in Turn.__annotations__ if name != "last"]

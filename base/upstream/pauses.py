@@ -22,6 +22,7 @@ from glassloop.base.upstream.subtasks import Slot
 with private_names_of("langgraph"):
     from langgraph._internal._constants import (
         CONFIG_KEY_RESUME_MAP,
+        CONFIG_KEY_RESUMING,
         CONFIG_KEY_SCRATCHPAD,
         CONFIG_KEY_SEND,
     )
@@ -44,7 +45,7 @@ class Dialogue:
     async def listen(self, check: Callable[[Any, Any], object], io: Io) -> None:
         """Take this run's answer. If `check(question, answer)` refuses it, the pause stays."""
         root = _root_of(self._loop)
-        shown = _questions(root.checkpoint_pending_writes)
+        shown = questions_in(root.checkpoint_pending_writes)
         if not shown and root is self._loop:
             shown = await self._shown_before_update(io)
         ids = [self._id(number) for number in range(len(self.answered) + 1)]
@@ -82,10 +83,16 @@ class Dialogue:
         while metadata.get("source") == "update" and parent:
             if not (saved := await io.either(saver.get_tuple, saver.aget_tuple, parent)):
                 break
-            if len(shown := _questions(saved.pending_writes or ())) == 1:
+            if len(shown := questions_in(saved.pending_writes or ())) == 1:
                 return {self._id(0): shown.popitem()[1]}
             metadata, parent = saved.metadata, saved.parent_config
         return {}
+
+
+def is_resume(input: Any, config: RunnableConfig) -> bool:
+    """Whether a run may go on with stored tasks. A nested one is told so by its parent."""
+    by_input = input is None or isinstance(input, Command)
+    return by_input or bool(config["configurable"].get(CONFIG_KEY_RESUMING))
 
 
 def forget_old_answer(config: RunnableConfig) -> None:
@@ -106,5 +113,5 @@ def _plain_answer(root: Any) -> Any:
     return root.input.resume if is_plain and isinstance(root.input, Command) else None
 
 
-def _questions(writes: Any) -> dict[str, Any]:
+def questions_in(writes: Any) -> dict[str, Any]:
     return {pause.id: pause.value for w in writes if w[1] == INTERRUPT for pause in w[2]}

@@ -44,12 +44,12 @@ class CompiledBase(Pregel[Any, Any, Any, Any]):
         """The graph's own checkpointer, or the one that it inherits in this run."""
         return self._resolve_checkpointer(config)
 
-    def relay_for_state(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+    def relay_for_state(self, saver: Any, config: RunnableConfig) -> BaseCheckpointSaver[Any]:
         """What `get_state`, `update_state` and their kin go through."""
-        return saver
+        raise NotImplementedError
 
     def _state_checkpointer(self, config: RunnableConfig) -> BaseCheckpointSaver[Any]:
-        return self.relay_for_state(super()._state_checkpointer(config))
+        return self.relay_for_state(super()._state_checkpointer(config), config)
 
     def _defaults(self, config: RunnableConfig, **kwargs: Any) -> Any:
         # Set here and not through `durability=`, which nested graphs inherit: "sync" crashes

@@ -16,6 +16,9 @@ from glassloop.base.recorded import as_json, digest
 from glassloop.base.repeats import fingerprint
 from glassloop.base.upstream.pauses import Dialogue
 
+MAY_HAVE_RUN = "may_have_run"
+"""In a question about calls that were under way when an earlier run was cut short."""
+
 Decision = Mapping[str, Any]
 """As a person gives it: a `type`, and perhaps a `message` or an `edited_action`."""
 
@@ -68,7 +71,9 @@ def result_of(decision: Decision | None, call: Call) -> ToolMessage | None:
     return None
 
 
-def question_about(calls: Sequence[ToolCall], *, can_edit: bool) -> dict[str, Any]:
+def question_about(
+    calls: Sequence[ToolCall], *, can_edit: bool, may_have_run: bool
+) -> dict[str, Any]:
     kinds = ["approve", *(["edit"] if can_edit else []), "reject", "respond"]
     return {
         "action_requests": [
@@ -83,6 +88,7 @@ def question_about(calls: Sequence[ToolCall], *, can_edit: bool) -> dict[str, An
         "review_configs": [
             {"action_name": call["name"], "allowed_decisions": kinds} for call in calls
         ],
+        **({MAY_HAVE_RUN: True} if may_have_run else {}),
     }
 
 
@@ -104,13 +110,13 @@ async def hear_decisions(
 def _shown(question: Any, calls: Sequence[ToolCall]) -> list[ToolCall | None]:
     """The call that each request showed. None for one that has since been changed or removed."""
     rest, shown = list(calls), list[ToolCall | None]()
-    for request in _requests(question):
+    for request in requests_in(question):
         shown.append(call := next((c for c in rest if _digest(c) == _digest(request)), None))
         rest = [other for other in rest if other is not call]
     return shown
 
 
-def _requests(question: Any) -> Sequence[Call]:
+def requests_in(question: Any) -> Sequence[Call]:
     return question.get("action_requests", ()) if isinstance(question, dict) else ()
 
 
@@ -119,7 +125,7 @@ def _digest(call: Call) -> str:
 
 
 def _check(tool_names: Collection[str], question: Any, answer: Any) -> None:
-    if not (count := len(_requests(question))):
+    if not (count := len(requests_in(question))):
         return  # another node's question, which `update_state` has left behind
     decisions = answer.get("decisions") if isinstance(answer, Mapping) else None
     if not isinstance(decisions, list | tuple) or len(decisions) != count:

@@ -15,11 +15,12 @@ from glassloop.base.messages import Placeholder, last_reply, last_round
 from glassloop.base.metadata_keys import NOT_RUN, WITHHELD
 from glassloop.base.notices import why
 from glassloop.base.tally import TURN
-from glassloop.base.upstream.loops import loop_of, may_have_run_before
+from glassloop.base.upstream.loops import loop_of, may_have_run_before, nodes_with_role
 from glassloop.base.upstream.pauses import Dialogue
 from glassloop.base.upstream.tasks import read_state
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.decisions import (
+    MAY_HAVE_RUN,
     hear_decisions,
     is_about,
     question_about,
@@ -27,9 +28,6 @@ from glassloop.nodes.tools.decisions import (
     result_of,
 )
 from glassloop.nodes.turn import Replied, Turn
-
-_MAY_HAVE_RUN = "may_have_run"
-"""In a question about calls that were under way when an earlier run was cut short."""
 
 
 class Gate:
@@ -42,7 +40,7 @@ class Gate:
         self._stored = read_state(config, [TURN], own_writes=False).get(TURN) or {}
         self.turn = Turn.load(self._stored)
         self.run = Run.of(config, self.reply.name, limits)
-        self.limits = limits
+        self.limits, self._graph = limits, loop_of(config)
         self.records = records_for(self.reply, self.turn.approved)
         self.approved = {id for id, record in self.records.items() if record["type"] != "reject"}
 
@@ -64,6 +62,11 @@ class Gate:
             if all(withheld[key] == call[key] for key in ("id", "name", "args")):
                 return not_run(call, "that tool is not offered in this step", "withheld")
         return None
+
+    def needs_approval(self, call: ToolCall) -> bool:
+        """By any approval node of the graph, whether or not the call came by way of that."""
+        nodes = set(nodes_with_role(self._graph, "approval").values())
+        return any(node.needs_approval(call) for node in nodes)
 
     def is_past_limit(self, call: ToolCall) -> bool:
         allowed = self._calls_allowed()
@@ -94,7 +97,8 @@ class Gate:
                 return outcome_unknown(call)
             return result
 
-        return [result or refusal(call) for call, result in zip(calls, settled, strict=True)]
+        results = (result or refusal(call) for call, result in zip(calls, settled, strict=True))
+        return [result and self.turn.truthful(result) for result in results]
 
     async def _ask(
         self,
@@ -105,22 +109,18 @@ class Gate:
         io: Io,
     ) -> tuple[dict[str | None, Any], bool]:
         """Pause for calls that came past the approval node, or that have changed since."""
-        needs_approval = self.run.layout.needs_approval
-        unshown = [
-            call
-            for call in calls
-            if (call["id"] in self.records or needs_approval(call)) and not self.is_past_limit(call)
-        ]
+        needed = (c for c in calls if c["id"] in self.records or self.needs_approval(c))
+        unshown = [call for call in needed if not self.is_past_limit(call)]
         if not ((unshown or may_have_run) and loop_of(config)):
             return {}, may_have_run
         dialogue = Dialogue(config, topic="approval")
         decisions = await hear_decisions(dialogue, calls, names, io)
         if dialogue.answered and not dialogue.was_answered_before:
-            may_have_run = _MAY_HAVE_RUN in dialogue.answered[0][0]
+            may_have_run = MAY_HAVE_RUN in dialogue.answered[0][0]
         unshown = [call for call in unshown if call["id"] not in decisions]
         if unshown and self.run.meter.aborted() != "cancelled":  # or else no call starts anyway
-            question = question_about(unshown, can_edit=False)
-            dialogue.ask(question | ({_MAY_HAVE_RUN: True} if may_have_run else {}))
+            may_have_run |= any(call["id"] in self.turn.cut_off for call in unshown)
+            dialogue.ask(question_about(unshown, can_edit=False, may_have_run=may_have_run))
         self.approved |= decisions.keys()
         return decisions, may_have_run
 
@@ -152,7 +152,7 @@ def closing_result(messages: Sequence[Any], turn: Turn, otherwise: Placeholder) 
     """For the calls of a round that will not go on: what was settled about each, if anything."""
     records = records_for(_latest_reply(messages), turn.approved)
     settled = turn.placeholder_result(otherwise)
-    return lambda call: result_of(records.get(call["id"]), call) or settled(call)
+    return lambda call: turn.truthful(result_of(records.get(call["id"]), call) or settled(call))
 
 
 def _latest_reply(messages: Sequence[Any]) -> AIMessage:

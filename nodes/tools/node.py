@@ -21,6 +21,7 @@ from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.stand_in import STAND_IN
+from glassloop.base.upstream.old_rounds import parts_of_old_round
 from glassloop.base.upstream.subtasks import Subtask, raise_together
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
@@ -82,7 +83,7 @@ class ToolsNode(ToolNodeBase):
             outputs = [await self._answer(self.request(calls[0], state, config), refusal, gate, io)]
         else:
             numbers = {call["id"]: number for number, call in enumerate(together)}
-            subtasks = [
+            subtasks = await parts_of_old_round(calls, config, io) or [
                 Subtask(config, numbers[call["id"]], digest(as_json([gate.reply.id, call])))
                 for call in calls
             ]
@@ -174,7 +175,7 @@ class ToolsNode(ToolNodeBase):
 
         async def handler(request: ToolCallRequest, io: Io) -> Any:
             # A wrapper may adjust an approved call, but not swap one in for a call nobody saw.
-            if not is_approved and gate.run.layout.needs_approval(call := request.tool_call):
+            if not is_approved and gate.needs_approval(call := request.tool_call):
                 why = "it needs a person's approval, and none was given for it"
                 return not_run(call, why, "unapproved")
             with timer.paused():

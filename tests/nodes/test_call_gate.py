@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
 from langgraph.types import Command, interrupt
 
 from glassloop import (
@@ -406,3 +406,90 @@ def test_two_calls_of_a_subclass_that_write_one_key():
     agent = create_agent(model, OwnToolNode([buy]), state_schema=Shopping)
     state = agent.invoke({**GO, "basket": []})
     assert (state["basket"], fates(state)) == (["Dune"], [Finished(), Finished(failed=True)])
+
+
+# Ways round the approval, and ways on after a crash
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_edge_that_skips_the_approval_of_a_plain_graph_pauses_in_the_tools(send, sent, count):
+    graph = by_hand(ScriptedModel([[call("send")] * count, "ok"]), [add, send], approve=["send"])
+    graph.branches.clear()
+    graph.add_node("mail", ToolsNode([send])).add_edge("mail", "agent")
+    graph.add_conditional_edges("agent", tools_condition, {"tools": "mail", END: END})
+    agent = graph.compile(InMemorySaver())
+    assert (shown(agent.invoke(GO, THREAD)), sent) == ([{}] * count, [])
+    state = agent.invoke(decide(*["approve", "reject"][:count]), THREAD)
+    assert (fates(state), sent) == ([Finished(), Rejected()][:count], ["all"])
+
+
+def test_an_agent_that_has_lost_its_approve_still_waits_and_obeys(run, send, sent):
+    saver, model = InMemorySaver(), ScriptedModel([[call("send")] * 2, call("send"), "ok"])
+    run(create_agent(model, [send], approve=["send"], checkpointer=saver), GO, THREAD)
+    agent = create_agent(model, [send], checkpointer=saver)
+    assert (shown(run(agent, None, THREAD)), sent) == ([{}, {}], [])
+    answer = decide("reject", "edit")
+    answer.resume["decisions"][1]["edited_action"] = call("send", to="z")
+    assert fates(run(agent, answer, THREAD)) == [Rejected(), Finished(), Finished()]
+    assert (sent, "approve" in agent.nodes) == (["z", "all"], False)
+
+
+def test_but_it_does_not_guess_what_an_answer_to_a_node_of_ones_own_meant(send, sent):
+    saver, graph = InMemorySaver(), build_graph(ScriptedModel([call("send")]), [send])
+    graph.insert_before("tools", "approve", lambda _: interrupt("Sure?"))
+    graph.compile(saver).invoke(GO, THREAD)
+    agent = create_agent(ScriptedModel([]), [send], checkpointer=saver)
+    with pytest.raises(UsageError, match="paused in the node 'approve'"):
+        agent.invoke(Command(resume="No."), THREAD)
+    assert sent == []
+
+
+@pytest.fixture
+def crashed(sent):
+    """An agent that was cut off in an approved call. The reply's other call was rejected."""
+
+    def send(to: str) -> str:
+        """Take effect, and the first time get cut off."""
+        sent.append(to)
+        if len(sent) == 1:
+            raise OSError("cut off")
+        return "sent"
+
+    model = ScriptedModel([[call("send", to="a"), call("send", to="b")], "ok", "ok"])
+    graph = build_graph(model, [send], approve=["send"], handle_tool_errors=False)
+    agent = graph.compile(InMemorySaver())
+    agent.invoke(GO, THREAD)
+    with pytest.raises(OSError, match="cut off"):
+        agent.invoke(decide("approve", "reject"), THREAD)
+    return agent
+
+
+def test_a_crash_is_remembered_through_edits_and_a_new_pause(run, crashed):
+    reply = crashed.get_state(THREAD).values["messages"][1]
+    for to in "yz":
+        reply.tool_calls[0]["args"] = {"to": to}
+        crashed.update_state(THREAD, {"messages": [reply]}, as_node="agent")
+        assert run(crashed, None, THREAD)["__interrupt__"][0].value["may_have_run"]
+    assert fates(run(crashed, decide("reject"), THREAD)) == [Unknown(), Rejected()]
+
+
+def test_and_when_a_new_message_follows_that_pause(crashed):
+    reply = crashed.get_state(THREAD).values["messages"][1]
+    reply.tool_calls[0]["args"] = {"to": "z"}
+    crashed.update_state(THREAD, {"messages": [reply]}, as_node="agent")
+    crashed.invoke(None, THREAD)
+    assert fates(crashed.invoke(GO, THREAD)) == [Unknown(), Rejected()]
+
+
+def test_and_when_an_edit_ends_the_turn(crashed):
+    crashed.update_state(THREAD, {"messages": [AIMessage("I give up.")]}, as_node="agent")
+    assert fates(crashed.get_state(THREAD).values)[0] == Unknown()
+
+
+@pytest.mark.parametrize("is_edited", [True, False])
+def test_and_on_the_way_to_the_guard(crashed, is_edited):
+    if is_edited:
+        crashed.update_state(THREAD, None, as_node=END)
+    steps = list(crashed.stream(Command(goto="guard"), THREAD))  # or else the call runs beside it
+    (update,) = (step["guard"] for step in steps if "guard" in step)
+    assert fate_of(results(update)[0]) == Unknown()

@@ -43,11 +43,11 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
     ]
     tasks = _applicable([*upstream.unapplied_writes(saved, keys), *calls_ended], before)
     after = _applied([write for task in tasks for write in task], before)
-    messages = _messages(after)
+    messages = messages_in(after)
 
     last = next((m for m in reversed(messages) if not isinstance(m, ToolMessage)), None)
     if isinstance(last, AIMessage) and (calls := open_calls(messages)):
-        is_new = not open_calls(_messages(before))
+        is_new = not open_calls(messages_in(before))
         otherwise: Any = outcome_unknown
         if await never_started(saved, is_new, graph, saver, io):
             otherwise = partial(not_run, why="a new message came first")
@@ -87,7 +87,7 @@ def _applied(writes: Sequence[Write], channels: Channels) -> Channels:
     return after
 
 
-def _messages(channels: Channels) -> list[BaseMessage]:
+def messages_in(channels: Channels) -> list[BaseMessage]:
     return _readable(channels["messages"].get() if channels["messages"].is_available() else [])
 
 

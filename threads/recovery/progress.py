@@ -62,7 +62,7 @@ async def never_started(
     due = upstream.due_nodes(saved.checkpoint)
     if _note(saved) == PAUSED:
         return True
-    ours = {*nodes_with_role(graph, "guard"), *nodes_with_role(graph, "approval")}
+    ours = nodes_without_calls(graph)
     if _note(saved) == IN_STEP and (calls_are_new or due <= ours):
         return True
     if upstream.is_interrupted(saved):  # a tool that pauses has started
@@ -71,6 +71,11 @@ async def never_started(
         edited = await io.either(saver.get_tuple, saver.aget_tuple, saved.parent_config)
         return edited is not None and await never_started(edited, False, graph, saver, io)
     return False
+
+
+def nodes_without_calls(graph: Any) -> set[str]:
+    """Those that come between a reply and its results, and are known to run no tool."""
+    return {*nodes_with_role(graph, "guard"), *nodes_with_role(graph, "approval")}
 
 
 def is_paused(saved: CheckpointTuple) -> bool:

@@ -13,6 +13,8 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import storage as upstream
+from glassloop.base.upstream.pauses import questions_in
+from glassloop.nodes.tools.decisions import requests_in
 from glassloop.threads.history.channel import MessagesChannel
 from glassloop.threads.history.checking import HistoryCheckingSaver, with_empty_start
 from glassloop.threads.locks.thread_lock import ThreadLock
@@ -150,8 +152,11 @@ class RunSaver(HistoryCheckingSaver):
     def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
         """Another agent may have begun the turn, and its nodes have other names."""
         builder = self._graph.builder
-        absent = upstream.due_nodes(saved.checkpoint) - {START, *self._graph.nodes}
-        if absent and upstream.is_interrupted(saved):
+        nodes = builder.nodes if builder else self._graph.nodes
+        absent = upstream.due_nodes(saved.checkpoint) - {START, *nodes}
+        if absent and (questions := questions_in(saved.pending_writes or ()).values()):
+            if absent <= self._graph.nodes.keys() and all(map(requests_in, questions)):
+                return saved  # see graph/rewiring/dropped_approval.py
             raise UsageError(
                 f"The thread is paused in the node {min(absent)!r}, which this agent lacks. "
                 "Resume it with the graph that paused it, or send a new message."
