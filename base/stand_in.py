@@ -10,6 +10,10 @@ from langchain_core.runnables import RunnableConfig
 class StandIn:
     """This one leaves everything as it is."""
 
+    def graph(self, real: Any) -> Any:
+        """What runs in place of an agent that is nested in the experiment's graph."""
+        return real
+
     def caller(self, real: Any) -> Any:
         """What an agent asks in place of its `ModelCaller`."""
         return real

@@ -38,18 +38,21 @@ class Found:
 
 
 class Outputs:
-    def __init__(self, turn: StoredTurn, today: Graph) -> None:
+    def __init__(self, turn: StoredTurn) -> None:
         self._calls: dict[str, list[Found]] = {}
         for step in (step for step in turn.all_steps() if step.kind == "tool"):
             has_begun = step.nested or step.status == "handed_off"
             for one in step.calls:
                 if has_run(one.result) or was_invalid(one.result) or (has_begun and not one.result):
                     self._calls.setdefault(call_key(one.call), []).append(Found(step, one))
+        self._edges: set[tuple[str, str]] = set()
+        self._routed: set[str] = set()
+
+    def learn_routes(self, today: Graph) -> None:
         graphs = [today, *(graph for _, graph in today.get_subgraphs(recurse=True))]
         builders = [graph.builder for graph in graphs if hasattr(graph, "builder")]
-        self._is_ours = "step_count" in today.channels
-        self._edges = {edge for builder in builders for edge in builder.edges}
-        self._routed = {node for b in builders for node, routers in b.branches.items() if routers}
+        self._edges = self._edges.union(*(builder.edges for builder in builders))
+        self._routed |= {node for b in builders for node, routers in b.branches.items() if routers}
 
     def find(self, call: ToolCall, place: Place) -> Found | None:
         """One with these arguments: this very call, or else the earliest that is left."""
@@ -90,13 +93,13 @@ class Outputs:
         is_plain = not (onward or update["messages"][1:] or update.keys() - {"messages"})
         return result if is_plain else Command(update=update, goto=onward)
 
-    def of_node(self, step: StoredStep, place: Place) -> Command[Any]:
+    def of_node(self, step: StoredStep, place: Place, is_ours: bool) -> Command[Any]:
         keys, turn = {*step.update, "messages"}, place.turn
         writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
         # Another agent's routes lead to nodes that this one lacks. A jump is in the state.
-        is_alike = turn is None or turn.is_ours == self._is_ours
+        is_alike = turn is None or turn.is_ours == is_ours
         goto = self._own_routes(step, turn) if is_alike and step.node not in self._routed else []
-        if self._is_ours and not goto and (jump := _JUMPS.get(step.update.get("jump_to", ""))):
+        if is_ours and not goto and (jump := _JUMPS.get(step.update.get("jump_to", ""))):
             goto = [jump]
         return Command(update=_as_of_today(writes, place), goto=goto)
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.config import get_config
+from langgraph.graph import START
 
 from glassloop.base.fates import Refused
-from glassloop.base.io import Io
+from glassloop.base.io import Io, Node
 from glassloop.base.metadata_keys import CORRECTIONS, DURATION
 from glassloop.base.meter import Meter
 from glassloop.base.stand_in import StandIn
@@ -174,18 +175,37 @@ class Player(StandIn):
 
     # Nodes that cannot be run
 
+    def graph(self, real: Any) -> Any:
+        """The graph, where a node that reaches for a model or a tool gives its stored output.
+
+        The agent's own nodes do not: with a stored step in their place, nothing would be checked.
+        """
+        self._outputs.learn_routes(real)
+        nodes = {
+            name: node.copy({"bound": _Spared(node.bound, self, "step_count" in real.channels)})
+            for name, node in real.nodes.items()
+            if name != START and getattr(node.bound, "loop_role", "tools") == "tools"
+        }
+        return real.copy({"nodes": {**real.nodes, **nodes}})
+
     def bar(self, namespace: str, what: str) -> NoReturn:
         place = self.places.find(namespace)
         self.barred[namespace] = f"{place.node if place else 'the graph'} calls {what}"
-        raise Barred
+        raise Barred(namespace)
 
-    def stored_output(self) -> Any:
+    def stored_output(self, barred: Barred, is_ours: bool) -> Any:
         """What the asking task's node returned then, in place of all that was barred within it."""
         place = self.places.here()
-        names = (place.namespace, place.node)
-        why = [self.barred.pop(n) for n in [*self.barred] if n.partition("|")[0] in names]
+
+        def is_within(namespace: str) -> bool:
+            names = [place.namespace] if place.outer else [place.namespace, place.node]
+            return any(f"{namespace}|".startswith(f"{name}|") for name in names)
+
+        if place.outer and not is_within(barred.args[0]):
+            raise barred
+        why = [self.barred.pop(namespace) for namespace in [*self.barred] if is_within(namespace)]
         step = self._spare(place, min(why, default=f"{place.node} calls a model or a tool"))
-        return self._outputs.of_node(step, place)
+        return self._outputs.of_node(step, place, is_ours)
 
     def _spare(self, place: Place, why: str) -> StoredStep:
         if not place.step or place.step.status != "finished":
@@ -204,6 +224,21 @@ class Player(StandIn):
         if is_at_its_end and not self.live.model and (outer := place.went_on_in):
             self.bar(outer.namespace, "an agent that did not finish")
         raise Halt
+
+
+class _Spared(Node):
+    def __init__(self, node: Runnable[Any, Any], player: Player, is_ours: bool) -> None:
+        self._node, self._player, self._is_ours = node, player, is_ours
+
+    def __getattr__(self, name: str) -> Any:
+        """Tools nodes look at each other."""
+        return getattr(self._node, name)
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        try:
+            return await io.invoke(self._node, input, config)
+        except Barred as barred:
+            return self._player.stored_output(barred, self._is_ours)
 
 
 def _keeps_no_reply(place: Place, request: Request) -> bool:

@@ -92,7 +92,7 @@ class Stage:
     def play(self, agent: Any, stored: StoredTurn, number: int, *, requests: bool = True) -> Played:
         """`requests`: whether they are compared."""
         agent, scratch = _compiled(agent), Scratch(self._past, stored.checkpoint_id)
-        outputs = Outputs(stored, agent)
+        outputs = Outputs(stored)
         player = Player(stored, outputs, self.recorded, self.live)
         player.compares_requests = requests
         error = self._run(_harmless(agent, scratch), stored, Watch(player))
@@ -135,7 +135,8 @@ class Stage:
 
     def _run(self, graph: Graph, stored: StoredTurn, watch: Watch) -> BaseException | None:
         """Run in a context of its own, so that the replay is part of no run around it."""
-        logic = run_turn(watch.sparing(graph), stored, watch, self._config, self._context, self._io)
+        graph = watch.player.graph(graph)
+        logic = run_turn(graph, stored, watch, self._config, self._context, self._io)
         try:
             if self._io.is_async:  # in a thread, since a notebook has an event loop already
                 Context().run(in_thread, asyncio.run, logic).result()

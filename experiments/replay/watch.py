@@ -7,16 +7,12 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
-from langgraph.graph import START
 
-from glassloop.base.io import Io, Node
 from glassloop.base.stand_in import STAND_IN
 from glassloop.experiments.replay.places import Place
-from glassloop.experiments.replay.player import Barred, Player
-from glassloop.experiments.subjects import Graph
+from glassloop.experiments.replay.player import Player
 
 _WATCH: ContextVar["Watch | None"] = ContextVar("glassloop_replay", default=None)
 register_configure_hook(_WATCH, inheritable=True)  # so it sees a call that is given no config
@@ -70,30 +66,3 @@ class Watch(BaseCallbackHandler):
         place = self.player.places.find(namespace)
         if not (place and place.is_live):
             self.player.bar(namespace, what)
-
-    def sparing(self, graph: Graph) -> Graph:
-        """The graph, where a node that reaches for a model or a tool gives its stored output.
-
-        The agent's own nodes do not: with a stored step in their place, nothing would be checked.
-        """
-        nodes = {
-            name: node.copy({"bound": _Spared(node.bound, self.player)})
-            for name, node in graph.nodes.items()
-            if name != START and getattr(node.bound, "loop_role", "tools") == "tools"
-        }
-        return graph.copy({"nodes": {**graph.nodes, **nodes}})
-
-
-class _Spared(Node):
-    def __init__(self, node: Runnable[Any, Any], player: Player) -> None:
-        self._node, self._player = node, player
-
-    def __getattr__(self, name: str) -> Any:
-        """Tools nodes look at each other."""
-        return getattr(self._node, name)
-
-    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
-        try:
-            return await io.invoke(self._node, input, config)
-        except Barred:
-            return self._player.stored_output()

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MethodType, SimpleNamespace
 
 import pytest
-from kit import THREAD, assert_valid, call
+from kit import THREAD, call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -30,7 +30,8 @@ from glassloop import (
     replay,
     route_agent,
 )
-from glassloop.base.fates import Finished, Refused, Rejected, Unknown, fate_of
+from glassloop.base.fates import Finished, Rejected, Unknown, fate_of
+from glassloop.base.messages import is_paired
 
 # The wirings
 
@@ -144,8 +145,10 @@ class Trial:
 
     def fates(self):
         """Of the calls, as the model was last told them."""
-        assert_valid(sent := self.model.inputs[-1])
-        return [fate_of(message) for message in sent if message.type == "tool"]
+        sent = self.model.inputs[-1]
+        assert is_paired(sent)
+        results = {message.tool_call_id: message for message in sent if message.type == "tool"}
+        return [fate_of(results[c["id"]]) for m in sent if m.type == "ai" for c in m.tool_calls]
 
 
 def _tool(function):
@@ -200,7 +203,7 @@ def shown(state):
 
 
 def answer(state):
-    assert_valid(state["messages"])
+    assert is_paired(state["messages"])
     return state["messages"][-1].text
 
 
@@ -222,7 +225,7 @@ def a_timeout(trial):
 def a_rejection(trial):
     trial.build([call("pay"), call("look")], approve=["pay"])
     assert (shown(trial.run()), trial.done) == ([{}], [])
-    trial.build("Done.", approve=["pay"])
+    trial.build("Done.")  # whatever `approve=` says by then
     assert answer(trial.run(decide("reject"))) == "Done."
     assert (trial.fates(), trial.done) == ([Rejected(), Finished()], ["look 0"])
 
@@ -246,7 +249,7 @@ def no_finished_call_run_again(trial):
 def the_cap_on_calls(trial):
     calls = [call("pay", n=n) for n in range(4)]
     trial.build([call("look"), calls[1]], calls[2:], "Done.", max_tool_calls=3)
-    assert_valid(trial.run()["messages"])
+    assert is_paired(trial.run()["messages"])
     assert sorted(trial.done) == ["look 0", "pay 1", "pay 2"]
 
 
