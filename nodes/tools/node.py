@@ -21,7 +21,6 @@ from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.old_rounds import parts_of_old_round
 from glassloop.base.upstream.subtasks import Subtask, raise_together
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
@@ -82,6 +81,8 @@ class ToolsNode(ToolNodeBase):
             (refusal,) = await gate.refusals(calls, self.tools_by_name, config, io)
             outputs = [await self._answer(self.request(calls[0], state, config), refusal, gate, io)]
         else:
+            from glassloop.base.upstream.old_rounds import parts_of_old_round
+
             numbers = {call["id"]: number for number, call in enumerate(together)}
             subtasks = await parts_of_old_round(calls, config, io) or [
                 Subtask(config, numbers[call["id"]], digest(as_json([gate.reply.id, call])))
