@@ -1,13 +1,15 @@
 """What the MCP specification allows of a tool and of a result, from a real stdio server.
 
-langchain-mcp-adapters cannot be installed beside the other two sources of tools. Where it is
-installed in their place, run these tests with `-k adapters`.
+langchain-mcp-adapters cannot be installed beside the other two sources of tools, so its tools come
+from a stand-in. Where it is installed in their place, `-k adapters` tests the package itself.
 """
 
 import asyncio
 import base64
 import json
+from importlib.util import find_spec
 
+import adapters_stand_in
 import pytest
 from fake_providers import OpenAI, calls
 from kit import call, results
@@ -37,9 +39,12 @@ LISTY = {"name": "listy", "inputSchema": {"type": "object", "properties": []}}
 
 
 def from_adapters(**options):
-    adapters = pytest.importorskip("langchain_mcp_adapters.client")
+    if not find_spec("langchain_mcp_adapters"):
+        return adapters_stand_in.tools_for(TOOLS, **options)
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+
     connections = {"odd": {"transport": "stdio", **server(TOOLS)}}
-    return asyncio.run(adapters.MultiServerMCPClient(connections, **options).get_tools())
+    return asyncio.run(MultiServerMCPClient(connections, **options).get_tools())
 
 
 @pytest.fixture(scope="module", params=["mcp_tools", "langchain.mcp", "adapters"])
