@@ -136,6 +136,14 @@ def test_tools_that_share_a_name_or_are_switched_off(caplog):
     assert "a second tool named 'uk_echo'" in caplog.text
 
 
+@pytest.mark.parametrize("key", ["disabledTools", "disabled_tools", "excludeTools"])
+def test_a_tool_is_not_left_switched_on_in_silence(key):
+    said = []
+    with mcp_tools({"odd": {**ODD, key: ["die", "spwan"]}}, on_skip=said.append) as tools:
+        assert "die" not in [tool.name for tool in tools]
+    assert ["'spwan'. Did you mean 'spawn'?" in sentence for sentence in said] == [True]
+
+
 def test_a_server_with_only_prompts_is_no_error():
     with mcp_tools({"prompts": server()}) as tools:
         assert tools == []
@@ -167,6 +175,20 @@ def test_a_key_from_the_servers_environment_is_in_no_error(capsys):
     with mcp_tools({"odd": {**ODD, "env": {"SHOP_KEY": KEY}}, "loud": loud}) as tools:
         assert turn(tools, call("give", result=refusal))[0].text == "*** has expired"
     eventually(lambda: "bad ***" in capsys.readouterr().err)
+
+
+def test_a_key_is_in_no_error_whatever_its_setting_is_called():
+    env = {
+        "BOT": "xoxb-1234567890-abc",
+        "DB": "postgres://me:hunter22x@db/shop",
+        "ZONE": "eu-west-1",
+    }
+    odd = {**ODD, "args": [*ODD["args"], "--verbose", "--api-key", KEY], "env": env}
+    said = f"eu-west-1 refused xoxb-1234567890-abc, hunter22x and {KEY}"
+    refusal = {"content": [{"type": "text", "text": said}], "isError": True}
+    with mcp_tools({"odd": odd}) as tools:
+        [result] = turn(tools, call("give", result=refusal))
+    assert result.text == "eu-west-1 refused ***, *** and ***"
 
 
 class Shop:

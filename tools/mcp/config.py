@@ -27,6 +27,8 @@ _VARIABLE = re.compile(
     # Anywhere else, a bare $NAME may be part of a password or of a shell's script.
     r"|(?:^|(?<=^Bearer ))\$(?P<bare>[A-Z_][A-Z0-9_]*)(?=$|[/:])"
 )
+_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
+_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\w[\w.+=-]{15,}")
 # Strings come first in each pattern, so that nothing inside one is taken for the rest.
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
@@ -44,7 +46,9 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True, hide_input_in_errors=T
     cwd: str | None = None
     url: str = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
     headers: dict[str, str] = {}
-    disabled_tools: list[str] = Field([], validation_alias="disabledTools")
+    disabled_tools: list[str] = Field(
+        [], validation_alias=AliasChoices("disabledTools", "disabled_tools", "excludeTools")
+    )
 
     def transports(self) -> list[str]:
         """Those to try, the likeliest first."""
@@ -55,15 +59,20 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True, hide_input_in_errors=T
         return ["sse", "http"] if is_sse else ["http", "sse"]
 
     def secrets(self) -> list[str]:
-        """What may be a key. In an address or a header, its name need not say so."""
+        """What may be a key. Its name need not say so."""
         url = urlsplit(self.url)
         parts = [*url.path.split("/"), *(value for _, value in parse_qsl(url.query))]
         values = [
             *(word for value in self.headers.values() for word in value.split()[-1:]),
             *(part for part in parts if not re.fullmatch("[a-z]{,19}", part)),  # not a plain word
-            url.password or "",
+            *_PASSWORD.findall(" ".join([self.url, *self.args, *self.env.values()])),
+            *filter(_LIKE_A_KEY.fullmatch, self.env.values()),
         ]
-        return [*secrets_among(self.env), *(v for v in values if len(v) >= SHORTEST_SECRET)]
+        options = dict(re.findall(r"--([\w-]+)[= ]([^\s-]\S*)", " ".join(self.args)))
+        return [
+            *secrets_among(self.env | options),
+            *(v for v in values if len(v) >= SHORTEST_SECRET),
+        ]
 
 
 class _Switch(BaseModel):

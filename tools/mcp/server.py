@@ -11,6 +11,7 @@ from mcp import ConnectionClosedError, MCPError, types
 from mcp.client import MCPMessage, SendNext
 from pydantic import ValidationError
 
+from glassloop.base.errors import unknown
 from glassloop.base.schemas import pydantic_faults
 from glassloop.base.secrets import without_secrets
 from glassloop.nodes.tools.mcp_adapters import content_and_artifact
@@ -42,6 +43,11 @@ class Server:
     async def list_tools(self) -> list[types.Tool]:
         await self._connected()
         return [tool for tool in self._tools if tool.name not in self._config.disabled_tools]
+
+    def misspelt_tools(self) -> list[str]:
+        """A sentence for each name under `disabledTools` that switches nothing off."""
+        names, what = [tool.name for tool in self._tools], f"tool in disabledTools of {self}:"
+        return [unknown(what, n, names) for n in self._config.disabled_tools if n not in names]
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
         client = await self._connected()

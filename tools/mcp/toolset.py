@@ -97,6 +97,8 @@ class McpTools:
                 group.start_soon(ask, server)
         malformed = [fault for server in servers for fault in server.malformed_tools]
         skip_or_raise(malformed + sorted(faults), listed, self._on_skip)
+        for sentence in (one for server in listed for one in server.misspelt_tools()):
+            self._on_skip(sentence)
 
         uses = Counter(tool.name for tools in listed.values() for tool in tools)
         by_name: dict[str, BaseTool] = {}
