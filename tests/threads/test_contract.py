@@ -14,7 +14,15 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.types import Command
 from storage_kit import adder, calls_then_answer, on, python, run_in_progress, texts
 
-from glassloop import AgentState, ThreadBusy, Threads, UsageError, create_agent, open_checkpointer
+from glassloop import (
+    AgentState,
+    ScriptedModel,
+    ThreadBusy,
+    Threads,
+    UsageError,
+    create_agent,
+    open_checkpointer,
+)
 from glassloop.threads.stores import sqlite
 
 
@@ -51,7 +59,7 @@ class Shopping(AgentState):
 STRICT = """
 import gc, os, sys
 os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
-from glassloop import Threads, open_checkpointer
+from glassloop import ScriptedModel, Threads, open_checkpointer
 from test_contract import THREAD, Cart, Shopping, adder
 
 agent = adder(open_checkpointer(sys.argv[1]), state_schema=Shopping)
@@ -159,6 +167,20 @@ def test_deleted_text_is_in_no_file_of_an_open_store(tmp_path):
             assert files_with(f"words of {name}".encode())
             saver.delete_thread(name)
             assert not files_with(f"words of {name}".encode())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_deleting_many_threads_writes_the_file_anew_once(tmp_path, is_async):
+    with open_checkpointer(tmp_path / "threads.db") as saver:
+        agent, statements = create_agent(ScriptedModel(["Hi."], loop=True), checkpointer=saver), []
+        for thread_id in "abc":
+            agent.invoke("Hi.", {"configurable": {"thread_id": thread_id}})
+        saver.conn.set_trace_callback(statements.append)
+        if is_async:
+            asyncio.run(saver.aprune([*"abc"], strategy="delete"))
+        else:
+            saver.prune([*"abc"], strategy="delete")
+        assert (statements.count("VACUUM"), Threads(saver).list()) == (1, [])
 
 
 def test_a_deletion_that_a_reader_keeps_in_the_log_says_so(tmp_path, monkeypatch, caplog):

@@ -25,17 +25,10 @@ class CheckpointerWithUpkeep(Checkpointer):
 
     def delete_threads(self, *thread_ids: str) -> None:
         """Delete threads for good, each once no run is using it."""
-
-        def delete(thread_id: str, sql: Sql) -> None:
-            for table in [*self.TABLES, INBOX] if self.has_inbox else self.TABLES:
-                sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
-
         deleted = 0
         try:
-            for thread_id in map(str, thread_ids):
-                with lock_thread(self, thread_id):
-                    self._change_thread(thread_id, partial(delete, thread_id))
-                self.recent.forget(thread_id)
+            for thread_id in thread_ids:
+                self._delete(thread_id)
                 deleted += 1
         finally:
             if deleted:  # once for all, since it may write the whole file
@@ -62,9 +55,12 @@ class CheckpointerWithUpkeep(Checkpointer):
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """LangGraph's way to prune. `Threads.prune` also counts, and can use the graph."""
-        prune = self._pruner(thread_ids, strategy)
-        for thread_id in thread_ids:
-            prune(thread_id)
+        _check_prune(thread_ids, strategy)
+        if strategy == "delete":
+            self.delete_threads(*thread_ids)
+        else:
+            for thread_id in thread_ids:
+                self.prune_thread(thread_id)
 
     def prune_thread(self, thread_id: str, graph: Any = None) -> int:
         """Keep only the latest checkpoint of each graph that is still in play. Count the others.
@@ -106,9 +102,14 @@ class CheckpointerWithUpkeep(Checkpointer):
         await self._aside_with_locks(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        prune = self._pruner(thread_ids, strategy)
-        for thread_id in thread_ids:
-            await self._aside_with_locks(prune, thread_id)
+        _check_prune(thread_ids, strategy)
+        prune = self._delete if strategy == "delete" else self.prune_thread
+        try:
+            for thread_id in thread_ids:
+                await self._aside_with_locks(prune, thread_id)
+        finally:
+            if strategy == "delete":
+                await self.aside(self._erase_deleted)
 
     def _threads_of_runs(self, run_ids: Sequence[str]) -> set[str]:
         found = (saved for one in run_ids for saved in self.list(None, filter={"run_id": one}))
@@ -132,11 +133,14 @@ class CheckpointerWithUpkeep(Checkpointer):
             self._change_thread(thread_id, drop)
         self._free_room()
 
-    def _pruner(self, thread_ids: Sequence[str], strategy: str) -> Callable[[str], object]:
-        if isinstance(thread_ids, str):
-            raise UsageError(f"prune takes a list of ids. Write [{thread_ids!r}].")
-        check_choice("strategy", strategy, ("keep_latest", "delete"))
-        return self.delete_thread if strategy == "delete" else self.prune_thread
+    def _delete(self, thread_id: str) -> None:
+        def delete(sql: Sql) -> None:
+            for table in [*self.TABLES, INBOX] if self.has_inbox else self.TABLES:
+                sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+
+        with lock_thread(self, thread_id := str(thread_id)):
+            self._change_thread(thread_id, delete)
+        self.recent.forget(thread_id)
 
     async def _aside_with_locks(self, change: Callable[..., object], *thread_ids: str) -> None:
         """Wait for the locks out here: the run that has one needs the store's threads to end."""
@@ -157,3 +161,9 @@ class CheckpointerWithUpkeep(Checkpointer):
 
     def _erase_deleted(self) -> None:
         """For a store whose file is ours: leave nothing in it of what was deleted."""
+
+
+def _check_prune(thread_ids: Sequence[str], strategy: str) -> None:
+    if isinstance(thread_ids, str):
+        raise UsageError(f"prune takes a list of ids. Write [{thread_ids!r}].")
+    check_choice("strategy", strategy, ("keep_latest", "delete"))
