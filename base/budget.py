@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from glassloop.base.spending import Allowed, Spent
+from glassloop.base.spending import AMOUNTS, Allowed, Spent
 
 
-class Budget:
+class Budget(Allowed):
     """What all the agents of a run may spend together: `config["configurable"]["budget"]`.
 
     `max_seconds` is a deadline, counted from the first step that an agent takes. `max_cost` is in
@@ -23,9 +23,9 @@ class Budget:
         max_seconds: float | None = None,
         max_cost: float | None = None,
     ) -> None:
-        self.allowed = Allowed(
-            max_steps, max_tool_calls, max_seconds, max_total_tokens, max_cost=max_cost
-        )
+        self.max_steps, self.max_tool_calls, self.max_cost = max_steps, max_tool_calls, max_cost
+        self.max_total_tokens, self.max_seconds = max_total_tokens, max_seconds
+        self.check_amounts()
         self.spent = Spent()
         """All agents together. Its seconds run from the first step to the latest."""
         self.by_agent: Mapping[str, Spent] = {}
@@ -41,17 +41,17 @@ class Budget:
         self.is_cancelled = True
 
     def __repr__(self) -> str:
-        given = (f"{name}={amount}" for name, amount in vars(self.allowed).items() if amount)
+        given = (f"{name}={amount}" for name in AMOUNTS if (amount := getattr(self, name)))
         return f"Budget({', '.join(given)})"
 
     # The rest is for each run's `Meter`.
 
     def seconds_left(self) -> float:
-        return self.allowed.left("max_seconds", Spent(seconds=self._seconds()))
+        return self.left("max_seconds", Spent(seconds=self._seconds()))
 
     def is_used_up(self) -> bool:
         now = replace(self.spent, seconds=self._seconds()) + Spent(tool_calls=self._calls_refused)
-        return self.allowed.used_up(now) is not None
+        return self.used_up(now) is not None
 
     def count(self, agent: str, spent: Spent) -> None:
         with self._lock:
@@ -68,7 +68,7 @@ class Budget:
     def take_tool_call(self, agent: str) -> bool:
         """Count a tool call that is about to start, if it may. One that may not ends the run."""
         with self._lock:
-            may = self.allowed.left("max_tool_calls", self.spent) > 0
+            may = self.left("max_tool_calls", self.spent) > 0
             self._calls_refused += not may
             self.count(agent, Spent(tool_calls=int(may)))
             return may

@@ -15,8 +15,8 @@ from langchain_core.outputs import LLMResult
 
 from glassloop.base.usage import Usage, identify
 
-PASSES_ON = "glassloop_passes_on"
-"""In the metadata of a model that only calls another, whose call is the one that counts."""
+_RELIABLE = ["glassloop", "models", "reliable", "Reliable"]
+"""LangChain's id for the model that only calls another, whose call is the one that counts."""
 
 
 class Counted(Protocol):
@@ -62,12 +62,14 @@ class Counter(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **given: Any
     ) -> None:
         self._meter.check_wanted()
-        if PASSES_ON in (given.get("metadata") or {}):
+        if (serialized or {}).get("id") == _RELIABLE:
             return
         tools = (given.get("invocation_params") or {}).get("tools")
         if _LATEST.get()[1] != run_id:
             _LATEST.set((_LATEST.get()[1], run_id))
         metadata, outer = given.get("metadata") or {}, self._calls.get(_LATEST.get()[0])
+        if outer and outer.streamed:  # this call comes from whoever reads that stream
+            outer = None
         self._calls[run_id] = _Call(serialized, metadata, messages[0], tools, outer)
         if _COUNTED_BY.setdefault(run_id, self)._meter.level < self._meter.level:
             _COUNTED_BY[run_id] = self

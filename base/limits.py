@@ -42,7 +42,7 @@ class Limits(Allowed):
     """What the model is told when it is asked for its best answer so far."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self.check_amounts()
         check_count("max_repeats", self.max_repeats, least=2)
         if not (self.stop_when is None or callable(self.stop_when)):
             raise UsageError(f"stop_when is {self.stop_when!r}. Give a function of (state, spent).")

@@ -7,6 +7,7 @@ the meter of the run around it, whose deadline and `cancel()` reach it too.
 import math
 import threading
 import time
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,7 +24,14 @@ from langgraph.errors import GraphInterrupt
 from glassloop.base.budget import Budget
 from glassloop.base.counter import Counter
 from glassloop.base.limits import NO_LIMITS, LimitReached, Limits
-from glassloop.base.limits_in_config import Choice, choice_in, to_keep, with_kept
+from glassloop.base.limits_in_config import (
+    Choice,
+    choice_in,
+    if_limits,
+    kept_choice,
+    kept_setting,
+    to_keep,
+)
 from glassloop.base.notices import stop_notice, why
 from glassloop.base.spending import Spent
 from glassloop.base.tally import COUNT, TURN, Tally
@@ -40,7 +48,8 @@ class Work:
     meter: "Meter"
     kind: str
     has_asked: bool = False
-    is_over: bool = False
+    is_watched: bool = False
+    """True in a hook, and in what runs on after the turn has given it up."""
     tokens: int = 0
 
 
@@ -62,11 +71,21 @@ class Meter:
         names = (*names[:1], None if outer and called == outer.name else called, *names[1:])
         self.name: str = next(filter(None, names), "agent")
         self.budget: Budget | None = _budget_in(config) or (outer.budget if outer else None)
-        self._setting: Any = _setting(config, "limits") or (outer and outer._setting)
-        self._given: Choice | None = choice_in(self._setting, self.name)
-        if outer and outer._setting is self._setting and not isinstance(self._setting, Mapping):
-            is_outermost_agent = outer.is_workflow and not outer._work("tool")
-            self._given = outer._given if is_outermost_agent else None
+        self.setting: Any = if_limits(_setting(config, "limits"))
+        """The limits that this run was given, for itself or by name."""
+        self._given: Choice | None = choice_in(self.setting, self.name)
+        if outer and (self.setting is None or self.setting is outer.setting):
+            outer.catch_up(config)
+            self.setting = outer.setting or kept_setting(outer.tally.stored)
+            if isinstance(self.setting, Mapping):
+                self._given = choice_in(self.setting, self.name)
+            else:
+                is_outermost_agent = outer.is_workflow and not outer._work("tool")
+                self._given = outer._choice if is_outermost_agent else None
+        self.has_turn = True
+        """False for that of a lone model call, outside any run or under a `Budget` of its own."""
+        self.is_durable = False
+        """Whether it lasts for the run. On any other graph, each task has a meter of its own."""
         self.own_limits: Limits | None = None
         """Those that the agent was built with."""
         self.counts_steps = True
@@ -77,8 +96,9 @@ class Meter:
         """Whether anyone is in a position to call `cancel`."""
         self.may_wrap_up = True
         """False once a node was denied its model: what it would have checked is unchecked."""
-        self.counter, self.tally = Counter(self), Tally()
-        self._lock, self._depth, self._superstep = threading.RLock(), depth, None
+        self.counter = Counter(self)
+        self.tally: Tally = Tally()
+        self._lock, self._depth, self._superstep = threading.RLock(), depth, -math.inf
         self._is_cancelled, self._wrap_up_until = False, 0.0
 
     @classmethod
@@ -88,7 +108,7 @@ class Meter:
         meter, budget = _meter_around(config), _budget_in(config)
         if meter is None or budget not in (None, meter.budget):
             meter = cls(config, None, config.get("metadata", {}).get("langgraph_node"))
-            meter._given = None  # `Limits` are for a turn, and there is none
+            meter.has_turn = False
         meter.catch_up(config)
         return meter
 
@@ -101,11 +121,17 @@ class Meter:
     def limits_for(self, own: Limits | None) -> Limits | None:
         """The `Limits` in force for a node that was built with `own`, with a person's grants."""
         stored = self.tally.stored
-        if self._given:
-            own = self._given(own)
-        elif "limits" in stored:
-            own = with_kept(own, stored["limits"])
+        own = choice(own) if (choice := self._choice) else own
         return own.raised_by(stored["granted"]) if own and "granted" in stored else own
+
+    @property
+    def _choice(self) -> Choice | None:
+        return (self._given or kept_choice(self.tally.stored)) if self.has_turn else None
+
+    @property
+    def drops_limits(self) -> bool:
+        """Whether the config has `Limits`, and there is no turn for them to bind."""
+        return bool(self._given) and not (self.has_turn or self.outer)
 
     @property
     def limits(self) -> Limits:
@@ -117,12 +143,12 @@ class Meter:
 
     @property
     def caps_cost(self) -> bool:
-        return bool(self.limits.max_cost or (self.budget and self.budget.allowed.max_cost))
+        return bool(self.limits.max_cost or (self.budget and self.budget.max_cost))
 
     @property
     def needs_usage(self) -> bool:
         """Whether a cap depends on each call's tokens, so that a stream must be asked for them."""
-        shared = self.budget and self.budget.allowed.max_total_tokens
+        shared = self.budget and self.budget.max_total_tokens
         return bool(self.limits.max_total_tokens or shared or self.caps_cost)
 
     @property
@@ -182,7 +208,7 @@ class Meter:
 
     def overspent(self) -> str | None:
         """Whether the tokens or the money are gone, which no number of steps would use up."""
-        if self.budget and self.budget.allowed.used_up(_but_for_steps(self.budget.spent)):
+        if self.budget and self.budget.used_up(_but_for_steps(self.budget.spent)):
             return "budget"
         return self.limits.used_up(_but_for_steps(self.spent))
 
@@ -196,6 +222,8 @@ class Meter:
         """Count a tool call that is about to start, or say in words why it must not."""
         if reason := self.abort_reason():
             return reason
+        if not (self.is_durable or "steps" in self.tally.stored):
+            _warn_of_caps(self.limits_for(own) or NO_LIMITS)
         with self._lock:
             if self.counts_steps:
                 self.tally.add(Spent(tool_calls=1))
@@ -231,7 +259,7 @@ class Meter:
     @property
     def unpriced(self) -> str | None:
         """The model that a cap on cost has met and cannot count."""
-        shared = self.budget and self.budget.allowed.max_cost and self.budget.spent.unpriced
+        shared = self.budget and self.budget.max_cost and self.budget.spent.unpriced
         return shared or (self.limits.max_cost and self.spent.unpriced) or None
 
     # Counting
@@ -252,7 +280,9 @@ class Meter:
 
     def count_call(self, usage: Usage) -> None:
         """The price list is slow to load, so it is asked only if something may read the cost."""
-        wants_cost = self.budget or self.limits.max_cost or self.limits.stop_when
+        self.catch_up(var_child_runnable_config.get() or {})
+        limits_unseen = not self.is_durable and self._work("tool")  # they are the agent node's
+        wants_cost = self.budget or self.limits.max_cost or self.limits.stop_when or limits_unseen
         usage = usage.priced() if wants_cost else usage
         unpriced = (usage.model or "unknown") if wants_cost and usage.cost is None else None
         spent = Spent(
@@ -267,13 +297,18 @@ class Meter:
                 work.tokens += usage.total_tokens
         if self.budget:
             self.budget.count(self.name, spent)
+        if self.outer and not self.has_turn:
+            self.outer.count_call(usage)
 
     @contextmanager
     def working(self, kind: str, tool_calls: int = 0) -> Iterator[Work]:
         """Around a step, a hook or tool calls. Calls that pause are counted when they run again."""
-        started, token = time.monotonic(), _WORK.set(work := Work(self, kind))
+        work = Work(self, kind, is_watched=kind == "hook")
+        started, token = time.monotonic(), _WORK.set(work)
         try:
             yield work
+            if kind == "tool" and not self.is_durable:  # where no `store` follows the task
+                _write(self.tally.take_calls(), var_child_runnable_config.get() or {})
         except GraphInterrupt:
             self.tally.add(Spent(tool_calls=-tool_calls * self.counts_steps))
             if self.budget:
@@ -281,7 +316,7 @@ class Meter:
             raise
         finally:
             _WORK.reset(token)
-            work.is_over = True
+            work.is_watched = bool(self.aborted())
             if self.budget and kind != "hook":
                 self.budget.count(self.name, Spent(seconds=time.monotonic() - started))
 
@@ -289,7 +324,7 @@ class Meter:
         """Code that has been given up on may run on in its thread, but not go on asking."""
         if work := self._work("step", "hook", "tool"):
             work.has_asked = True
-            if (work.is_over or work.kind == "hook") and (reason := self.aborted()):
+            if work.is_watched and (reason := self.aborted()):
                 raise self.stopped(reason)
 
     def _work(self, *kinds: str) -> Work | None:
@@ -304,13 +339,21 @@ class Meter:
 
     def catch_up(self, config: RunnableConfig) -> None:
         """Read the turn's totals once in each superstep, through any of the run's own tasks."""
-        superstep = config.get("metadata", {}).get("langgraph_step")
-        if superstep != self._superstep and depth_of(config) == self._depth:
+        superstep = config.get("metadata", {}).get("langgraph_step", -math.inf)
+        if superstep > self._superstep and self._is_own_task(config):
             with self._lock:
-                if superstep != self._superstep:
+                if superstep > self._superstep:
+                    if self.is_durable and self._superstep == -math.inf:
+                        self.tally.outlast_the_run(config)
                     state = read_state(config, [TURN], own_writes=True)
                     self.tally.start_from(state.get(TURN) or {})
                     self._superstep = superstep
+
+    def _is_own_task(self, config: RunnableConfig) -> bool:
+        """A graph that runs on a thread of its own is as deep as ours, but lacks our run."""
+        run = config.get("configurable", {}).get(RUN)
+        is_ours = run and run.meter is self if self.is_durable else self._superstep == -math.inf
+        return bool(is_ours) and depth_of(config) == self._depth
 
     def take_count(self) -> dict[str, Any]:
         """What a task adds to the stored totals, as base/tally.py describes it."""
@@ -318,16 +361,26 @@ class Meter:
             self.counter.end_all()
         limits = self.limits
         count = self.tally.take_count(with_seconds=bool(limits.max_seconds or limits.stop_when))
-        given = self._given and self._given(self.own_limits)
-        if given and to_keep(given) != self.tally.stored.get("limits"):
-            count["limits"] = to_keep(given)
-        return count
+        kept = to_keep(self._given(self.own_limits) if self._given else None, self.setting)
+        return count | {key: kept[key] for key in kept if kept[key] != self.tally.stored.get(key)}
 
     def store(self, config: RunnableConfig) -> None:
         """At the end of each of the run's tasks."""
         self.catch_up(config)
-        if TURN in channels_of(config) and (count := self.take_count()):
-            write_state(config, {TURN: {COUNT: count}})
+        if TURN in channels_of(config):
+            _write(self.take_count(), config)
+
+
+def _write(count: Mapping[str, Any], config: RunnableConfig) -> None:
+    if count and TURN in channels_of(config):
+        write_state(config, {TURN: {COUNT: count}})
+
+
+def _warn_of_caps(limits: Limits) -> None:
+    for cap in ("max_total_tokens", "max_cost", "max_seconds"):
+        if getattr(limits, cap):
+            advice = "Run durable(graph), with reliable(model) in your agent node."
+            warnings.warn(f"A ToolsNode alone cannot keep {cap}. {advice}", stacklevel=1)
 
 
 def _but_for_steps(spent: Spent) -> Spent:

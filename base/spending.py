@@ -1,7 +1,7 @@
 """What is spent, what is allowed, and the one check between the two."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from glassloop.base.errors import UsageError
 
@@ -33,17 +33,16 @@ class Spent:
         )
 
 
-@dataclass(frozen=True)
 class Allowed:
     """The amounts that `Limits` and a `Budget` have in common. `None` is no limit."""
 
-    max_steps: int | None = None
-    max_tool_calls: int | None = None
-    max_seconds: float | None = None
-    max_total_tokens: int | None = None
-    max_cost: float | None = field(default=None, kw_only=True)
+    max_steps: int | None
+    max_tool_calls: int | None
+    max_seconds: float | None
+    max_total_tokens: int | None
+    max_cost: float | None
 
-    def __post_init__(self) -> None:
+    def check_amounts(self) -> None:
         for name in ("max_steps", "max_tool_calls", "max_total_tokens"):
             check_count(name, getattr(self, name), least=1)
         check_above_zero("max_seconds", self.max_seconds, "seconds")

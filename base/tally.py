@@ -9,15 +9,20 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+
 from glassloop.base.spending import Spent
+from glassloop.base.upstream.endings import left_by_last_run
 from glassloop.base.usage import Usage
 
 TURN = "_turn"
 
 COUNT = "count"
 
-TOTALS = ("steps", "tool_calls", "tokens", "seconds", "cost", "estimated", "unpriced", "limits")
-"""The keys of `_turn` that counts change. `limits` are those that came in the config."""
+_REPLACED = ("unpriced", "limits", "limits_by_name")
+
+TOTALS = ("steps", "tool_calls", "tokens", "seconds", "cost", "estimated", *_REPLACED)
+"""The keys of `_turn` that counts change. The limits are those that came in the config."""
 
 
 class Tally:
@@ -59,6 +64,16 @@ class Tally:
             self._clock += count["seconds"]
         return {key: item for key, item in count.items() if item}
 
+    def take_calls(self) -> dict[str, Any]:
+        """The same, but of the model calls alone."""
+        count = self.take_count(with_seconds=False)
+        return {key: count[key] for key in ("usage", "unpriced") if key in count}
+
+    def outlast_the_run(self, config: RunnableConfig) -> None:
+        """A task that pauses or fails writes nothing, so its calls are left for the next run."""
+        if count := left_by_last_run(config, self.take_calls):
+            self.add(_spent_in(with_count({}, count)), *usage_in([(TURN, {COUNT: count})]))
+
 
 def with_count(turn: Mapping[str, Any], count: Mapping[str, Any]) -> dict[str, Any]:
     """The stored turn, with a task's count added."""
@@ -69,7 +84,7 @@ def with_count(turn: Mapping[str, Any], count: Mapping[str, Any]) -> dict[str, A
     totals = {key: turn.get(key, 0) + amount for key, amount in more.items() if amount}
     if any(call.is_estimate for call in calls):
         totals["estimated"] = True
-    return {**turn, **totals, **{key: count[key] for key in ("unpriced", "limits") if key in count}}
+    return {**turn, **totals, **{key: count[key] for key in _REPLACED if key in count}}
 
 
 def _spent_in(turn: Mapping[str, Any]) -> Spent:

@@ -12,7 +12,10 @@ from urllib.parse import urlsplit
 from glassloop.base.errors import MissingExtra, UsageError, require
 
 PRICE = "glassloop_price"
-"""In the metadata of a call: `(input, output)`, in dollars for a million tokens."""
+"""In the metadata of a call: `(input, output)`, in dollars for a million tokens.
+
+Only a tuple counts. A client of a server can set metadata too, but JSON has no tuples.
+"""
 
 Price = tuple[float, float]
 
@@ -88,19 +91,20 @@ def identify(
     `reply` is the `response_metadata`, which gives away a local alias of a cloud model.
     """
     provider, name = metadata.get("ls_provider", ""), metadata.get("ls_model_name")
+    price = given if isinstance(given := metadata.get(PRICE), tuple) else None
     if not name:
-        return provider, metadata.get(PRICE)
+        return provider, price
     address = re.search(
         r"""(?:base_url|api_base|api_url)['"]?[:=] ?['"]([^'"]+)""", str(serialized)
     )
     url = address[1] if address else os.getenv("OLLAMA_HOST", "") if provider == "ollama" else ""
     host = urlsplit(url if "//" in url else f"//{url}").hostname or ""
     if not _is_local(host):
-        return f"{host}:{name}", metadata.get(PRICE)
+        return f"{host}:{name}", price
     is_free = provider == "ollama" and not (
         name.endswith((":cloud", "-cloud")) or "remote_host" in reply
     )
-    return f"{provider}:{name}", metadata.get(PRICE) or (FREE if is_free else None)
+    return f"{provider}:{name}", price or (FREE if is_free else None)
 
 
 def _is_local(host: str) -> bool:
@@ -113,8 +117,8 @@ def _is_local(host: str) -> bool:
 
 def check_priced(model: Any, price: Price | None = None) -> None:
     """Refuse a chat model that a cap on cost could not count."""
-    name, price = identify({**model._get_ls_params(), PRICE: price}, model._serialized)
-    if price is None and (":" not in name or _listed_cost(Usage(model=name)) is None):
+    name, free = identify(model._get_ls_params(), model._serialized)
+    if not (price or free) and (":" not in name or _listed_cost(Usage(model=name)) is None):
         raise UsageError(f"max_cost cannot be kept. {no_price(name)}")
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 from langgraph.graph import END, START
 
 from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.limits_in_config import AGENT_NAMES
 from glassloop.graph.compile import compile_agent
 from glassloop.graph.rewiring.replacing import replacement
 from glassloop.graph.roles import LoopGraph
@@ -111,6 +112,7 @@ class AgentGraph(LoopGraph):
     def compile(self, *args: Any, **kwargs: Any) -> CompiledAgent:
         """As `StateGraph.compile`, with the passes of `compile.py`."""
         kwargs["transformers"] = [*self.transformers, *(kwargs.get("transformers") or ())]
+        AGENT_NAMES.update(filter(None, [kwargs.get("name")]))
         return compile_agent(self, self.merged, *args, **kwargs)
 
     def _add_new(self, name: str, fn: Any) -> None:

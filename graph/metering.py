@@ -7,11 +7,12 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.graph import START
 
+from glassloop.base.budget import Budget
 from glassloop.base.io import Io, Node
-from glassloop.base.limits_in_config import has_limits
+from glassloop.base.limits_in_config import AGENT_NAMES, check_names, if_limits
 from glassloop.base.meter import Meter
 from glassloop.base.tally import TURN
-from glassloop.base.upstream.tasks import write_state
+from glassloop.base.upstream.tasks import is_nested, write_state
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import PRIVATE_KEYS
 
@@ -19,15 +20,23 @@ from glassloop.nodes.state import PRIVATE_KEYS
 def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
     """The meter of one run of the graph."""
     settings, built_in = config["configurable"], (graph.config or {}).get("configurable", {})
-    if "limits" in built_in and not has_limits(settings.get("limits")):
-        # A server's client must not get rid of them by sending something else under that key.
-        config = {**config, "configurable": {**settings, "limits": built_in["limits"]}}
+    # A server's client must not get rid of these by sending something else under their keys.
+    if "limits" in built_in and not if_limits(settings.get("limits")):
+        settings = {**settings, "limits": built_in["limits"]}
+    if "budget" in built_in and not isinstance(settings.get("budget"), Budget):
+        settings = {**settings, "budget": built_in["budget"]}
+    config = {**config, "configurable": settings}
     nodes = [_bare(spec.runnable) for spec in graph.builder.nodes.values()] if graph.builder else []
     roles = {getattr(node, "loop_role", None): node for node in nodes}
     name = None if graph.name == "LangGraph" else graph.name
     if agent := roles.get("agent"):
         name = name or agent.model_call.name
+    if "limits" in built_in and not is_nested(config):  # nor by another name in the metadata
+        name = name or "agent"
     meter = Meter(config, name, config["metadata"].get("langgraph_node"), depth=depth)
+    meter.is_durable = True
+    if not meter.outer:
+        check_names(meter.setting, meter.name, config, graph)
     if agent:
         meter.own_limits, meter.counts_steps = agent.limits, False
     elif limits := getattr(roles.get("tools"), "limits", None):
@@ -39,6 +48,7 @@ def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
 
 def store_spending(graph: Any) -> None:
     """For a plain graph, what `Start` and `Exit` do for ours: each turn's totals are kept."""
+    AGENT_NAMES.update({graph.name} - {"LangGraph"})
     if TURN not in graph.channels or START not in graph.nodes:
         return
     nodes = {name: [*node.writers, _Store()] for name, node in graph.nodes.items()}

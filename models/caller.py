@@ -128,7 +128,7 @@ class ModelCaller:
                 with_bound_tools(replace(request, model=model)), io
             )
         if price := self.options.price:
-            metadata = {**request.config.get("metadata", {}), PRICE: price}
+            metadata = {**request.config.get("metadata", {}), PRICE: tuple(price)}
             request = replace(request, config={**request.config, "metadata": metadata})
         return await self._converse(request, io)
 

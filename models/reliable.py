@@ -20,7 +20,6 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, e
 from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, InstanceOf
 
-from glassloop.base.counter import PASSES_ON
 from glassloop.base.errors import UsageError
 from glassloop.base.functions import function_tool
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
@@ -71,7 +70,7 @@ def reliable(
         caller = caller.joined_with(wrapped.caller)
         wrapped = wrapped.wrapped
     profile = getattr(first_model(wrapped), "profile", None)
-    gate = Reliable(wrapped=wrapped, caller=caller, metadata={PASSES_ON: True})
+    gate = Reliable(wrapped=wrapped, caller=caller)
     return gate.model_copy(update={"profile": profile})
 
 
@@ -197,6 +196,11 @@ class Reliable(BaseChatModel):
     def _admit(self, request: Request, *, is_step: bool) -> None:
         """Raise `LimitReached` unless the run's limits and its budget allow one more request."""
         meter = Meter.of(request.config)
+        if is_step and meter.drops_limits:
+            raise UsageError(
+                "The limits in the config cannot be kept here, since nothing counts a turn. Run "
+                "durable(graph), or pass a Budget, or name the agent that they are for."
+            )
         if is_step and meter.counts_steps and not meter.spent.steps and meter.caps_cost:
             self.check_priced(request.config)
         if reason := meter.admit(is_step=is_step):

@@ -14,6 +14,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.io import Io, Node
 from glassloop.base.limits import DEFAULT_LIMITS, LimitReached, Limits, check_limits
+from glassloop.base.limits_in_config import AGENT_NAMES, check_names
 from glassloop.base.messages import open_calls, repair
 from glassloop.base.metadata_keys import CUT_SHORT, DURATION, RETURN_DIRECT, STOP_REASON
 from glassloop.base.meter import Meter
@@ -61,6 +62,7 @@ class AgentNode(Node):
         around: Callable[[Ask], Ask] | None = None,
     ) -> None:
         check_limits(limits)
+        AGENT_NAMES.update(filter(None, [name]))
         self.limits, offered = limits, as_tools(tools)
         self.direct = {t.name for t in offered if isinstance(t, BaseTool) and t.return_direct}
         self.model_call = ModelCall(
@@ -157,6 +159,8 @@ class AgentNode(Node):
 
     def _check_can_keep(self, meter: Meter, config: RunnableConfig) -> None:
         """Limits that came with the run are refused before anything is spent."""
+        if not (meter.is_durable or meter.outer):
+            check_names(meter.setting, meter.name, config)
         if meter.caps_cost and not self.runs_own_code:
             self.model_call.gate.check_priced(config)
         is_new = meter.limits is not self.limits

@@ -2,12 +2,14 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.types import SCHEDULED
 from langgraph.runtime import RunControl
 
 from glassloop.base.upstream import private_names_of
@@ -15,6 +17,9 @@ from glassloop.base.upstream.loops import loop_of
 
 with private_names_of("langgraph"):
     from langgraph._internal._constants import CONFIG_KEY_RUNTIME
+
+_LEFT = "676c6173-736c-4f6f-8070-6c6566746f76"
+"""The id of no task. A store replaces what it has in `SCHEDULED`, which LangGraph never reads."""
 
 
 def is_ending(loop: Any) -> bool:
@@ -33,6 +38,23 @@ def waits_after_ctrl_c(config: RunnableConfig) -> bool:
 
 def is_in_step(loop: Any, step: int) -> bool:
     return loop is not None and loop.step == step and not is_ending(loop)
+
+
+def left_by_last_run(config: RunnableConfig, to_leave: Callable[[], Any]) -> Any:
+    """What the last run left in this superstep. This one leaves `to_leave()` if it stops in one."""
+    loop = loop_of(config)
+
+    def left() -> Any:
+        return next((w[2] for w in loop.checkpoint_pending_writes if w[0] == _LEFT), None)
+
+    def leave() -> None:
+        if loop.status != "done" and ((value := to_leave()) or left()):
+            loop.put_writes(_LEFT, [(SCHEDULED, value)])
+
+    if not loop or is_ending(loop):
+        return None
+    loop.stack.callback(leave)
+    return left()
 
 
 def keep_late_writes(loop: Any) -> None:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
+from glassloop.base.limits_in_config import AGENT_NAMES
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.notices import why
 from glassloop.base.upstream.nesting import Compiled, Task
@@ -54,6 +55,7 @@ def as_tool(
             "With checkpointer=True, all such tools of an agent would share one conversation. "
             "Leave it out, or use as_node(agent, remember=True)."
         )
+    AGENT_NAMES.add(own_name(agent) or name)
 
     async def answer(request: str, runtime: _Runtime, io: Io) -> Any:
         if not request.strip():

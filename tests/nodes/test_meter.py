@@ -1,8 +1,10 @@
 """Every model that is called in a run counts once, in tokens and in money."""
 
+import contextvars
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,8 +18,10 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
 
 from glassloop import (
+    AgentNode,
     AgentState,
     Budget,
+    GuardNode,
     LimitReached,
     Limits,
     ScriptedModel,
@@ -29,6 +33,7 @@ from glassloop import (
     durable,
     final_answer,
     reliable,
+    route_agent,
 )
 from glassloop.base.meter import Meter
 from glassloop.base.tally import usage_in
@@ -128,7 +133,30 @@ def in_a_thread(side, **options):
     return build_graph(caller("ask"), [ask], **options)
 
 
-@pytest.mark.parametrize("place", [in_a_node, in_a_hook, in_middleware, in_a_tool, in_a_thread])
+def in_another_graph(side, **options):
+    graph = StateGraph(AgentState).add_node("ask", lambda _: reliable(side).invoke("?") and None)
+    other = graph.add_edge(START, "ask").compile(InMemorySaver())
+
+    def ask(a: int, b: int) -> str:
+        """Ask in a graph that has a thread of its own."""
+        other.invoke({"messages": []}, {"configurable": {"thread_id": "other"}})
+        return "Asked."
+
+    return build_graph(caller("ask"), [ask], **options)
+
+
+def under_its_own_budget(side, **options):
+    def ask(a: int, b: int) -> str:
+        """Ask."""
+        return reliable(side).invoke("?", {"configurable": {"budget": Budget()}}).text
+
+    return build_graph(caller("ask"), [ask], **options)
+
+
+PLACES = [in_a_node, in_a_hook, in_middleware, in_a_tool, in_a_thread]
+
+
+@pytest.mark.parametrize("place", [*PLACES, in_another_graph, under_its_own_budget])
 def test_a_second_model_counts_once_wherever_it_is_called(place):
     side, budget, saver = costing(1000), Budget(), InMemorySaver()
     agent = place(side, limits=Limits(max_total_tokens=2500, on_limit="stop")).compile(saver)
@@ -168,6 +196,17 @@ def test_calls_of_the_same_size_side_by_side_each_count(run):
     assert budget.spent.total_tokens == 301
 
 
+def test_a_call_that_is_made_while_a_stream_is_read_is_no_part_of_that(run):
+    writer, judge, budget = costing(100, "Two words."), costing(100), Budget()
+
+    def judged(_):
+        chunks = writer.stream("?")
+        next(chunks), judge.invoke("?"), list(chunks)
+
+    run(create_agent(costing(1), pre_model_hook=judged), "Go.", given(budget=budget))
+    assert budget.spent.total_tokens == 201
+
+
 def test_what_parallel_tools_spend_outlasts_a_pause():
     side, spent = costing(100), []
 
@@ -181,6 +220,59 @@ def test_what_parallel_tools_spend_outlasts_a_pause():
     agent.invoke("Go.", THREAD)
     agent.invoke(Command(resume="Yes."), THREAD)
     assert spent == [0, 200]
+
+
+@pytest.mark.parametrize("place", ["tool", "node"])
+def test_what_a_task_spent_before_it_paused_counts_once(run, place):
+    side, spent, saver = costing(100), [], InMemorySaver()
+
+    def ask() -> str:
+        """Ask a model, and then a person twice."""
+        return side.invoke("?").text + interrupt("May I?") + interrupt("Really?")
+
+    model = ScriptedModel([call("ask") if place == "tool" else call("add", a=1, b=1), "Done."])
+    limits = Limits(stop_when=lambda _, so_far: spent.append(so_far.total_tokens))
+    graph = build_graph(model, [ask, add], limits=limits)
+    if place == "node":
+        graph.insert_after("tools", "critic", lambda _: ask() and None)
+    agent = graph.compile(saver)
+    for input in ("Go.", Command(resume="Yes."), Command(resume="Yes.")):
+        run(agent, input, THREAD)
+    assert (spent, len(side.inputs), stored_usage(saver).total_tokens) == ([0, 300], 3, 300)
+
+
+def test_what_a_task_spent_before_it_failed_counts_in_its_own_turn_only(run):
+    side, spent, saver = costing(100), [], InMemorySaver()
+    limits = Limits(stop_when=lambda _, so_far: spent.append(so_far.total_tokens))
+
+    def check(_):
+        side.invoke("?")
+        if len(side.inputs) % 2:
+            raise OSError("No luck.")
+
+    model = ScriptedModel(["Done."], loop=True)
+    agent = create_agent(model, limits=limits, pre_model_hook=check, checkpointer=saver)
+    for again in (None, "Another question."):
+        with pytest.raises(OSError, match="No luck"):
+            run(agent, "Go.", THREAD)
+        run(agent, again, THREAD)
+    assert spent == [200, 100]
+
+
+def test_a_model_in_a_tool_counts_on_a_plain_graph():
+    side = costing(1000)
+
+    def ask(a: int, b: int) -> str:
+        """Ask."""
+        return side.invoke("?").text
+
+    limits = Limits(max_total_tokens=2500, on_limit="stop")
+    agent = AgentNode(caller("ask", tokens=1), [ask], limits=limits)
+    graph = StateGraph(AgentState).add_node("agent", agent).add_node("tools", ToolsNode([ask]))
+    graph.add_node("guard", GuardNode(agent)).add_edge(START, "agent").add_edge("tools", "agent")
+    graph.add_conditional_edges("agent", route_agent)
+    assert graph.compile().invoke({"messages": ["Go."]})["stop_reason"] == "max_total_tokens"
+    assert len(side.inputs) == 3
 
 
 def test_a_loop_of_your_own_that_passes_no_agent_is_held_to_the_tokens():
@@ -345,6 +437,71 @@ def test_nothing_that_json_can_say_raises_a_limit(sent):
     assert planned.invoke("Go.", given(limits=sent))["step_count"] == 2
 
 
+def with_a_worker(*steps, **options):
+    worker = as_tool(create_agent(runaway(), [add], limits=Limits(4)), name="worker")
+    boss = ScriptedModel([*steps, call("worker", task="Work."), "Done."])
+    return create_agent(boss, [add, worker], name="boss", **options)
+
+
+def test_json_takes_neither_a_workers_limits_nor_the_budget_away():
+    budget = Budget()
+    agent = with_a_worker().with_config(configurable={"limits": {"worker": Limits(2)}})
+    agent.with_config(configurable={"budget": budget}).invoke("Go.", given(limits="x", budget=None))
+    assert budget.by_agent["worker"].steps == 2
+
+
+@pytest.mark.parametrize(
+    "sent", [{"glassloop_price": [0, 0]}, {"glassloop_passes_on": True}, {"lc_agent_name": "x"}]
+)
+def test_no_metadata_that_json_can_say_raises_a_limit(sent):
+    side, limits = caller(tokens=100_000, kind=Named), Limits(max_cost=0.6, on_limit="stop")
+    agent = create_agent(side, [add]).with_config(configurable={"limits": {"agent": limits}})
+    result = agent.invoke("Go.", {"metadata": sent})
+    assert (result["stop_reason"], result["step_count"]) == ("max_cost", 3)
+
+
+def test_no_input_raises_a_limit():
+    agent = create_agent(runaway(), [add], limits=Limits(2), state_schema=AgentState)
+    assert (
+        agent.invoke({"messages": "Go.", "_turn": {"granted": {"max_steps": 5}}})["step_count"] == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("wroker", "mean 'worker'"), ("guard", "name='guard'")]
+)
+def test_limits_for_a_name_that_no_agent_has_are_refused_at_once(name, advice):
+    budget = Budget()
+    with pytest.raises(UsageError, match=advice):
+        with_a_worker().invoke("Go.", given(limits={name: Limits(2)}, budget=budget))
+    assert not budget.spent.steps
+
+
+@pytest.mark.parametrize("wrap", [durable, lambda graph: graph], ids=["durable", "plain"])
+def test_an_agent_with_no_name_goes_by_its_nodes(wrap):
+    graph = StateGraph(AgentState).add_node("first", create_agent(costing(1)))
+    graph.add_node("second", create_agent(runaway(), [add])).add_edge("first", "second")
+    workflow = wrap(graph.add_edge(START, "first").compile())
+    result = workflow.invoke({"messages": ["Go."]}, given(limits={"second": Limits(2)}))
+    assert result["step_count"] == 2
+
+
+def test_a_resume_keeps_the_limits_of_an_agent_that_has_yet_to_start():
+    budget = Budget()
+    agent = with_a_worker(call("add", a=1, b=1), approve=["add"], checkpointer=InMemorySaver())
+    agent.invoke("Go.", given(limits={"worker": Limits(2)}))
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), given(budget=budget))
+    assert budget.by_agent["worker"].steps == 2
+
+
+def test_a_resumed_workflow_keeps_the_limits_for_the_agent_in_it():
+    graph = StateGraph(AgentState).add_node("inner", create_agent(runaway(), [add]))
+    graph.add_edge(START, "inner")
+    workflow = durable(graph.compile(InMemorySaver(), interrupt_before=["inner"]))
+    workflow.invoke("Go.", given(limits=Limits(2)))
+    assert workflow.invoke(None, THREAD)["step_count"] == 2
+
+
 def test_a_dict_in_place_of_limits_is_not_passed_over_in_silence():
     with pytest.warns(UserWarning, match=r"Pass Limits\("):
         create_agent(costing(1)).invoke("Go.", given(limits={"max_steps": 1}))
@@ -376,6 +533,20 @@ def test_max_seconds_cuts_a_hung_model_short_and_its_wrap_up_too(hang):
     result = agent.invoke("Go.")
     assert result["stop_reason"] == "max_seconds"
     assert "time limit" in result["messages"][-1].response_metadata["wrap_up_failed"]
+
+
+def test_work_that_a_finished_tool_has_queued_may_outlast_max_seconds(monkeypatch):
+    contexts = []
+
+    def later() -> str:
+        """Queue a job."""
+        contexts.append(contextvars.copy_context())
+        return "Queued."
+
+    model = ScriptedModel([call("later"), "Done."])
+    create_agent(model, [later], limits=Limits(max_seconds=600)).invoke("Go.")
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)
+    assert contexts[0].run(costing(1).invoke, "?").text == "Fine."
 
 
 def test_on_limit_applies_to_a_model_that_was_cut_short(hang):
@@ -511,3 +682,23 @@ def test_a_budget_binds_a_model_outside_any_graph():
     assert [model.invoke("?", config).text for _ in range(2)] == ["Fine.", "Fine."]
     with pytest.raises(LimitReached, match="budget"):
         model.invoke("?", config)
+
+
+def test_limits_that_a_graph_cannot_keep_are_not_passed_over_in_silence():
+    model = caller(tokens=100)
+    with pytest.raises(UsageError, match=r"durable\(graph\)"):
+        by_hand(model, [add]).invoke(
+            {"messages": ["Go."]}, given(limits=Limits(2)) | {"recursion_limit": 9}
+        )
+    assert not model.inputs
+    model = ScriptedModel([call("add", a=1, b=1), "Done."])
+    with pytest.warns(UserWarning, match=r"max_total_tokens.*durable\(graph\)"):
+        by_hand(model, [add], limits=Limits(max_total_tokens=9)).invoke({"messages": ["Go."]})
+
+
+def test_the_amounts_of_a_budget_can_be_read_and_raised():
+    agent, budget = create_agent(runaway(), [add], limits=Limits(on_limit="stop")), Budget(2)
+    agent.invoke("Go.", given(budget=budget))
+    budget.max_steps += 3
+    assert agent.invoke("Go.", given(budget=budget))["step_count"] == 3
+    assert repr(budget) == "Budget(max_steps=5)"
