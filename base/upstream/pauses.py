@@ -42,7 +42,12 @@ class Dialogue:
         self.open_question: Any = None
         """What a person was shown, and has yet to answer."""
 
-    async def listen(self, check: Callable[[Any, Any], object], io: Io) -> None:
+    async def listen(
+        self,
+        check: Callable[[Any, Any], object],
+        io: Io,
+        is_on_topic: Callable[[Any], object] = lambda _: True,
+    ) -> None:
         """Take this run's answer. If `check(question, answer)` refuses it, the pause stays."""
         root = _root_of(self._loop)
         shown = questions_in(root.checkpoint_pending_writes)
@@ -51,6 +56,8 @@ class Dialogue:
         ids = [self._id(number) for number in range(len(self.answered) + 1)]
         if not (id := next((id for id in reversed(ids) if id in shown), None)):
             return
+        if self._topic and not is_on_topic(shown[id]):
+            return  # the answer is for an `interrupt()` that the task has yet to reach
         by_id = root.config["configurable"].get(CONFIG_KEY_RESUME_MAP)
         answer = by_id.get(id) if by_id else _plain_answer(root)
         if answer is None:

@@ -96,7 +96,7 @@ async def hear_decisions(
     dialogue: Dialogue, calls: Sequence[ToolCall], tool_names: Collection[str], io: Io
 ) -> dict[str | None, Decision]:
     """What a person has decided about these calls, by their ids. It pauses on if they have not."""
-    await dialogue.listen(partial(_check, tool_names), io)
+    await dialogue.listen(partial(_check, tool_names), io, is_on_topic=requests_in)
     if dialogue.open_question and any(_shown(dialogue.open_question, calls)):
         dialogue.ask(dialogue.open_question)
     decisions: dict[str | None, Decision] = {}

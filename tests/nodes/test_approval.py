@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
 from glassloop import ScriptedModel, UsageError, build_graph, create_agent, open_checkpointer
 
@@ -194,3 +194,15 @@ def test_a_wrapper_cannot_turn_a_call_into_one_that_needs_approval(graph_for, se
 def test_a_predicate_that_trips_asks_a_person(graph_for):
     graph, _ = graph_for(approve=lambda call: call["args"]["amount"] > 100)
     assert "__interrupt__" in graph.compile(InMemorySaver()).invoke("go", THREAD)
+
+
+@pytest.mark.parametrize("question", ["Which one?", 7])
+def test_a_tools_own_question_keeps_its_answer_after_update_state(run, question):
+    def ask() -> str:
+        """Ask."""
+        return interrupt(question)
+
+    agent = create_agent(ScriptedModel([call("ask"), "Done."]), [ask], checkpointer=InMemorySaver())
+    run(agent, "Go.", THREAD)
+    agent.update_state(THREAD, {"step_count": 1})
+    assert [r.text for r in results(run(agent, Command(resume="Dune."), THREAD))] == ["Dune."]
