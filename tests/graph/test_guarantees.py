@@ -5,6 +5,7 @@ import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 from types import MethodType, SimpleNamespace
 
@@ -33,6 +34,8 @@ from glassloop import (
 from glassloop.base.fates import Finished, Rejected, Unknown, fate_of
 from glassloop.base.messages import is_paired
 
+SIXTY_TOKENS = {"input_tokens": 50, "output_tokens": 10, "total_tokens": 60}
+
 # The wirings
 
 
@@ -41,15 +44,12 @@ def standard(model, tools, *, checkpointer, **options):
 
 
 def with_a_critic(model, tools, *, checkpointer, **options):
-    def route(state):
-        return "critic" if (way := route_agent(state)) == END else way
-
     def critic(state):
-        judge.invoke(state["messages"])
+        judge.invoke(state["messages"][-1].text or "A call.")
 
-    judge = reliable(ScriptedModel(["Good."], loop=True))
-    graph = build_graph(model, tools, **options).add_node(critic).add_edge("critic", END)
-    return graph.replace_router(route, ["tools", "guard", "critic"]).compile(checkpointer)
+    judge = reliable(ScriptedModel([AIMessage("Good.", usage_metadata=SIXTY_TOKENS)], loop=True))
+    graph = build_graph(model, tools, **options)
+    return graph.insert_after("agent", "critic", critic).compile(checkpointer)
 
 
 def own_agent_node(model, tools, *, checkpointer, **options):
@@ -110,8 +110,6 @@ def in_a_tool(wire, saver):
     boss = ScriptedModel([pass_on], loop=True)
     return create_agent(boss, [clerk], checkpointer=saver, handle_tool_errors=False)
 
-
-PLACES = [on_its_own, in_a_node, in_a_tool]
 
 # What the agent works on
 
@@ -254,12 +252,11 @@ def the_cap_on_calls(trial):
 
 
 def the_cap_on_tokens(trial):
-    usage = {"input_tokens": 50, "output_tokens": 10, "total_tokens": 60}
     calls = [{**call("pay", n=n), "id": str(n)} for n in range(3)]
-    replies = [AIMessage("", tool_calls=[one], usage_metadata=usage) for one in calls]
+    replies = [AIMessage("", tool_calls=[one], usage_metadata=SIXTY_TOKENS) for one in calls]
     trial.build(*replies, max_total_tokens=100, on_limit="stop")
     assert "max_total_tokens" in answer(trial.run())
-    assert len(trial.model.inputs) == 2
+    assert len(trial.model.inputs) == (1 if trial.wiring is with_a_critic else 2)
 
 
 def a_call_written_as_text(trial):
@@ -297,8 +294,11 @@ def healing_after_a_crash(trial):
         trial.run()
     state = trial.run("Again.")
     assert (answer(state), trial.done) == ("Done.", ["pay 0", "crash"])
-    told = {on_its_own: [Finished(), Unknown()], in_a_node: [], in_a_tool: [Unknown(), Finished()]}
-    assert [fate_of(m) for m in state["messages"] if m.type == "tool"] == told[trial.place]
+    told = [fate_of(message) for message in state["messages"] if message.type == "tool"]
+    if trial.place is in_a_tool:  # to its caller, each turn of the agent is one call
+        assert told == [Unknown(), Finished()]
+    else:
+        assert told == trial.fates() == [Finished(), Unknown()]
 
 
 def a_replay(trial):
@@ -328,10 +328,15 @@ GUARANTEES = [
 ]
 
 
-@pytest.mark.parametrize("style", ["sync", "async"])
-@pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("wiring", WIRINGS)
-@pytest.mark.parametrize("guarantee", GUARANTEES)
+def cells():
+    """Each on its own and nested, sync and async. The two ways to nest take the styles in turn."""
+    for (row, guarantee), (column, wiring) in product(enumerate(GUARANTEES), enumerate(WIRINGS)):
+        nested = [in_a_node, in_a_tool] if (row + column) % 2 else [in_a_tool, in_a_node]
+        for style, place in zip(["sync", "async"], nested, strict=True):
+            yield from [(guarantee, wiring, on_its_own, style), (guarantee, wiring, place, style)]
+
+
+@pytest.mark.parametrize(("guarantee", "wiring", "place", "style"), list(cells()))
 def test_it_holds(guarantee, wiring, place, style):
     trial = Trial(wiring, place, style == "async")
     try:

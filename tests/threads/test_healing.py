@@ -26,7 +26,7 @@ from storage_kit import (
     until,
 )
 
-from glassloop import ScriptedModel, Threads, UsageError, build_graph, create_agent
+from glassloop import ScriptedModel, Threads, UsageError, build_graph, create_agent, durable, replay
 from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
 
 NEW = says("never mind")
@@ -378,3 +378,19 @@ def test_a_new_message_to_a_parent_graph(saver, run, remembers):
     assert_valid(model.inputs[-1])
     assert texts(state)[-1] == "re: never mind"
     assert outcomes({"messages": model.inputs[-1]}) == (["3", UNKNOWN] if remembers else [])
+
+
+def test_a_durable_parent_keeps_what_a_nested_agent_had_done(saver, run):
+    def build(model):
+        child = create_agent(model, [add, ask], record=True)
+        middle = StateGraph(MessagesState).add_node("helper", child).add_edge(START, "helper")
+        root = StateGraph(MessagesState).add_node("team", middle.compile()).add_edge(START, "team")
+        return durable(root.compile(saver))
+
+    parent = build(model := calls_then_answer(call("add", a=1, b=2), call("ask")))
+    run(parent, says("first"), THREAD)
+    state = run(parent, NEW, THREAD)
+    assert_valid(state["messages"])
+    assert outcomes(state) == outcomes({"messages": model.inputs[-1]}) == ["3", UNKNOWN]
+    assert parent.get_state(THREAD).values["messages"] == state["messages"]
+    assert (result := replay(build(ScriptedModel([])), saver)).same, result

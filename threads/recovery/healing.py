@@ -7,6 +7,7 @@ import copy
 import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -18,7 +19,7 @@ from glassloop.base.io import Io
 from glassloop.base.messages import as_messages, last_round, open_calls
 from glassloop.base.tally import TURN
 from glassloop.base.upstream import storage as upstream
-from glassloop.base.upstream.loops import writes_in
+from glassloop.base.upstream.loops import unbound, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
 from glassloop.nodes.tools.gate import closing_result
@@ -35,13 +36,21 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
 
     Nothing is written here. The run stores all this with its input, in one checkpoint.
     """
+    return upstream.with_writes_before_input(saved, (await _heal(saved, graph, saver, io))[1])
+
+
+async def _heal(
+    saved: CheckpointTuple, graph: Any, saver: Saver, io: Io
+) -> tuple[Channels, list[Write]]:
+    """The checkpoint's channels, and the writes that heal them."""
     keys = graph.builder.channels.keys()
     trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))  # reducers may change it
     before = await upstream.load_channels(graph.channels, trial, saver, io)
     calls_ended = [
         [w for w in writes_in(one) if w[0] in keys] for one in outputs_of_unfinished(saved)
     ]
-    tasks = _applicable([*upstream.unapplied_writes(saved, keys), *calls_ended], before)
+    nested = await _said_in_subgraphs(saved, graph, before, saver, io)
+    tasks = _applicable([*upstream.unapplied_writes(saved, keys), *calls_ended, *nested], before)
     after = _applied([write for task in tasks for write in task], before)
     messages = messages_in(after)
 
@@ -59,7 +68,28 @@ async def healed(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Ch
         else:
             tasks += [[("messages", [result_for(call)])] for call in calls]
         tasks.sort(key=partial(_place, [call["id"] for call in last_round(messages)[0]]))
-    return upstream.with_writes_before_input(saved, [write for task in tasks for write in task])
+    return before, [write for task in tasks for write in task]
+
+
+async def _said_in_subgraphs(
+    saved: CheckpointTuple, graph: Any, channels: Channels, saver: Saver, io: Io
+) -> list[list[Write]]:
+    """What each unfinished node that is itself a graph had added to `messages`, healed."""
+    from glassloop.base.upstream.stored_tasks import namespace_of, tasks_of
+
+    given, writes = {message.id for message in messages_in(channels)} - {None}, []
+    for task in tasks_of(saved, None) if not isinstance(channels["messages"], LastValue) else ():
+        child = unbound(graph.nodes[task.node].bound) if task.node in graph.nodes else None
+        if task.finished or not (getattr(child, "builder", None) and "messages" in child.channels):
+            continue
+        inside = f"{namespace_of(saved)}|{task.node}:{task.id}".removeprefix("|")
+        where = {"thread_id": saved.config["configurable"]["thread_id"], "checkpoint_ns": inside}
+        if latest := await io.either(saver.get_tuple, saver.aget_tuple, {"configurable": where}):
+            before, healing = await _heal(latest, child, saver, io)
+            thread = messages_in(_applied(healing, before))
+            said = list(takewhile(lambda message: message.id not in given, reversed(thread)))
+            writes += [[("messages", said[::-1])]] if 0 < len(said) < len(thread) else []
+    return writes
 
 
 def _applicable(tasks: list[list[Write]], channels: Channels) -> list[list[Write]]:
