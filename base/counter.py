@@ -30,7 +30,7 @@ class Counted(Protocol):
     def check_wanted(self) -> None: ...
 
 
-_COUNTED_BY: WeakValueDictionary[UUID, "Counter"] = WeakValueDictionary()
+_COUNTED_BY: WeakValueDictionary[UUID, "UsageCallback"] = WeakValueDictionary()
 """A nested run inherits the callbacks of the runs around it. Only the innermost counts a call."""
 
 
@@ -50,7 +50,7 @@ _LATEST: ContextVar[tuple[Any, Any]] = ContextVar("glassloop_model_calls", defau
 """The ids of the last two calls that began in this context. The first may still be under way."""
 
 
-class Counter(BaseCallbackHandler):
+class UsageCallback(BaseCallbackHandler):
     raise_error = run_inline = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 

@@ -88,10 +88,10 @@ class Node(Runnable[Any, Any]):
         return await self.run(input, config or ensure_config(), ASYNC)
 
 
-Step = Callable[[Any, Io], Awaitable[Any]]
+Handler = Callable[[Any, Io], Awaitable[Any]]
 
 
-def wrapped(inner: Step, wrapper: Any, async_wrapper: Any) -> Step:
+def wrapped(inner: Handler, wrapper: Any, async_wrapper: Any) -> Handler:
     """Put `wrapper(request, handler)`, or its async twin, around a step of shared logic."""
 
     def handler(request: Any) -> Any:

@@ -22,7 +22,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
 from glassloop.base.budget import Budget
-from glassloop.base.counter import Counter
+from glassloop.base.counter import UsageCallback
 from glassloop.base.limits import NO_LIMITS, LimitReached, Limits
 from glassloop.base.limits_in_config import (
     Choice,
@@ -96,7 +96,7 @@ class Meter:
         """Whether anyone is in a position to call `cancel`."""
         self.may_wrap_up = True
         """False once a node was denied its model: what it would have checked is unchecked."""
-        self.counter = Counter(self)
+        self.counter = UsageCallback(self)
         self.tally: Tally = Tally()
         self._lock, self._depth, self._superstep = threading.RLock(), depth, -math.inf
         self._is_cancelled, self._wrap_up_until = False, 0.0
@@ -417,7 +417,7 @@ def _meter_around(config: RunnableConfig) -> Meter | None:
 class _CounterInContext:
     """Adds the counter to a model that is given callbacks of its own, or is in no agent's run."""
 
-    def get(self) -> Counter | None:
+    def get(self) -> UsageCallback | None:
         if meter := _meter_around({}):
             return meter.counter
         return Meter.of().counter if _budget_in({}) else None

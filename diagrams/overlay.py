@@ -11,8 +11,8 @@ from langgraph.graph import END, START
 from glassloop.base.errors import UsageError
 from glassloop.diagrams.picture import (
     WIDTH,
+    DrawnNode,
     Kind,
-    Node,
     Note,
     Picture,
     Tone,
@@ -76,7 +76,7 @@ def fitting(picture: Picture, turns: Sequence[StoredTurn]) -> list[StoredTurn]:
     return [turn for turn, nodes in routes if nodes and nodes <= picture.nodes.keys()]
 
 
-def drawn_in(node: Node, turns: Sequence[StoredTurn]) -> list[StoredTurn]:
+def drawn_in(node: DrawnNode, turns: Sequence[StoredTurn]) -> list[StoredTurn]:
     """A node's own code may run other graphs than the one that is drawn in it."""
     return fitting(node.inside, turns) if node.inside else []
 
@@ -135,7 +135,7 @@ def _reached_end(picture: Picture) -> bool:
     return any(edge.taken for (_, target), edge in picture.edges.items() if target == END)
 
 
-def _note_work(node: Node, visits: list[StoredStep]) -> None:
+def _note_work(node: DrawnNode, visits: list[StoredStep]) -> None:
     finished = [visit for visit in visits if visit.status == "finished"]
     results = sum(has_run(m) for visit in finished for m in visit.messages)
     is_tools = node.kind == "tools" and any(visit.messages for visit in finished)
@@ -153,7 +153,7 @@ def _seconds_in(visits: list[StoredStep]) -> float | None:
     return sum(longest) if longest else None
 
 
-def _note_failures(node: Node, messages: list[BaseMessage]) -> None:
+def _note_failures(node: DrawnNode, messages: list[BaseMessage]) -> None:
     """Name each tool that failed or was called wrongly, with its last error."""
     by_tool: dict[str, list[str]] = defaultdict(list)
     for result in messages:
@@ -168,7 +168,7 @@ def _note_failures(node: Node, messages: list[BaseMessage]) -> None:
         node.note(f"and {len(by_tool) - MAX_FAILURES} more failed", "bad")
 
 
-def _note_agents(node: Node, turns: list[StoredTurn]) -> None:
+def _note_agents(node: DrawnNode, turns: list[StoredTurn]) -> None:
     """A line for each agent that ran inside a node, and one for each way that it was stopped."""
     for name, own in by_agent(turns).items():
         steps = counted(sum(turn.step_count for turn in own), "step")

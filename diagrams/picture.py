@@ -24,7 +24,7 @@ class Note(NamedTuple):
 
 
 @dataclass(eq=False)
-class Node:
+class DrawnNode:
     name: str
     kind: Kind = "plain"
     notes: list[Note] = field(default_factory=list)
@@ -42,8 +42,8 @@ class Node:
 
 @dataclass
 class Edge:
-    source: Node
-    target: Node
+    source: DrawnNode
+    target: DrawnNode
     conditional: bool = False
     reasons: list[str] = field(default_factory=list)
     taken: int | None = None
@@ -58,7 +58,7 @@ class Edge:
         return f"{' / '.join(reasons)} {count}".strip()
 
     @property
-    def ends(self) -> tuple[Node, Node]:
+    def ends(self) -> tuple[DrawnNode, DrawnNode]:
         """The nodes that the line joins: a box is left at its END and entered at its START."""
         source, target = self.source.inside, self.target.inside
         return (
@@ -69,14 +69,14 @@ class Edge:
 
 @dataclass
 class Picture:
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, DrawnNode] = field(default_factory=dict)
     edges: dict[tuple[str, str], Edge] = field(default_factory=dict)
     caption: list[str] = field(default_factory=list)
 
-    def node(self, name: str) -> Node:
+    def node(self, name: str) -> DrawnNode:
         """The node of that name, which is added if it is new."""
         if name not in self.nodes:
-            self.nodes[name] = Node(name, "terminal" if name in (START, END) else "plain")
+            self.nodes[name] = DrawnNode(name, "terminal" if name in (START, END) else "plain")
         return self.nodes[name]
 
     def connect(self, source: str, target: str, reason: str | None = None) -> Edge:
@@ -98,7 +98,7 @@ class Picture:
             if node.inside:
                 yield from node.inside.levels()
 
-    def ids(self) -> dict[Node, str]:
+    def ids(self) -> dict[DrawnNode, str]:
         """For each node at any depth, a readable identifier that is no format's keyword."""
         uses: Counter[str] = Counter()
         ids = {}

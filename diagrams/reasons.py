@@ -11,7 +11,7 @@ from glassloop.base.upstream.drawing import body_of
 from glassloop.base.upstream.graphs import Branch
 from glassloop.diagrams.conditions import OTHERWISE, When, worded
 from glassloop.diagrams.destinations import Unnamed, Way, returned_by
-from glassloop.diagrams.picture import Node, Picture
+from glassloop.diagrams.picture import DrawnNode, Picture
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.rewiring.own_routers import OwnRouter, PastHooks
 from glassloop.graph.routing import route_agent, route_guard
@@ -30,7 +30,7 @@ def reasons(
     routes = branch.ends or {}
     found: dict[Any, str] = dict.fromkeys(routes, "")
     if (router := branch.path.name) not in (None, "<lambda>"):
-        found |= {route: f"{router}: {Node(str(route)).title}" for route in routes}
+        found |= {route: f"{router}: {DrawnNode(str(route)).title}" for route in routes}
     found |= {route: str(route) for route in routes if isinstance(route, int)}
     ways = returned_by(router_of(branch))
     found |= said_by(ways)

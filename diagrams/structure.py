@@ -12,7 +12,7 @@ from glassloop.base.errors import UsageError
 from glassloop.base.limits import Limits
 from glassloop.base.upstream.drawing import Compiled, tools_of, unwrapped
 from glassloop.diagrams.exits import ANY_NODE, add_exits
-from glassloop.diagrams.picture import WIDTH, Node, Picture, plain
+from glassloop.diagrams.picture import WIDTH, DrawnNode, Picture, plain
 from glassloop.diagrams.reach import Reach
 from glassloop.nodes.agent import AgentNode
 from glassloop.nodes.guard import GuardNode
@@ -76,7 +76,7 @@ def picture_of(graph: Compiled, depth: int | None, around: tuple[Compiled, ...] 
     return picture
 
 
-def _describe(node: Node, graph: Compiled, reach: Reach) -> None:
+def _describe(node: DrawnNode, graph: Compiled, reach: Reach) -> None:
     runnable = unwrapped(graph.nodes[node.name].bound)
     tools = tools_of(runnable)
     if isinstance(runnable, GuardNode):

@@ -9,7 +9,7 @@ from langgraph.graph import END
 from glassloop.base.notices import WHY
 from glassloop.base.text import dollars
 from glassloop.base.usage import Usage
-from glassloop.diagrams.picture import Node, counted, duration, plain
+from glassloop.diagrams.picture import DrawnNode, counted, duration, plain
 from glassloop.threads.reading import (
     Decision,
     Pause,
@@ -135,7 +135,7 @@ def steps_to_show(turn: StoredTurn) -> list[StoredStep]:
 
 
 def targets(step: StoredStep) -> str:
-    return ", ".join(Node(name).title for name in dict.fromkeys(step.went_to or [END]))
+    return ", ".join(DrawnNode(name).title for name in dict.fromkeys(step.went_to or [END]))
 
 
 def named(name: str, step: StoredStep) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import merge_configs
 
-from glassloop.base.counter import Counter as UsageCallback
+from glassloop.base.counter import UsageCallback
 from glassloop.base.io import Io
 from glassloop.base.meter import Meter
 from glassloop.base.recorded import as_json, digest, plain

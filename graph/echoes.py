@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.messages import as_messages
-from glassloop.base.upstream.nesting import Task
+from glassloop.base.upstream.nesting import ParentTask
 from glassloop.nodes.turn import value
 from glassloop.threads.history.reducer import apply_writes
 
@@ -22,7 +22,7 @@ async def run_as_node(
     graph: Any, input: Any, config: RunnableConfig, invoke: Callable[[Any], Awaitable[Any]]
 ) -> Any:
     """Run a nested graph. Where it is the node itself, its whole result is the parent's update."""
-    if not (task := Task(config)).runs(graph):
+    if not (task := ParentTask(config)).runs(graph):
         return await invoke(input)
     taken = graph.builder.schemas[graph.builder.input_schema]
     given = {key: value(input, key) for key in taken if task.has_key(key)}
@@ -53,7 +53,7 @@ def new_messages(given: list[BaseMessage], thread: list[BaseMessage]) -> list[Ba
     return thread[last + 1 :]
 
 
-def without_echoes(update: Any, given: Mapping[str, Any], task: Task) -> Any:
+def without_echoes(update: Any, given: Mapping[str, Any], task: ParentTask) -> Any:
     """The update that `as_node`'s `output` gave, less the lists that only came back."""
     if isinstance(update, Command) and update.graph is None:
         return replace(update, update=without_echoes(update.update, given, task))
@@ -67,7 +67,7 @@ def without_echoes(update: Any, given: Mapping[str, Any], task: Task) -> Any:
     return update
 
 
-def _would_double(key: str, sent: Any, task: Task) -> bool:
+def _would_double(key: str, sent: Any, task: ParentTask) -> bool:
     """Whether the parent holds what was sent, and its reducer would add that once more."""
     reducer, is_sequence = task.reducer(key), isinstance(sent, list | tuple | str)
     if not (reducer and (is_sequence or type(sent) in (int, float)) and sent):

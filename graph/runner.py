@@ -158,9 +158,9 @@ class Durable(CompiledBase):
         """The config with the run's own parts in it; and its `Session` and `Listener`, if any."""
         full, settings, session = full_config(self, config), dict[str, Any](), None
         if self.checkpointer is True:
-            from glassloop.base.upstream.nesting import Task
+            from glassloop.base.upstream.nesting import ParentTask
 
-            settings = await Task(full).place_in_memory(self, io)
+            settings = await ParentTask(full).place_in_memory(self, io)
             full["configurable"] |= settings
         forget_old_answer(full)
         run = self._new_run(full)

@@ -67,7 +67,7 @@ def routes_of(command: Command[Any]) -> list[str | Send]:
     return [command.goto] if isinstance(command.goto, str | Send) else list(command.goto)
 
 
-class Task:
+class ParentTask:
     """What a running task can find out about itself and its graph."""
 
     def __init__(self, config: RunnableConfig) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from langgraph.graph import START
 
 from glassloop.diagrams.formats import palette
-from glassloop.diagrams.picture import Edge, Node, Picture
+from glassloop.diagrams.picture import DrawnNode, Edge, Picture
 
 FONT = "DejaVu Sans"
 LABEL_WIDTH = 36
@@ -47,14 +47,14 @@ class _Html(str):
     """An attribute's value that is markup of ours, around escaped text."""
 
 
-def _level(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
+def _level(picture: Picture, ids: dict[DrawnNode, str]) -> Iterator[str]:
     returns = set(_returns(picture))
     yield from _nodes(picture, ids)
     for edge in picture.edges.values():
         yield _edge(edge, ids, (edge.source, edge.target) in returns)
 
 
-def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
+def _nodes(picture: Picture, ids: dict[DrawnNode, str]) -> Iterator[str]:
     for node in picture.nodes.values():
         fill, border, ink = palette.colours(node)
         is_terminal = node.kind == "terminal"
@@ -79,7 +79,7 @@ def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
         yield f"{ids[node]} {_attributes(style)}"
 
 
-def _returns(level: Picture) -> Iterator[tuple[Node, Node]]:
+def _returns(level: Picture) -> Iterator[tuple[DrawnNode, DrawnNode]]:
     """The ways between a box and another node that lead back towards START.
 
     Left to itself, Graphviz breaks such a circle inside a box, and puts a worker above its boss.
@@ -100,7 +100,7 @@ def _returns(level: Picture) -> Iterator[tuple[Node, Node]]:
             yield source, target
 
 
-def _edge(edge: Edge, ids: dict[Node, str], is_return: bool) -> str:
+def _edge(edge: Edge, ids: dict[DrawnNode, str], is_return: bool) -> str:
     line, ink, width = palette.LINE, palette.TONES["plain"], 1.3
     if edge.taken:
         line, ink, width = palette.TONES["run"], palette.TONES["run"], 2.2

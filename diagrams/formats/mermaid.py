@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from glassloop.diagrams.formats import palette
-from glassloop.diagrams.picture import Edge, Node, Picture
+from glassloop.diagrams.picture import DrawnNode, Edge, Picture
 
 # Even in quotes Mermaid reads HTML, Markdown, math, icons, entities and "direction TB". So only
 # what is known to be harmless stays as it is.
@@ -27,7 +27,7 @@ def to_mermaid(picture: Picture, horizontal: bool) -> str:
     return "\n  ".join([f"flowchart {'LR' if horizontal else 'TD'}", *lines]) + "\n"
 
 
-def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
+def _nodes(picture: Picture, ids: dict[DrawnNode, str]) -> Iterator[str]:
     for node in picture.nodes.values():
         title, notes = _text(node.title), [_text(note.text) for note in node.notes]
         if node.inside:  # a box has room for one line
@@ -40,13 +40,13 @@ def _nodes(picture: Picture, ids: dict[Node, str]) -> Iterator[str]:
             yield f'{ids[node]}("{"<br>".join([f"<b>{title}</b>", *notes])}")'
 
 
-def _edge(edge: Edge, ids: dict[Node, str]) -> str:
+def _edge(edge: Edge, ids: dict[DrawnNode, str]) -> str:
     source, target = edge.ends
     label = f'|"{_text(edge.label)}"|' if edge.label else ""
     return f"{ids[source]} {'-.->' if edge.conditional else '-->'}{label} {ids[target]}"
 
 
-def _node_styles(ids: dict[Node, str]) -> Iterator[str]:
+def _node_styles(ids: dict[DrawnNode, str]) -> Iterator[str]:
     members = defaultdict(list)
     for node in ids:
         members["skipped" if node.skipped else "box" if node.inside else node.kind].append(node)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from glassloop.diagrams.picture import Kind, Node, Tone
+from glassloop.diagrams.picture import DrawnNode, Kind, Tone
 
 
 class Colour(NamedTuple):
@@ -44,7 +44,7 @@ ALL = [
 ]
 
 
-def colours(node: Node) -> tuple[str, str, str]:
+def colours(node: DrawnNode) -> tuple[str, str, str]:
     """A node's fill, border and title, on a light page."""
     fill, border = (BOX, LINE) if node.inside else KINDS[node.kind]
     if node.skipped:

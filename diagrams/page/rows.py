@@ -16,7 +16,7 @@ from glassloop.diagrams.page.wording import (
     summary_of,
     title_of,
 )
-from glassloop.diagrams.picture import Node, Picture, duration, plain
+from glassloop.diagrams.picture import DrawnNode, Picture, duration, plain
 from glassloop.diagrams.wording import steps_to_show
 from glassloop.threads.reading import StoredStep, StoredTurn
 
@@ -90,7 +90,7 @@ class Rows:
                 inside = node.inside if node and drawn_in(node, [inner]) else None
                 self._add(inner, start, index, inside)
 
-    def _lit(self, level: Picture, node: Node, step: StoredStep) -> list[str]:
+    def _lit(self, level: Picture, node: DrawnNode, step: StoredStep) -> list[str]:
         targets = (level.nodes[to] for _, to in ways(level, step) if to in level.nodes)
         edges = (f"{self._ids[node]}--{self._ids[target]}" for target in dict.fromkeys(targets))
         return [self._ids[node], *edges]

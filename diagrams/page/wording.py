@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from glassloop.base.metadata_keys import DURATION, STOP_REASON
 from glassloop.base.tally import COUNT, TURN
 from glassloop.diagrams.page.content import as_text, fields_of
-from glassloop.diagrams.picture import Node, counted, duration, plain
+from glassloop.diagrams.picture import DrawnNode, counted, duration, plain
 from glassloop.diagrams.wording import UNFINISHED, decided, named, outcome, targets, tokens, why
 from glassloop.nodes.turn import AtLimit, Ended, Turn
 from glassloop.threads.reading import (
@@ -136,7 +136,7 @@ def seconds_of(step: StoredStep, *, is_shared: bool) -> float | None:
 def facts_of(step: StoredStep, start: datetime, seconds: float | None) -> list[tuple[str, str]]:
     facts = []
     if step.node:
-        facts.append(("node", Node(step.node).title))
+        facts.append(("node", DrawnNode(step.node).title))
         facts += [("went to", targets(step))] if step.status == "finished" else []
         facts.append(("at", duration((step.started - start).total_seconds())))
     if seconds is not None:

@@ -10,7 +10,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphDrained
 
 from glassloop.base.io import Io
-from glassloop.base.upstream.nesting import Compiled, Task
+from glassloop.base.upstream.nesting import Compiled, ParentTask
 
 
 def own_name(agent: Compiled) -> str | None:
@@ -18,7 +18,7 @@ def own_name(agent: Compiled) -> str | None:
 
 
 async def run_child(
-    agent: Compiled, input: Mapping[str, Any], task: Task, io: Io, name: str | None
+    agent: Compiled, input: Mapping[str, Any], task: ParentTask, io: Io, name: str | None
 ) -> dict[str, Any]:
     """One turn. The thread, context and store come from the surrounding run's config."""
     is_quiet = TAG_NOSTREAM in (agent.config or {}).get("tags", ())
@@ -33,7 +33,9 @@ async def run_child(
     return result
 
 
-def _invoke_while_wanted(agent: Compiled, task: Task, input: Any, config: RunnableConfig) -> Any:
+def _invoke_while_wanted(
+    agent: Compiled, task: ParentTask, input: Any, config: RunnableConfig
+) -> Any:
     """`invoke`, but left off between supersteps, ready to resume, once the parent's run ends.
 
     An async run cancels its tasks when it fails or is closed. A sync run waits for them.

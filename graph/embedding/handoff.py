@@ -9,10 +9,10 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.nesting import Task, routes_of, update_of
+from glassloop.base.upstream.nesting import ParentTask, routes_of, update_of
 
 
-def hand_off(command: Command[Any], task: Task, runtime: ToolRuntime[Any, Any]) -> Any:
+def hand_off(command: Command[Any], task: ParentTask, runtime: ToolRuntime[Any, Any]) -> Any:
     """The command for the calling agent's graph, or for a graph around it that has the node."""
     nodes = [route.node if isinstance(route, Send) else route for route in routes_of(command)]
     if unknown := [node for node in nodes if node != END and not task.has_node(node)]:

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
-from glassloop.base.upstream.nesting import Compiled, Task, node_around
+from glassloop.base.upstream.nesting import Compiled, ParentTask, node_around
 from glassloop.graph.echoes import new_messages, without_echoes
 from glassloop.graph.embedding.child import own_name, run_child
 from glassloop.graph.runner import check_compiled
@@ -43,7 +43,7 @@ def as_node(
             raise UsageError(f"{name} must be a function of a state, not {function!r}.")
 
     async def run(child: Compiled, state: Any, config: RunnableConfig, io: Io) -> Any:
-        task = Task(config)
+        task = ParentTask(config)
         if child.checkpointer is True:
             _check_memory(task)
         if output is None and task.in_graph and not task.has_key("messages"):
@@ -64,7 +64,7 @@ def as_node(
     return node_around(agent.copy({"checkpointer": True}) if remember else agent, run)
 
 
-def _check_memory(task: Task) -> None:
+def _check_memory(task: ParentTask) -> None:
     if not task.is_stored:
         raise UsageError(
             "An agent that remembers keeps its turns in the parent's thread. Compile the "
@@ -87,7 +87,7 @@ def _thread_of(state: Any) -> dict[str, Any]:
     return {"messages": apply_writes([], [messages])}
 
 
-def _question(asked: Any, task: Task) -> dict[str, Any]:
+def _question(asked: Any, task: ParentTask) -> dict[str, Any]:
     """The agent's input. Its messages get ids that a resumed task arrives at again."""
     given = {"messages": asked} if isinstance(asked, _MESSAGES) else asked
     if not isinstance(given, Mapping):

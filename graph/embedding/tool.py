@@ -16,7 +16,7 @@ from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.limits_in_config import AGENT_NAMES
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.notices import why
-from glassloop.base.upstream.nesting import Compiled, Task
+from glassloop.base.upstream.nesting import Compiled, ParentTask
 from glassloop.graph.embedding.child import own_name, run_child
 from glassloop.graph.embedding.handoff import hand_off
 from glassloop.graph.runner import Durable, check_compiled
@@ -60,7 +60,7 @@ def as_tool(
     async def answer(request: str, runtime: _Runtime, io: Io) -> Any:
         if not request.strip():
             raise ToolException(f"The task is empty. Tell {name} what to do.")
-        task = Task(ensure_config())
+        task = ParentTask(ensure_config())
         try:
             result = await run_child(agent, {"messages": [HumanMessage(request)]}, task, io, name)
         except ParentCommand as raised:

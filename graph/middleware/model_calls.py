@@ -13,7 +13,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
-from glassloop.base.io import Io, Step, wrapped
+from glassloop.base.io import Handler, Io, wrapped
 from glassloop.base.metadata_keys import WITHHELD
 from glassloop.base.upstream.middleware import hides_callable_tools
 from glassloop.graph.middleware.strategies import as_output, as_strategy
@@ -40,7 +40,7 @@ class ModelCalls:
                 marks[WITHHELD] = withheld
             return ModelResponse(replies[-1].messages, replies[-1].result)
 
-        step: Step = innermost
+        step: Handler = innermost
         for wrapper in reversed(self._wrappers):
             if hides_callable_tools(wrapper):
                 step = _noting_hidden(step, wrapper, searchable)
@@ -70,7 +70,7 @@ class ModelCalls:
             )
 
 
-def _noting_hidden(inner: Step, wrapper: Any, hidden: set[str | None]) -> Step:
+def _noting_hidden(inner: Handler, wrapper: Any, hidden: set[str | None]) -> Handler:
     """The wrapper around a step, with the tools that it takes off a request added to `hidden`."""
 
     async def step(given: ModelRequest[Any], io: Io) -> Any:
@@ -83,7 +83,7 @@ def _noting_hidden(inner: Step, wrapper: Any, hidden: set[str | None]) -> Step:
     return step
 
 
-def _collecting(step: Step, commands: list[Command[Any]]) -> Step:
+def _collecting(step: Handler, commands: list[Command[Any]]) -> Handler:
     """Give the next wrapper out a plain `ModelResponse`, and keep the command beside it."""
 
     async def attempt(request: ModelRequest[Any], io: Io) -> ModelResponse[Any]:

@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
 
 from glassloop.base.messages import last_round
-from glassloop.base.upstream.nesting import Task, routes_of, update_of
+from glassloop.base.upstream.nesting import ParentTask, routes_of, update_of
 from glassloop.nodes.run import Run
 from glassloop.nodes.turn import hold
 
@@ -54,7 +54,7 @@ def released(held: Sequence[Any], thread: Sequence[BaseMessage], run: Run) -> Co
     passed_over = {id for id, command in outward if _nodes(command) not in ([], chosen)}
     results = [_not_followed(r, chosen) if r.tool_call_id in passed_over else r for r in results]
 
-    parent = Task(run.config if run.is_compiled else {})
+    parent = ParentTask(run.config if run.is_compiled else {})
     writes: list[tuple[str, Any]] = []
     said: list[BaseMessage] = []
     for _, command in outward:

@@ -16,7 +16,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import not_run
-from glassloop.base.io import Io, Step, run_now, wrapped
+from glassloop.base.io import Handler, Io, run_now, wrapped
 from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
 from glassloop.base.recorded import as_json, digest
@@ -182,7 +182,7 @@ class ToolsNode(ToolNodeBase):
             with timer.paused():
                 return await self._run_tool(gate, request, io)
 
-        step: Step = handler
+        step: Handler = handler
         for wrapper, async_wrapper in reversed(self._around):
             step = wrapped(step, wrapper, async_wrapper)
         return await timer.run(partial(step, request), io)

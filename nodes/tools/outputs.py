@@ -49,14 +49,14 @@ def storable(output: Any, config: RunnableConfig) -> Any:
     """The output. It raises, as the tool's own error, what the graph would raise on taking it."""
     if type(output) is ToolMessage and type(output.content) is str and output.artifact is None:
         return output
-    from glassloop.base.upstream.nesting import Task
+    from glassloop.base.upstream.nesting import ParentTask
 
     try:
         if saver := saver_of(config):
             saver.serde.dumps_typed(output)
         for command in output if isinstance(output, list) else [output]:
             if isinstance(command, Command) and command.graph is None:
-                Task(config).try_out(command)
+                ParentTask(config).try_out(command)
     except Exception as error:
         if isinstance(output, ToolMessage) and not isinstance(output.artifact, str | None):
             text = reprlib.repr(output.artifact)

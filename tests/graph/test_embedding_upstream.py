@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 from nesting_kit import parent_of, stream
 
-from glassloop.base.upstream.nesting import Task, node_around, update_of
+from glassloop.base.upstream.nesting import ParentTask, node_around, update_of
 
 
 class State(TypedDict):
@@ -23,7 +23,7 @@ def test_a_task_can_see_its_graph(is_async):
     seen, tasks = [], []
 
     def look(state, config):
-        task = Task(config)
+        task = ParentTask(config)
         tasks.append(task)
         seen.append(
             {
