@@ -18,7 +18,7 @@ def command(
     system: options.System = None,
     thread: options.Thread = None,
     db: options.Db = None,
-    max_steps: options.MaxSteps = None,
+    max_steps: options.MaxSteps = 25,
     approve: options.Approve = None,
     graph: options.Graph = None,
 ) -> None:
@@ -32,6 +32,8 @@ def command(
     from glassloop.cli.toolset import gather_tools
     from glassloop.threads.reading import awaiting_approval
 
+    given = options.given_to_graph(context) if graph else set()
+    steps = None if graph and "max_steps" not in given else max_steps
     thread = thread or uuid.uuid4().hex[:8]
     with ExitStack() as stack:
         with captured(Console()):
@@ -43,10 +45,10 @@ def command(
                 f"Thread {thread!r} waits for your approval of {min(absent)}, a tool that this "
                 "chat lacks. Give the --tools, --tool or --mcp that it had before."
             )
-        recipe = Recipe(model, max_steps, "ask", [*(approve or ()), *waiting], bool(graph))
+        recipe = Recipe(model, steps, "ask", [*(approve or ()), *waiting], bool(graph))
         if graph:
             with captured(Console()):
-                agent = recipe.own_graph(graph, toolset, saver, options.given_to_graph(context))
+                agent = recipe.own_graph(graph, toolset, saver, given)
         else:
             agent = recipe.agent(toolset, system, saver)
         Conversation(agent, recipe.config(thread)).hold()

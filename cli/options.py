@@ -69,17 +69,14 @@ Db = Annotated[
 ]
 
 
-def _at_least_one(steps: int | None) -> int | None:
-    if steps is not None and steps < 1:
+def _at_least_one(steps: int) -> int:
+    if steps < 1:
         raise UsageError(f"--max-steps is {steps}. Give a whole number of at least 1.")
     return steps
 
 
 MaxSteps = Annotated[
-    int | None,
-    Option(
-        "--max-steps", callback=_at_least_one, show_default="25", help="Model calls in one turn."
-    ),
+    int, Option("--max-steps", callback=_at_least_one, help="Model calls in one turn.")
 ]
 Approve = Annotated[
     list[str] | None, Option("--approve", metavar="TOOL", help="Ask before this tool runs.")

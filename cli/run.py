@@ -27,7 +27,7 @@ def command(
     system: options.System = None,
     thread: options.Thread = None,
     db: options.Db = None,
-    max_steps: options.MaxSteps = None,
+    max_steps: options.MaxSteps = 25,
     approve: options.Approve = None,
     graph: options.Graph = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the turn as JSON.")] = False,
@@ -47,10 +47,12 @@ def command(
     from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
 
+    given = options.given_to_graph(context) if graph else set()
+    steps = None if graph and "max_steps" not in given else max_steps
     if question is None and not thread:
         raise UsageError('There is no question. Write: glassloop run "your question"')
     recipe, console = (
-        Recipe(model, max_steps, approve=approve or (), has_own_graph=bool(graph)),
+        Recipe(model, steps, approve=approve or (), has_own_graph=bool(graph)),
         Console(stderr=True),
     )
     if (db or approve or graph) and not thread:  # a pause needs a stored thread
@@ -62,7 +64,7 @@ def command(
         open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver,
     ):
         if graph:
-            agent = recipe.own_graph(graph, toolset, saver, options.given_to_graph(context))
+            agent = recipe.own_graph(graph, toolset, saver, given)
         else:
             agent = recipe.agent(toolset, system, saver)
         counted = Budget()  # with no amounts, it only counts
