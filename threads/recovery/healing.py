@@ -79,7 +79,7 @@ async def _said_in_subgraphs(
 
     given, writes = {message.id for message in messages_in(channels)} - {None}, []
     for task in tasks_of(saved, None) if not isinstance(channels["messages"], LastValue) else ():
-        child = unbound(graph.nodes[task.node].bound) if task.node in graph.nodes else None
+        child: Any = unbound(graph.nodes[task.node].bound) if task.node in graph.nodes else None
         if task.finished or not (getattr(child, "builder", None) and "messages" in child.channels):
             continue
         inside = f"{namespace_of(saved)}|{task.node}:{task.id}".removeprefix("|")
