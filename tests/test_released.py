@@ -86,6 +86,7 @@ def results():
         agent.invoke("Well?", {"configurable": {"thread_id": "t"}})
         rewiring = ["insert_before", "insert_after", "replace_node", "replace_router", "compile"]
         housekeeping = ["list", "messages", "show", "export", "delete", "prune", "close", *WITH]
+        housekeeping += ["copy", "steer", "stop", "asteer", "astop"]
         scripted = glassloop.sweep(max_steps=[2], rounds=1, scenarios=["done"])
         asked = glassloop.sweep_questions(model, [], ["Well?"], max_steps=[2])
         stored = glassloop.sweep_stored(saver, max_steps=[2])
@@ -103,9 +104,13 @@ def results():
         yield "Threads().list()[0]", Threads(saver).list()[0], []
         yield "sweep()", scripted, ["tables", "plot"]
         yield "sweep()[0]", scripted[0], []
-        yield "sweep_questions()", asked, ["tables", "plot", "by_limit", "least_limit"]
+        yield "sweep_questions()", asked, ["tables", "plot", "by_limit", "least_limit", "by_graph"]
         yield "sweep_questions()[0]", asked[0], []
-        yield "sweep_questions().by_limit()[0]", asked.by_limit()[0], ["answered"]
+        yield (
+            "sweep_questions().by_limit()[0]",
+            asked.by_limit()[0],
+            ["answered", "score", "interval"],
+        )
         yield "sweep_stored()", stored, ["tables", "plot", "by_limit", "steps"]
         yield "sweep_stored()[0]", stored[0], []
         yield "sweep_stored().by_limit()[0]", stored.by_limit()[0], []

@@ -157,9 +157,12 @@ used("middleware")
 def test_a_features_private_names_are_imported_only_when_it_is_used():
     printed = subprocess.check_output([sys.executable, "-c", FEATURES], text=True)
     assert dict(map(json.loads, printed.splitlines())) == {
-        "plain": ["graphs", "nodes", "tasks", "tool_node"],
-        "token stream": ["streams"],
+        "plain": [
+            *("endings", "graphs", "loops", "models", "nodes", "pauses", "streams", "subtasks"),
+            *("tasks", "tool_node", "tool_traces", "wrapped_nodes"),
+        ],
+        "token stream": [],
         "checkpointer": ["packing", "statements", "storage"],
-        "nesting": ["nesting"],
+        "nesting": ["nesting", "stored_tasks"],
         "middleware": ["middleware"],
     }

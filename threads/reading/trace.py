@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from glassloop.base.fates import AnsweredByPerson, before_edits, fate_of
+from glassloop.base.fates import AnsweredByPerson, Refused, before_edits, fate_of
 from glassloop.base.messages import as_messages
 from glassloop.base.metadata_keys import (
     CUT_SHORT,
@@ -44,8 +44,11 @@ def result_kind(result: ToolMessage) -> str:
     """A call's fate in a word."""
     if has_run(result):
         return "error" if has_failed(result) else "result"
-    if isinstance(fate_of(result), AnsweredByPerson):
-        return "person"
+    match fate_of(result):
+        case AnsweredByPerson():
+            return "person"
+        case Refused("unknown_tool" | "invalid_arguments"):  # the model's own mistake
+            return "error"
     return "unknown" if UNKNOWN in result.response_metadata else "not run"
 
 

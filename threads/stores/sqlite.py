@@ -131,7 +131,8 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         """All or nothing is written, and a read sees one moment. The base class has neither."""
         self.check_usable()
         with self.lock, self._explained(), self.conn, closing(self.conn.cursor()) as cursor:
-            cursor.execute("BEGIN IMMEDIATE" if transaction else "BEGIN")
+            if not self.conn.in_transaction:  # as it is after a user's own statement on `conn`
+                cursor.execute("BEGIN IMMEDIATE" if transaction else "BEGIN")
             yield cursor
 
     def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
