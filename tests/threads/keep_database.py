@@ -66,13 +66,25 @@ def write_threads(file):
     ask("crashed", "Dune", tools=[stock, order])
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "threads.db")
+def write_a_waiting_message(file):
+    with open_checkpointer(file) as saver:
+        shop(saver, approve=["order"]).invoke("Dune", {"configurable": {"thread_id": "steered"}})
+        os._exit(not Threads(saver).steer("steered", "Emma"))
+
+
+def keep(folder, write):
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "threads.db")
         if os.fork() == 0:
-            write_threads(file)
+            write(file)
         if os.wait()[1]:
             sys.exit("The threads were not written.")
         with closing(sqlite3.connect(file)) as connection:
             connection.execute("VACUUM")
-        print(shutil.copy(file, KEPT / f"{version('glassloop')}.sqlite"))
+        folder.mkdir(exist_ok=True)
+        print(shutil.copy(file, folder / f"{version('glassloop')}.sqlite"))
+
+
+if __name__ == "__main__":
+    keep(KEPT, write_threads)
+    keep(KEPT / "steered", write_a_waiting_message)

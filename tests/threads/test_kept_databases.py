@@ -67,3 +67,11 @@ def test_each_unfinished_turn_can_be_finished(saver, thread, options, resume, pr
     state = shop(saver, **options).invoke(resume and Command(resume=resume), on(thread))
     assert (texts(state), state["step_count"], state["stop_reason"]) == (DUNE, 2, "done")
     assert Threads(saver).messages(thread) == state["messages"]
+
+
+@pytest.mark.parametrize("release", sorted({"0.3.0", *(f.stem for f in KEPT.glob("steered/*"))}))
+def test_a_message_that_waited_is_delivered(release, tmp_path):
+    copy = shutil.copy(KEPT / "steered" / f"{release}.sqlite", tmp_path)
+    with open_checkpointer(copy, create=False) as saver:
+        approval = Command(resume={"decisions": [{"type": "approve"}]})
+        assert texts(shop(saver).invoke(approval, on("steered"))) == DUNE[:3] + EMMA

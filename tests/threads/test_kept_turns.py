@@ -54,12 +54,14 @@ def told(messages):
 
 
 class TestWhatIsKept:
-    def test_every_stored_key_of_a_turn_is_used(self, kept):
+    def test_every_stored_key_of_a_turn_is_used(self, kept, request):
+        is_old = request.node.callspec.params["kept"] < "0.3"
         stored = (saved.checkpoint["channel_values"] for saved in kept[0].list(None))
         assert {key for values in stored for key in values.get("_turn", ())} >= {
-            *("steps", "tool_calls", "tokens", "seconds", "clock", "granted", "recent", "streaks"),
-            *("retries", "replied", "ready", "correction", "approved", "room", "limit", "blocked"),
+            *("steps", "tool_calls", "tokens", "seconds", "granted", "recent", "streaks"),
+            *("retries", "replied", "correction", "approved", "room", "limit", "blocked"),
             *("outcome", "stopped"),
+            *(("clock", "ready") if is_old else ("after_review",)),
         }
 
     def test_they_are_finished_paused_or_cut_off(self, kept):
@@ -77,7 +79,11 @@ class TestGoingOn:
             RAN.clear()
             state = finish(kind, agent, thread, None)
 
-            ending = told(state["messages"]), state.get("stop_reason"), state.get("step_count")
+            said = told(state["messages"])
+            if name == "max_seconds" and said[1] == "!":  # the limit may cut its slow call short
+                assert "outcome_unknown" in state["messages"][2].response_metadata
+                said[1] = "p1"
+            ending = said, state.get("stop_reason"), state.get("step_count")
             assert ending == ([QUESTION, *kind.texts], kind.stop_reason, kind.steps), thread
             assert_valid(state["messages"])
             assert threads.messages(thread) == state["messages"], thread
