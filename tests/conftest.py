@@ -1,7 +1,21 @@
 import asyncio
+import functools
+import gc
 import socket
+import ssl
 
 import pytest
+
+
+def pytest_configure():
+    # Each HTTP client would read all the certificates again, which takes longer than most tests.
+    ssl.create_default_context = functools.cache(ssl.create_default_context)
+    # The libraries are millions of objects, and every full collection walks them.
+    gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,8 @@
 """Small things that many tests share."""
 
 import itertools
-import subprocess
-import sys
 
+import fork_server
 from langchain_core.messages import AIMessage, ToolMessage
 
 from glassloop import ScriptedModel
@@ -50,5 +49,4 @@ def assert_valid(messages):
 
 def glassloop(*args, **kwargs):
     """Run the command in a process of its own."""
-    command = [sys.executable, "-m", "glassloop.cli", *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **kwargs)
+    return fork_server.run("glassloop.cli", [*map(str, args)], **kwargs)
