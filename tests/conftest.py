@@ -1,8 +1,11 @@
 import asyncio
+import compileall
 import functools
 import gc
 import socket
 import ssl
+from pathlib import Path
+from py_compile import PycInvalidationMode
 
 import pytest
 
@@ -12,6 +15,12 @@ def pytest_configure():
     ssl.create_default_context = functools.cache(ssl.create_default_context)
     # The libraries are millions of objects, and every full collection walks them.
     gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_sessionstart():
+    """Where Python is told to write no bytecode, each child process would compile the package."""
+    source = Path(__file__).parents[1] / "src"
+    compileall.compile_dir(source, quiet=1, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
 
 
 def pytest_collection_finish():

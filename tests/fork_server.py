@@ -66,7 +66,8 @@ def _serve():
     gc.freeze()
     for line in sys.stdin:
         if not (child := os.fork()):
-            return _become(*json.loads(line))
+            _become(*json.loads(line))
+            sys.exit()
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 
 

@@ -1,6 +1,7 @@
 """Tools and helpers that the tests of `models` share."""
 
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 
 from glassloop import ScriptedModel, create_agent
 
@@ -26,10 +27,11 @@ def ping() -> str:
 
 
 TOOLS = [forecast, plus, save, ping]
+READY_TOOLS = [tool(function) for function in TOOLS]  # making them takes as long as a turn
 PLUS = '{"name": "plus", "arguments": {"a": 1, "b": 2}}'
 
 
-def first_reply(*script, tools=TOOLS, **options) -> AIMessage:
+def first_reply(*script, tools=READY_TOOLS, **options) -> AIMessage:
     """What the thread keeps of a scripted model's first step."""
     model = ScriptedModel([*script, "asked again", "done"])
     return create_agent(model, tools, **options).invoke("Go.")["messages"][1]

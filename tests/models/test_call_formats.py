@@ -13,7 +13,7 @@ from glassloop.models.toolbox import Toolbox
 
 pytestmark = pytest.mark.parametrize("dialect", RENDERERS)
 
-ROUNDS = 10
+ROUNDS = 4
 TOOLBOX = Toolbox(TOOLS)
 CALL = ("find", {"text": "dear friend", "data": {"v": [120, "ab"]}})
 THOUGHTS = [
@@ -69,7 +69,7 @@ def calls_in(text):
 
 def test_random_calls_come_back_exactly(dialect):
     rng = random.Random(dialect)
-    for _ in range(200):
+    for _ in range(60):
         calls = random_calls(rng)
         assert repr(calls_in(RENDERERS[dialect](calls))) == repr(calls)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from call_formats import Splitting
 from langchain_core.messages import AIMessage
-from model_kit import PLUS, TOOLS, calls_of, first_reply, streamed, text_of
+from model_kit import PLUS, READY_TOOLS, calls_of, first_reply, streamed, text_of
 
 from glassloop import ScriptedModel, create_agent, format_trace
 
@@ -340,20 +340,20 @@ def test_a_call_in_text_is_run(text, calls):
 def test_what_only_looks_like_a_call_stays_the_answer(text):
     reply = first_reply(text)
     assert (reply.content, reply.tool_calls) == (text, [])
-    assert text_of(streamed(create_agent(ScriptedModel([text]), TOOLS))) == text
+    assert text_of(streamed(create_agent(ScriptedModel([text]), READY_TOOLS))) == text
 
 
 @pytest.mark.parametrize("text", BROKEN)
 def test_a_cut_off_or_garbled_call_is_asked_for_again(text):
     model = ScriptedModel([text, "Sorry."])
-    assert text_of(streamed(create_agent(model, TOOLS))) == "Sorry."
+    assert text_of(streamed(create_agent(model, READY_TOOLS))) == "Sorry."
     assert "cut off" in model.inputs[1][-1].text
 
 
 @pytest.mark.parametrize("markup", STRANGE)
 def test_markup_of_no_dialect_is_asked_for_again_after_a_sentence_too(markup):
     model, text = Splitting(), f"One moment.\n{markup}"
-    shown, reply = model.play(create_agent(model, TOOLS), text, range(len(text)))
+    shown, reply = model.play(create_agent(model, READY_TOOLS), text, range(len(text)))
     assert (shown.split("Done.")[0].strip(), reply.text) == ("One moment.", "Done.")
 
 
@@ -371,7 +371,7 @@ def test_a_garbled_call_with_no_markers_is_asked_for_again_after_a_sentence(mark
     ],
 )
 def test_a_bare_call_with_the_wrong_name_is_told_the_right_ones(text):
-    messages = create_agent(ScriptedModel([text, "Sorry."]), TOOLS).invoke("Go.")["messages"]
+    messages = create_agent(ScriptedModel([text, "Sorry."]), READY_TOOLS).invoke("Go.")["messages"]
     assert (messages[2].status, messages[-1].text) == ("error", "Sorry.")
     assert "plus" in messages[2].text
 
@@ -448,13 +448,13 @@ def test_a_call_that_is_announced_is_run(said, gap):
 )
 def test_markup_with_no_call_in_it_is_left_out_of_the_answer(text):
     assert first_reply(text).content == "Three."
-    assert text_of(streamed(create_agent(ScriptedModel([text]), TOOLS))).strip() == "Three."
+    assert text_of(streamed(create_agent(ScriptedModel([text]), READY_TOOLS))).strip() == "Three."
 
 
 @pytest.mark.parametrize("size", [1, 7])
 def test_however_it_is_split_a_stream_shows_the_clean_text(size):
     model = Splitting()
-    agent = create_agent(model, TOOLS)
+    agent = create_agent(model, READY_TOOLS)
     texts = [text for text, _ in CALLS] + ANSWERS + BROKEN
     for text in texts + [text for text in THOUGHT_OUT if not text.startswith("hm")]:
         shown, reply = model.play(agent, text, range(0, len(text), size))
@@ -462,7 +462,7 @@ def test_however_it_is_split_a_stream_shows_the_clean_text(size):
 
 
 def test_the_trace_says_that_a_call_was_recovered():
-    result = create_agent(ScriptedModel([TAGGED, "Three."]), TOOLS).invoke("Go.")
+    result = create_agent(ScriptedModel([TAGGED, "Three."]), READY_TOOLS).invoke("Go.")
     assert "plus(a=1, b=2)  [recovered: hermes]" in format_trace(result["messages"])
 
 
@@ -494,7 +494,7 @@ def test_a_call_written_both_ways_runs_once():
 )
 def test_a_call_only_in_the_thinking_is_not_run_but_asked_for(reply):
     model = ScriptedModel([reply, "Sorry."])
-    result = create_agent(model, TOOLS).invoke("Go.")
+    result = create_agent(model, READY_TOOLS).invoke("Go.")
     assert [message.text for message in result["messages"]] == ["Go.", "Sorry."]
     assert "Make the call" in model.inputs[1][-1].text
 

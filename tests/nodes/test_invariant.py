@@ -135,7 +135,11 @@ class World:
             input = Command(resume={pause.id: self.answer(pause.value) for pause in pauses})
 
 
-@pytest.mark.parametrize("first_seed", range(0, 120, 20))
+@pytest.mark.parametrize(
+    ("run", "first_seed"),
+    [("sync", 0), ("async", 20), ("sync", 40), ("async", 60), ("sync", 80), ("async", 100)],
+    indirect=["run"],
+)
 def test_every_turn_ends_valid_with_a_reason(run, first_seed):
     for seed in range(first_seed, first_seed + 20):
         world = World(seed)

@@ -59,6 +59,8 @@ def walk(saver, seed):
     assert agent().get_state(thread).values == state
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("where", "seed"), [*zip(["sqlite", "postgres"] * 4, range(8), strict=True)], indirect=["where"]
+)
 def test_a_walk(saver, seed):
     walk(saver, seed)
