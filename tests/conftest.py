@@ -19,8 +19,8 @@ def pytest_configure():
 
 def pytest_sessionstart():
     """Where Python is told to write no bytecode, each child process would compile the package."""
-    source = Path(__file__).parents[1] / "src"
-    compileall.compile_dir(source, quiet=1, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
+    for link in (Path(__file__).parents[1] / "src" / "glassloop").glob("[a-z]*/"):
+        compileall.compile_dir(link, quiet=1, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
 
 
 def pytest_collection_finish():

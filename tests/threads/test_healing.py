@@ -28,6 +28,7 @@ from storage_kit import (
 
 from glassloop import ScriptedModel, Threads, UsageError, build_graph, create_agent, durable, replay
 from glassloop.base.metadata_keys import NOT_RUN, UNKNOWN
+from glassloop.threads.recovery import session
 
 NEW = says("never mind")
 EAGER = ["updates", "custom"]  # gives each update before the next superstep is stored
@@ -156,7 +157,9 @@ def test_a_question_that_was_stored_but_not_yet_taken_is_kept(saver):
     assert texts(go_on(agent), "human") == ["first", "never mind"]
 
 
-async def test_a_cancelled_task(saver):
+async def test_a_cancelled_task(saver, monkeypatch):
+    monkeypatch.setattr(session, "SYNC_TOOL_SECONDS", 0.2)  # for which the step of `add` runs on
+
     async def hang() -> str:
         """Never end."""
         await asyncio.Event().wait()
