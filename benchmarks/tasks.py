@@ -48,7 +48,7 @@ def build(agent: str, task: Task, model: ChatOllama, tool_calling: str):
 
         model = reliable(model, tool_calling=tool_calling)
     # With no retries, this middleware only hands a tool's error to the model, as glassloop does.
-    middleware = [] if agent == "prebuilt" else [ToolRetryMiddleware(max_retries=0)]
+    middleware = [] if agent == "prebuilt" else [ToolRetryMiddleware(max_retries=0, on_failure=str)]
     prebuilt = create_prebuilt(model, list(task.tools), middleware=middleware)
     return prebuilt.with_config(recursion_limit=2 * MAX_STEPS + 2)
 
