@@ -252,7 +252,10 @@ def _keeps_no_reply(place: Place, request: Request) -> bool:
     if not (reply := step.models_reply):  # A node that gives replies was at a limit here.
         return not any(other.reply for other in place.turn.steps if other.node == step.node)
     metadata = reply.response_metadata
-    made_more_calls = len(step.usages) > 1 + len(metadata.get(CORRECTIONS, ()))
+    # One reply may take several calls, as in JSON mode. Its usage is then that of them all.
+    own_tokens = reply.usage_metadata["total_tokens"] if reply.usage_metadata else 0
+    has_more_tokens = sum(usage.total_tokens for usage in step.usages) > own_tokens
+    made_more_calls = has_more_tokens and len(step.usages) > 1 + len(metadata.get(CORRECTIONS, ()))
     return bool(place.reply or request.output or made_more_calls) or DURATION not in metadata
 
 

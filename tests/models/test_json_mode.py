@@ -9,10 +9,11 @@ from fake_ollama import calls, listed
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langchain_ollama import ChatOllama
+from langgraph.checkpoint.memory import InMemorySaver
 from model_kit import PLUS, TOOLS, calls_of, streamed, text_of
 from pydantic import BaseModel
 
-from glassloop import Limits, ScriptedModel, UsageError, create_agent, final_answer
+from glassloop import Limits, ScriptedModel, UsageError, by_hand, create_agent, final_answer, replay
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.metadata_keys import NOT_RUN, RECOVERED, UNKNOWN
 from glassloop.models.caller import ModelCaller, Options
@@ -288,3 +289,12 @@ def test_a_rejected_or_uncertain_call_is_not_one_to_try_again(plain, mark):
     result = ToolMessage("No.", tool_call_id="1", status="error", response_metadata={mark: True})
     create_agent("m", TOOLS).invoke([HumanMessage("Go."), asked, result])
     assert server.chats[0]["messages"][-1]["content"].endswith("No.\n\nNext calls for: Go.")
+
+
+def test_a_node_of_your_own_is_replayed_though_its_reply_took_two_calls(plain):
+    plain(listed(SUM), "[]", "Three.")
+    agent = by_hand.build("m", TOOLS, checkpointer=(saver := InMemorySaver()))
+    agent.invoke("Go.", {"configurable": {"thread_id": "t"}})
+    played = replay(agent, saver, "t")
+    assert played.same
+    assert not any("took its place" in note for note in played.notes)
