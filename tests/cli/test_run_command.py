@@ -125,16 +125,16 @@ def test_help_imports_no_langchain():
     assert "langgraph" not in done.stderr
 
 
-def test_the_demo_with_no_ollama_plays_a_labelled_script():
-    done = glassloop("demo")
+def test_the_demo_with_no_ollama_plays_a_labelled_script(tmp_path):
+    done = glassloop("demo", "--db", tmp_path / "demo.db")
     assert done.returncode == 0
     for words in ("No Ollama is running", "ollama pull qwen3:4b", "model   scripted", "$7.50"):
         assert words in done.stdout
 
 
 @pytest.mark.ollama
-def test_the_demo_on_a_real_model_calls_a_tool_and_answers(real_ollama):
-    done = glassloop("demo", "--model", real_ollama, "--one-tool")
+def test_the_demo_on_a_real_model_calls_a_tool_and_answers(real_ollama, tmp_path):
+    done = glassloop("demo", "--model", real_ollama, "--one-tool", "--db", tmp_path / "demo.db")
     assert "scripted" not in done.stdout
     assert "result  search_stock: " in done.stdout
     assert "answer  " in done.stdout
