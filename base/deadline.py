@@ -200,9 +200,12 @@ class Deadline:
         now = time.monotonic()
         if self._abort_reason and (reason := self._abort_reason()):
             raise ToolTimeout(reason)
+        self.raise_if_timed_out(now)
+        return self._until - now
+
+    def raise_if_timed_out(self, now: float) -> None:
         if now >= self._until:
             raise ToolTimeout(f"it timed out after {self._seconds:g} seconds")
-        return self._until - now
 
 
 def raise_survivable(error: BaseException, *more: type[BaseException]) -> NoReturn:

@@ -1,6 +1,7 @@
 """`as_tool`: an agent as another agent's tool."""
 
 import re
+import time
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from langgraph.errors import ParentCommand
 from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, Field
 
+from glassloop.base.deadline import Deadline
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.limits_in_config import AGENT_NAMES
@@ -67,6 +69,8 @@ def as_tool(
             if runtime is None:  # called from a node, whose graph takes the command as it is
                 raise
             return hand_off(raised.args[0], task, runtime)
+        if result.get("stop_reason") == "max_seconds" and (call := Deadline.current()):
+            call.raise_if_timed_out(time.monotonic())  # the child may notice before its caller
         return _report(result, name)
 
     def run(task: str, runtime: _Runtime = None) -> Any:
