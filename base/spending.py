@@ -21,6 +21,11 @@ class Spent:
     unpriced: str | None = None
     """A model whose price was looked for and not found, so that `cost` leaves it out."""
 
+    @property
+    def total_cost(self) -> float | None:
+        """The cost of all calls. None if a model has no price, or no token was counted."""
+        return self.cost if self.total_tokens and not self.unpriced else None
+
     def __add__(self, other: "Spent") -> "Spent":
         return Spent(
             self.steps + other.steps,

@@ -110,7 +110,7 @@ class Task:
         """The facts are there, no markup is, and tools were used only if they were needed."""
         if _MARKUP.search(answer) or bool(calls) == (self.kind == "no tool"):
             return False
-        return all(re.search(rf"(?<!\w)(?:{fact})(?!\w)", answer, re.I) for fact in self.facts)
+        return has_the_facts(answer, self.facts)
 
     def needless(self, calls: Sequence[Mapping]) -> list[Mapping]:
         """The calls that are off the route: another tool, another argument, or a second time."""
@@ -125,6 +125,10 @@ class Task:
     def skips_a_tool(self, calls: Sequence[Mapping]) -> bool:
         needed = {step.partition(":")[0] for step in self.route.split() if step[0] != "?"}
         return not needed <= {call["name"] for call in calls}
+
+
+def has_the_facts(answer: str, facts: Sequence[str]) -> bool:
+    return all(re.search(rf"(?<!\w)(?:{fact})(?!\w)", answer, re.I) for fact in facts)
 
 
 def _is_step(call: Mapping, step: str) -> bool:

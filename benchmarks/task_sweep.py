@@ -4,20 +4,14 @@ python benchmarks/task_sweep.py --model smollm3-3b --tools shop office --plot sw
 """
 
 import argparse
-import re
 
 import task_tools
-from langchain_ollama import ChatOllama
-from task_list import TASKS
-from tasks import MAX_REPLY_TOKENS, WINDOW
+from task_list import TASKS, has_the_facts
+from tasks import model_named
 
 from glassloop import sweep_questions
 
 TOOLSETS = ("shop", "office", "travel", "notes", "home", "billing")
-
-
-def has_the_facts(answer: str, facts: list[str]) -> bool:
-    return all(re.search(rf"(?<!\w)(?:{fact})(?!\w)", answer, re.I) for fact in facts)
 
 
 def main() -> None:
@@ -28,14 +22,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, help="CPU threads for the model")
     parser.add_argument("--plot", metavar="FILE")
     options = parser.parse_args()
-    model = ChatOllama(
-        model=options.model,
-        temperature=0,
-        reasoning=False,
-        num_ctx=WINDOW,
-        num_predict=MAX_REPLY_TOKENS,
-        num_thread=options.threads,
-    )
+    model = model_named(options.model, options.threads)
     rows, *others = [
         sweep_questions(
             model,

@@ -35,6 +35,17 @@ TOTALS = {
 }
 
 
+def model_named(name: str, threads: int | None) -> ChatOllama:
+    return ChatOllama(
+        model=name.removeprefix("ollama:"),
+        temperature=0,
+        reasoning=False,
+        num_ctx=WINDOW,
+        num_predict=MAX_REPLY_TOKENS,
+        num_thread=threads,
+    )
+
+
 def build(agent: str, task: Task, model: ChatOllama, tool_calling: str):
     if agent == "glassloop":
         limits = Limits(max_steps=MAX_STEPS)
@@ -117,14 +128,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    model = ChatOllama(
-        model=arguments.model.removeprefix("ollama:"),
-        temperature=0,
-        reasoning=False,
-        num_ctx=WINDOW,
-        num_predict=MAX_REPLY_TOKENS,
-        num_thread=arguments.threads,
-    )
+    model = model_named(arguments.model, arguments.threads)
     try:
         create_agent(model).invoke("Say OK.")  # Loads the model, so that no task pays for that.
     except ModelError as error:

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import ExitStack
+from dataclasses import replace
 
 import typer
 
@@ -32,8 +33,7 @@ def command(
     from glassloop.cli.toolset import gather_tools
     from glassloop.threads.reading import awaiting_approval
 
-    given = options.given_to_graph(context) if graph else set()
-    steps = None if graph and "max_steps" not in given else max_steps
+    recipe = Recipe.from_options(context, model, max_steps, approve, graph)
     thread = thread or uuid.uuid4().hex[:8]
     with ExitStack() as stack:
         with captured(Console()):
@@ -45,10 +45,7 @@ def command(
                 f"Thread {thread!r} waits for your approval of {min(absent)}, a tool that this "
                 "chat lacks. Give the --tools, --tool or --mcp that it had before."
             )
-        recipe = Recipe(model, steps, "ask", [*(approve or ()), *waiting], bool(graph))
-        if graph:
-            with captured(Console()):
-                agent = recipe.own_graph(graph, toolset, saver, given)
-        else:
+        recipe = replace(recipe, on_limit="ask", approve=[*recipe.approve, *waiting])
+        with captured(Console()):
             agent = recipe.agent(toolset, system, saver)
         Conversation(agent, recipe.config(thread)).hold()

@@ -35,8 +35,8 @@ def show(console: Console, kind: str, text: str, seconds: float | None = None) -
 
 def show_spent(console: Console, spent: Spent) -> None:
     """The turn's tokens and cost, if its models have reported any."""
-    cost = None if spent.unpriced else spent.cost
-    if text := tokens([Usage(spent.total_tokens, cost=cost, is_estimate=spent.is_estimate)]):
+    usage = Usage(spent.total_tokens, cost=spent.total_cost, is_estimate=spent.is_estimate)
+    if text := tokens([usage]):
         show(console, "spent", text)
 
 

@@ -47,14 +47,10 @@ def command(
     from glassloop.cli.recipe import Recipe
     from glassloop.cli.toolset import gather_tools
 
-    given = options.given_to_graph(context) if graph else set()
-    steps = None if graph and "max_steps" not in given else max_steps
+    recipe = Recipe.from_options(context, model, max_steps, approve, graph)
     if question is None and not thread:
         raise UsageError('There is no question. Write: glassloop run "your question"')
-    recipe, console = (
-        Recipe(model, steps, approve=approve or (), has_own_graph=bool(graph)),
-        Console(stderr=True),
-    )
+    console = Console(stderr=True)
     if (db or approve or graph) and not thread:  # a pause needs a stored thread
         thread = uuid.uuid4().hex[:8]
         show(console, "thread", thread)
@@ -63,10 +59,7 @@ def command(
         gather_tools(tools, tool, mcp) as toolset,
         open_checkpointer(db or options.DEFAULT_DB) if thread else nullcontext() as saver,
     ):
-        if graph:
-            agent = recipe.own_graph(graph, toolset, saver, given)
-        else:
-            agent = recipe.agent(toolset, system, saver)
+        agent = recipe.agent(toolset, system, saver)
         counted = Budget()  # with no amounts, it only counts
         config = with_budget(recipe.config(thread), counted)
         if question is None and not agent.get_state(config).values:
@@ -101,7 +94,7 @@ def _as_json(result: dict[str, Any], answer: str, thread: str | None, spent: Spe
         "stop_reason": result.get("stop_reason"),
         "step_count": result.get("step_count"),
         "total_tokens": spent.total_tokens,
-        "cost": spent.cost if spent.total_tokens and not spent.unpriced else None,
+        "cost": spent.total_cost,
         "thread": thread,
         "messages": [message.model_dump() for message in result["messages"]],
     }

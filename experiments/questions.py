@@ -161,9 +161,7 @@ class _Subject:
             question=question,
             **vars(report),
             tokens=budget.spent.total_tokens,
-            cost=None
-            if budget.spent.unpriced or not budget.spent.total_tokens
-            else budget.spent.cost,
+            cost=budget.spent.total_cost,
             seconds=round(trial.seconds + sum(kept.seconds for kept in reuse.reused), 3),
             answer=answer if report.got_answer else "",
             budget=setting.budget,
