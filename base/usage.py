@@ -88,7 +88,7 @@ def identify(
 ) -> tuple[str, Price | None]:
     """A model's `Usage.model`, and any price that needs no list, from what a callback is told.
 
-    `reply` is the `response_metadata`, which gives away a local alias of a cloud model.
+    `reply` is the `response_metadata`.
     """
     provider, name = metadata.get("ls_provider", ""), metadata.get("ls_model_name")
     price = given if isinstance(given := metadata.get(PRICE), tuple) else None
@@ -101,10 +101,17 @@ def identify(
     host = urlsplit(url if "//" in url else f"//{url}").hostname or ""
     if not _is_local(host):
         return f"{host}:{name}", price
-    is_free = provider == "ollama" and not (
-        name.endswith((":cloud", "-cloud")) or "remote_host" in reply
-    )
+    is_free = provider == "ollama" and not in_ollamas_cloud(name, url, reply)
     return f"{provider}:{name}", price or (FREE if is_free else None)
+
+
+def in_ollamas_cloud(name: str, address: str | None = None, said: Collection[str] = ()) -> bool:
+    """Whether Ollama runs a model in its cloud, and not on the user's own machines.
+
+    `said` is the keys of a reply from the server, which give away a local alias of a cloud model.
+    """
+    is_there = re.search(r"^(https?://)?(\w+\.)?ollama\.com\b", address or "")
+    return bool(is_there) or name.endswith((":cloud", "-cloud")) or "remote_host" in said
 
 
 def _is_local(host: str) -> bool:

@@ -16,7 +16,6 @@ PROVIDERS = frozenset({
 })  # fmt: skip
 """The prefixes that LangChain knows. Listed here because LangChain itself is optional."""
 
-_CLOUD = r"^(https?://)?(\w+\.)?ollama\.com\b"
 _MAKERS = {
     "openai": r"gpt-\d|o[134]\b",
     "anthropic": "claude",
@@ -29,11 +28,6 @@ def maker_of(name: str) -> str | None:
     """The provider of a model that only its maker runs, under its own name or a gateway's."""
     makers = (key for key, names in _MAKERS.items() if re.search(f"(^|[/.])({names})", name, re.I))
     return next(makers, None)
-
-
-def in_ollamas_cloud(name: str, address: str | None = None) -> bool:
-    """Whether Ollama runs a model in its cloud, and not on the user's own machines."""
-    return name.endswith((":cloud", "-cloud")) or bool(re.search(_CLOUD, address or ""))
 
 
 def resolve_model(model: object) -> Model:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from glassloop.models.resolve import in_ollamas_cloud
+from glassloop.base.usage import in_ollamas_cloud
 from glassloop.models.retries import logger
 
 MAX_WINDOW = 16_384
@@ -63,7 +63,7 @@ class Facts:
             hides_tools=_hides_tools(template),
             blurs_results=_blurs_results(template),
             is_tiny=0 < (info.get("general.parameter_count") or 0) < TINY_PARAMETERS,
-            is_remote="remote_host" in shown or in_ollamas_cloud(name, address),
+            is_remote=in_ollamas_cloud(name, address, shown),
             trained_window=max(lengths, default=None),
             modelfile_window=int(stated[1]) if stated else None,
         )
