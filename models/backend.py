@@ -1,5 +1,6 @@
 """Calling one chat model. Ollama and the hosted providers are subclasses."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SANDBOX, SHRUNK
+from glassloop.base.sockets import watch
+from glassloop.base.upstream.models import client_tries, http_client
 from glassloop.models.binding import Binding, bind, bind_wrap_up
 from glassloop.models.blocks import (
     Block,
@@ -19,6 +22,7 @@ from glassloop.models.blocks import (
     with_blocks_placed,
     without_made_up_id,
 )
+from glassloop.models.endings import ending
 from glassloop.models.identity_cache import IdentityCache
 from glassloop.models.replies import REASONING, as_reply, check_usable, cleaned, marked
 from glassloop.models.request import Request, Sent, ToolCalling
@@ -72,6 +76,7 @@ class Backend:
         """Of a model that only its maker runs. It makes native calls, behind a gateway too."""
         self._toolboxes: IdentityCache[Toolbox] = IdentityCache()
         self._bindings: IdentityCache[Binding] = IdentityCache()
+        self._is_watched = False
 
     async def has_native_output(self, with_tools: bool, io: Io) -> bool:
         """Whether the model can be held to a JSON schema through the `response_format` setting."""
@@ -198,8 +203,6 @@ class Backend:
             reply = clean(sent.reply)
             return reply
         except Exception as error:
-            from glassloop.base.upstream.models import client_tries
-
             sent.tries = client_tries(error) if is_passing(error) else 0
             raise
         finally:
@@ -209,13 +212,22 @@ class Backend:
                 await each.finish(reply, io)
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
+        if not (self._is_watched or io.is_async):
+            if client := http_client(self.model):
+                watch(client)
+            self._is_watched = True
         cache = getattr(self.model, "cache", None)
         is_cached = get_llm_cache() is not None if cache is None else cache is not False
         messages = list(map(_timeless, sent.messages) if is_cached else sent.messages)
         model, callbacks = sent.model, config.get("callbacks")
-        if getattr(callbacks, "handlers", callbacks) or getattr(self.model, "streaming", False):
+        is_heard = bool(getattr(callbacks, "handlers", callbacks))
+        if is_heard or is_cached or getattr(self.model, "streaming", False):
             config = merge_configs(config, {"callbacks": [StreamedCalls()]})
-        return await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
+        reply = await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
+        if is_cached and _is_cached_failure(reply):  # Ask under a key that the cache lacks.
+            messages[-1].response_metadata["retry"] = uuid.uuid4().hex
+            reply = await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
+        return reply
 
 
 def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMessage]:
@@ -227,6 +239,12 @@ def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMe
             earlier = message.response_metadata.get(NOTE)
             noted += [HumanMessage(earlier), message] if earlier else [message]
     return [*noted, HumanMessage(note)] if note else noted
+
+
+def _is_cached_failure(reply: Any) -> bool:
+    """LangChain's cache keeps a reply that broke off too. It marks its own with a cost of 0."""
+    usage = getattr(reply, "usage_metadata", None) or {}
+    return usage.get("total_cost") == 0 and ending(reply)[0] == "failed"
 
 
 def _timeless(message: BaseMessage) -> BaseMessage:

@@ -17,17 +17,10 @@ from glassloop.base.io import Io
 from glassloop.base.limits import LimitReached
 from glassloop.base.metadata_keys import CUT_SHORT, STOP_REASON
 from glassloop.base.meter import Meter
-from glassloop.base.sockets import shutting_sockets
+from glassloop.base.sockets import HangUp, shutting_sockets
 from glassloop.models.request import Request
 
 T = TypeVar("T")
-
-
-class HangUp(BaseException):
-    """Raised at a token that nobody waits for, which closes the provider's stream.
-
-    It is no `Exception`, so that LangChain neither swallows nor retries it.
-    """
 
 
 class Line(BaseCallbackHandler):

@@ -42,7 +42,7 @@ def ending(reply: AIMessage) -> tuple[Ending | None, str]:
     reasons = [
         (metadata.get("incomplete_details") or {}).get("reason"),
         *map(metadata.get, ("done_reason", "finish_reason", "stop_reason", "stopReason")),
-        metadata.get("normalized_finish_reason"),  # All that a streamed refusal leaves.
+        metadata.get("normalized_finish_reason"),
     ]
     for reason in map(_name, filter(None, reasons)):
         kind = _ENDINGS.get(reason) or _ENDINGS.get(reason.lower())

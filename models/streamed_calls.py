@@ -1,11 +1,11 @@
 """The calls of a streamed reply, as the model wrote them.
 
 LangChain closes the JSON of a call that was cut off, so half an argument would run. And it makes
-a call of each chunk that has no index.
+a call of each chunk that has no index. Its model cache keeps the reply as it is then, so the calls
+as written go into the reply's metadata, where a reply from the cache has them too.
 """
 
 import json
-from collections import defaultdict
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +14,8 @@ from langchain_core.messages import AIMessage, ToolCallChunk
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import LLMResult
 
+_WRITTEN = "calls_as_written"
+
 
 class StreamedCalls(BaseCallbackHandler):
     """Collects the chunks of each reply's calls, and at its end puts its calls right."""
@@ -21,21 +23,27 @@ class StreamedCalls(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self._chunks: dict[UUID, list[ToolCallChunk]] = defaultdict(list)
+        self._chunks: dict[UUID, list[ToolCallChunk]] = {}
 
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
         """For a handler without this, LangChain writes the whole thread out as text."""
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            if run_id not in self._chunks:
+                # This ends up in `response_metadata`, and no stream shows it.
+                written = self._chunks[run_id] = []
+                chunk.generation_info = {**(chunk.generation_info or {}), _WRITTEN: written}
             self._chunks[run_id] += pieces
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if not (chunks := self._chunks.pop(run_id, None)):
+        generation = response.generations[0][0]
+        if not isinstance(reply := getattr(generation, "message", None), AIMessage):
             return
-        reply = getattr(response.generations[0][0], "message", None)
-        calls = [(call, _arguments(call)) for call in _joined(chunks)]
-        if isinstance(reply, AIMessage) and (
+        (generation.generation_info or {}).pop(_WRITTEN, None)
+        cached = reply.response_metadata.pop(_WRITTEN, [])
+        calls = [(call, _arguments(call)) for call in _joined(self._chunks.pop(run_id, cached))]
+        if calls and (
             len(calls) < len(reply.tool_calls) + len(reply.invalid_tool_calls)
             or any(arguments is None for _, arguments in calls)
         ):

@@ -5,16 +5,18 @@
         assert server.asked[1].items[-1] == Item("result", "3", id=...)
 
 Each reads its provider's format into an `Asked`, answers 400 where that provider's rules say so,
-and plays the next reply: text, a `Reply`, a `Failure`, None to drop the connection, or a function
-from the `Asked` to one.
+and plays the next reply: text, a `Reply`, a `Failure`, a `Silence`, None to drop the connection, or
+a function from the `Asked` to one.
 """
 
 import hashlib
 import itertools
 import json
 import re
+import struct
 import threading
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -41,6 +43,15 @@ class Failure:
     """It comes after a status of 200: as an event, or as the body if nothing is streamed."""
 
 
+@dataclass
+class Silence:
+    """No reply comes, for as long as the client waits."""
+
+    then: Callable[[], Any]
+    after_headers: bool = False
+    is_hung_up: threading.Event = field(default_factory=threading.Event)
+
+
 def calls(*pairs):
     return Reply(calls=pairs)
 
@@ -61,6 +72,8 @@ class Asked:
     choice: Any
     items: list[Item]
     body: dict = field(default_factory=dict)
+    port: int = 0
+    """The client's, which tells one connection from another."""
 
     @property
     def said(self):
@@ -129,6 +142,13 @@ class Provider:
     def error(self, failure):
         return {"error": {"message": failure.message, "type": failure.code, "code": failure.code}}
 
+    def error_event(self, failure):
+        return self.error(failure)
+
+    def encoded(self, event):
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        return f"{name}data: {json.dumps(event)}\n\n".encode()
+
 
 def _text(content):
     if isinstance(content, list):
@@ -143,6 +163,10 @@ def _call(id, name, arguments):
 
 def _written(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
 
 
 def _in_pieces(call, step):
@@ -226,7 +250,7 @@ class Responses(OpenAI):
     too_long = "Your input exceeds the context window of this model."
 
     def model(self, **options):
-        return super().model(use_responses_api=True, disable_streaming=True, **options)
+        return super().model(use_responses_api=True, **options)
 
     def read(self, body):
         system, items = [], []
@@ -259,6 +283,27 @@ class Responses(OpenAI):
             "output": output,
             "usage": {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15},
         }
+
+    def events(self, whole):
+        yield {"type": "response.created", "response": {**whole, "output": [], "usage": None}}
+        for index, item in enumerate(whole["output"]):
+            place = {"item_id": item["id"], "output_index": index, "content_index": 0}
+            match item:
+                case {"arguments": text}:
+                    kind, key, empty = "function_call_arguments", "arguments", {"arguments": ""}
+                case {"content": [{"refusal": text}]}:
+                    kind, key, empty = "refusal", "refusal", {"content": []}
+                case {"content": [{"text": text}]}:
+                    kind, key, empty = "output_text", "text", {"content": []}
+            yield {"type": "response.output_item.added", "item": item | empty, **place}
+            for half in _halves(text):
+                yield {"type": f"response.{kind}.delta", "delta": half, **place}
+            yield {"type": f"response.{kind}.done", key: text, **place}
+            yield {"type": "response.output_item.done", "item": item, **place}
+        yield {"type": f"response.{whole['status']}", "response": whole}
+
+    def error_event(self, failure):
+        return {"type": "error", "code": failure.code, "message": failure.message}
 
 
 class Mistral(OpenAI):
@@ -415,7 +460,7 @@ class Bedrock(Provider):
             boto3.client(service, endpoint_url=self.url, config=config, **place, **keys)
             for service in ("bedrock-runtime", "bedrock")
         )
-        given = {"client": runtime, "bedrock_client": control, "disable_streaming": True}
+        given = {"client": runtime, "bedrock_client": control}
         given |= {"model": "anthropic.claude-sonnet-4-6", **options}
         return ChatBedrockConverse(**place, **given)
 
@@ -464,23 +509,61 @@ class Bedrock(Provider):
         }
         return {"__type": f"{kinds[failure.status]}Exception", "message": failure.message}
 
+    def events(self, whole):
+        yield {"messageStart": {"role": "assistant"}}
+        for index, block in enumerate(whole["output"]["message"]["content"]):
+            place = {"contentBlockIndex": index}
+            match block:
+                case {"toolUse": {"input": arguments, **start}}:
+                    yield {"contentBlockStart": {"start": {"toolUse": start}, **place}}
+                    deltas = [{"toolUse": {"input": half}} for half in _halves(_written(arguments))]
+                case {"reasoningContent": {"reasoningText": thought}}:
+                    deltas = [{"reasoningContent": {key: thought[key]}} for key in thought]
+                case {"text": text}:
+                    deltas = [{"text": half} for half in _halves(text)]
+            yield from ({"contentBlockDelta": {"delta": delta, **place}} for delta in deltas)
+            yield {"contentBlockStop": place}
+        yield {"messageStop": {"stopReason": whole["stopReason"]}}
+        yield {"metadata": {"usage": whole["usage"], "metrics": whole["metrics"]}}
+
+    def error_event(self, failure):
+        return {failure.code: {"message": failure.message}}
+
+    def encoded(self, event):
+        """A frame of AWS's event stream: two lengths, headers and JSON, with checksums."""
+        [(name, fields)] = event.items()
+        kind = "exception" if name.endswith("Exception") else "event"
+        headers = b"".join(
+            struct.pack(f">B{len(key)}sBH", len(key), key.encode(), 7, len(text)) + text.encode()
+            for key, text in ((":message-type", kind), (f":{kind}-type", name))
+        )
+        payload = json.dumps(fields).encode()
+        frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+        return frame + struct.pack(">I", zlib.crc32(frame))
+
 
 PROVIDERS = [OpenAI, Responses, Anthropic, Gemini, Bedrock, Mistral]
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # which keeps a connection for the next request
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         provider = self.server.provider
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         asked = provider.read(body)
-        asked.body = body
+        asked.body, asked.port = body, self.client_address[1]
         provider.asked.append(asked)
         reply = provider.next_reply(asked)
-        is_streamed = body.get("stream") or "alt=sse" in self.path
+        is_streamed = body.get("stream") or self.path.endswith(("alt=sse", "converse-stream"))
         if reply is None:
-            self.connection.close()
+            self.close_connection = True
+        elif isinstance(reply, Silence):
+            self._fall_silent(reply)
         elif isinstance(reply, Failure) and reply.is_in_stream and is_streamed:
-            self._send(200, "text/event-stream", _event(provider.error(reply)), {})
+            self._send(200, "text/event-stream", provider.encoded(provider.error_event(reply)), {})
         elif isinstance(reply, Failure) and reply.is_in_stream:
             self._send(200, "application/json", json.dumps(provider.error(reply)), {})
         elif isinstance(reply, Failure):
@@ -488,22 +571,26 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(reply.status, "application/json", json.dumps(provider.error(reply)), wait)
         elif is_streamed:
             events = provider.events(provider.write(reply, asked))
-            self._send(200, "text/event-stream", "".join(map(_event, events)), {})
+            self._send(200, "text/event-stream", b"".join(map(provider.encoded, events)), {})
         else:
             self._send(200, "application/json", json.dumps(provider.write(reply, asked)), {})
 
-    def _send(self, status, kind, text, headers):
+    def _fall_silent(self, silence):
+        if silence.after_headers:
+            self._send(200, "text/event-stream", b"", {"Content-Length": 1000})
+        silence.then()
+        with suppress(ConnectionError):
+            self.rfile.read()
+        silence.is_hung_up.set()
+
+    def _send(self, status, kind, body, headers):
+        body = body.encode() if isinstance(body, str) else body
         with suppress(ConnectionError):  # The client has timed out.
             self.send_response(status)
-            for header in {"Content-Type": kind, **headers}.items():
+            for header in {"Content-Type": kind, "Content-Length": len(body), **headers}.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(text.encode())
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
-
-
-def _event(data):
-    name = f"event: {data['type']}\n" if "type" in data else ""
-    return f"{name}data: {json.dumps(data)}\n\n"

@@ -13,7 +13,6 @@ from langchain_ollama import ChatOllama
 from ollama import Image, ResponseError
 
 from glassloop.base.io import Io
-from glassloop.base.sockets import note_socket
 from glassloop.base.text import well_formed
 from glassloop.base.upstream import private_names_of
 
@@ -84,7 +83,7 @@ class _Wire:
     think: bool | str | None
 
     def chat(self, **params: Any) -> Any:
-        with self._stream(params, trace=note_socket) as response:
+        with self._stream(params) as response:
             if not response.is_success:
                 response.read()
             parts = _Parts(response)
@@ -92,11 +91,11 @@ class _Wire:
                 yield from parts.add(data)
             yield from parts.end()
 
-    def _stream(self, params: Mapping[str, Any], **extensions: Any) -> Any:
+    def _stream(self, params: Mapping[str, Any]) -> Any:
         body = {**params, "think": self.think, "stream": True, "truncate": False, "shift": False}
         body["messages"] = list(_wire_messages(params["messages"]))
         body = {key: value for key, value in body.items() if value is not None}
-        return self.http.stream(**_request(self.http, "/api/chat", body), extensions=extensions)
+        return self.http.stream(**_request(self.http, "/api/chat", body))
 
 
 class _AsyncWire(_Wire):

@@ -7,11 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 import openai
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from glassloop.base.io import Io
-from glassloop.base.upstream.models import uses_responses_api
+from glassloop.base.upstream.models import keeping_refusals, uses_responses_api
+from glassloop.base.upstream.streams import is_stream
 from glassloop.models.backend import Setup
 from glassloop.models.binding import Binding
 from glassloop.models.blocks import (
@@ -22,6 +26,7 @@ from glassloop.models.blocks import (
     media_of,
     with_blocks_placed,
 )
+from glassloop.models.endings import refusal_blocks
 from glassloop.models.providers import mistral
 from glassloop.models.providers.hosted import Hosted
 from glassloop.models.request import Request, Sent
@@ -85,6 +90,11 @@ class OpenAI(Hosted):
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
         """The client raises for a reply that cannot fit its schema, and for a filtered prompt."""
+        if isinstance(sent.model, BaseChatOpenAI) and self._may_stream(config):
+            if uses_responses_api(sent.model, sent.options):
+                config = merge_configs(config, {"callbacks": [_RefusalBlocks()]})
+            else:
+                sent = replace(sent, model=keeping_refusals(sent.model))
         try:
             return await super().invoke(sent, config, io)
         except openai.LengthFinishReasonError as error:
@@ -106,6 +116,11 @@ class OpenAI(Hosted):
             words = body.get("message") or (flag[0] if flag else str(error))
             return AIMessage("", additional_kwargs={"refusal": words})
 
+    def _may_stream(self, config: RunnableConfig) -> bool:
+        callbacks = config.get("callbacks") or ()
+        handlers: Any = getattr(callbacks, "handlers", callbacks)
+        return self.model.streaming or any(map(is_stream, handlers))
+
     def is_bad_call(self, error: Exception) -> bool:
         """A compatible server reports its parser's failure as a fault of its own."""
         if self._is_imitation and status_of(error) in (None, 500):
@@ -117,6 +132,19 @@ class OpenAI(Hosted):
             if is_ollamas or _UNPARSED_CALL.search(said):
                 return True
         return super().is_bad_call(error)
+
+
+class _RefusalBlocks(BaseCallbackHandler):
+    """`stream_events(version="v3")` drops a refusal's block, but keeps `additional_kwargs`."""
+
+    run_inline = True
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """For a handler without this, LangChain writes the whole thread out as text."""
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        for block in refusal_blocks(chunk.message) if chunk else ():
+            chunk.message.additional_kwargs["refusal"] = block["refusal"]
 
 
 def _has_media(messages: Sequence[BaseMessage]) -> bool:

@@ -17,10 +17,14 @@ from fake_providers import (
     OpenAI,
     Reply,
     Responses,
+    Silence,
     calls,
 )
 from kit import THREAD, add, glassloop, results
 from langchain.agents.middleware import wrap_model_call
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.load import dumps, loads
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -75,15 +79,18 @@ def with_no_retries(server):
         (Bedrock, Reply(finish="content_filtered"), "content_filtered"),
     ],
 )
-@pytest.mark.parametrize("mode", ["values", "messages"])
+@pytest.mark.filterwarnings("ignore:.*stream_events")
+@pytest.mark.parametrize("mode", ["values", "messages", "events"])
 def test_a_refusal_ends_the_turn_with_the_providers_words(host, provider, reply, words, mode):
     server = host(provider, reply, "Hello.")
     agent = create_agent(server.model(), [add], checkpointer=InMemorySaver())
-    list(agent.stream("Do it.", THREAD, stream_mode=mode))
+    if mode == "events":
+        assert agent.stream_events({"messages": "Do it."}, THREAD, version="v3").output
+    else:
+        list(agent.stream("Do it.", THREAD, stream_mode=mode))
     result = agent.get_state(THREAD).values
     assert (result["stop_reason"], len(server.asked), results(result)) == ("refused", 1, [])
-    is_dropped = mode == "messages" and provider is OpenAI and words == "Not that."  # by the client
-    assert ("refusal" if is_dropped else words) in final_answer(result)
+    assert words in final_answer(result)
     assert final_answer(agent.invoke("Hi.", THREAD)) == "Hello."
 
 
@@ -199,11 +206,72 @@ def test_a_streamed_call_that_was_cut_off_does_not_run(host, how, finish):
     assert "could not be parsed" in results(state)[1].text
 
 
+@pytest.mark.parametrize("provider", [Responses, Bedrock])
+def test_nor_does_one_in_the_other_kinds_of_stream(host, provider):
+    server = host(provider, calls(SUM, ("add", '{"a": 1, "b": 20')), "Done.")
+    state = last_state(create_agent(server.model(), [add]), "tokens")
+    assert [each.text for each in results(state) if each.status == "success"] == ["3"]
+    assert "could not be parsed" in results(state)[1].text
+
+
+class WrittenCache(InMemoryCache):
+    """It keeps text, as a cache in a database does, and not the reply's own object."""
+
+    def update(self, prompt, llm_string, return_val):
+        super().update(prompt, llm_string, dumps(return_val))
+
+    def lookup(self, prompt, llm_string):
+        text = super().lookup(prompt, llm_string)
+        return text and loads(text, allowed_objects="core")
+
+
+@pytest.mark.filterwarnings("ignore:.*(stream_events|loads)")
+@pytest.mark.parametrize("how", ["tokens", "events"])
+@pytest.mark.parametrize("cache", [InMemoryCache, WrittenCache])
+def test_a_call_that_was_cut_off_does_not_run_from_the_model_cache(host, cache, how):
+    server = host(OpenAI, calls(SUM, ("add", '{"a": 1, "b": 20')), "Done.")
+    server.token_length = 4
+    agent = create_agent(server.model(cache=cache()), [add])
+    for state in (last_state(agent, each) for each in (how, "invoked", how)):
+        assert [each.text for each in results(state) if each.status == "success"] == ["3"]
+        assert "could not be parsed" in results(state)[1].text
+    assert len(server.asked) == 2
+
+
+def test_a_failure_in_the_model_cache_is_not_the_answer_to_each_retry(host, no_waits):
+    model = host(OpenAI, Reply("It", finish="error"), "Fine.").model(cache=InMemoryCache())
+    assert final_answer(create_agent(model).invoke("Go.")) == "Fine."
+
+
 def test_the_pieces_of_a_call_with_no_index_are_one_call(host):
     server = host(OpenAI, calls(SUM, ("add", {"a": 30, "b": 40})), "Done.")
     server.indexes, server.token_length = False, 4
     state = last_state(create_agent(server.model(), [add]), "tokens")
     assert [result.text for result in results(state)] == ["3", "70"]
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Responses, Anthropic, Gemini, Mistral])
+@pytest.mark.parametrize("mode", ["values", "messages"])
+def test_a_sync_call_that_is_given_up_is_hung_up_and_not_sent_again(host, provider, mode):
+    class Ended(BaseCallbackHandler):
+        def on_llm_error(self, error, **_):
+            has_ended.set()
+
+    budget, has_ended = Budget(), threading.Event()
+    silence = Silence(then=budget.cancel, after_headers=mode == "messages")
+    server = host(provider, calls(SUM), silence, "Hello.")  # the second is on a kept connection
+    agent = create_agent(server.model(max_retries=2, callbacks=[Ended()]), [add])
+    list(agent.stream("Add.", {"configurable": {"budget": budget}}, stream_mode=mode))
+    assert silence.is_hung_up.wait(30)
+    assert has_ended.wait(30)
+    assert len(server.asked) == 2
+    assert final_answer(agent.invoke("Hi.")) == "Hello."
+
+
+def test_a_call_that_ends_in_time_leaves_its_connection_for_the_next(host):
+    server = host(OpenAI, calls(SUM), "3")
+    create_agent(server.model(), [add]).invoke("Add.", {"configurable": {"budget": Budget()}})
+    assert server.asked[0].port == server.asked[1].port
 
 
 def test_a_paused_reply_goes_on(host, run):
@@ -343,6 +411,9 @@ def test_one_layer_retries_and_the_error_counts_the_requests_that_were_sent(
         (Responses, Failure(200, "Sorry.", "server_error", is_in_stream=True), "invoked"),
         (Anthropic, Failure(200, "Busy.", "overloaded_error", is_in_stream=True), "tokens"),
         (Anthropic, Failure(200, "Sorry.", "api_error", is_in_stream=True), "tokens"),
+        (Responses, Failure(200, "Sorry.", "server_error", is_in_stream=True), "tokens"),
+        (Bedrock, Failure(200, "Slow down.", "throttlingException", is_in_stream=True), "tokens"),
+        (Bedrock, Failure(200, "Oh.", "modelStreamErrorException", is_in_stream=True), "tokens"),
         (Gemini, Failure(503, is_in_stream=True), "tokens"),
         (Mistral, None, "tokens"),
     ],
