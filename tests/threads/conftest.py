@@ -22,8 +22,8 @@ def where(request, tmp_path):
         return str(tmp_path / "threads.db")
     address = request.getfixturevalue("_postgres_database")
     with open_checkpointer(address) as saver:
-        for thread_id in saver.thread_ids():
-            saver.delete_thread(thread_id)
+        for table in [*saver.TABLES, "glassloop_inbox"]:
+            saver.query(f"DELETE FROM {table}")
     return address
 
 

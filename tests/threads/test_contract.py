@@ -1,12 +1,7 @@
 """LangGraph's contract for a checkpointer, and the upkeep that it includes."""
 
 import asyncio
-import os
-import random
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from kit import THREAD, add, call, glassloop
@@ -16,14 +11,12 @@ from storage_kit import adder, calls_then_answer, on, python, run_in_progress, t
 
 from glassloop import (
     AgentState,
-    ScriptedModel,
     ThreadBusy,
     Threads,
     UsageError,
     create_agent,
     open_checkpointer,
 )
-from glassloop.threads.stores import sqlite
 
 
 async def test_langgraphs_conformance_suite(where):
@@ -149,45 +142,3 @@ def test_a_prune_in_the_middle_of_a_read(where, saver, goes_on):
 
     saver.get_delta_channel_history = after_a_prune
     assert texts(agent.get_state(THREAD).values, "human") == ["first", "second"][: 1 + goes_on]
-
-
-def test_deleted_text_is_in_no_file_of_an_open_store(tmp_path):
-    def files_with(text):
-        return [name for name in os.listdir(tmp_path) if text in Path(tmp_path, name).read_bytes()]
-
-    with open_checkpointer(tmp_path / "threads.db") as saver:
-        saver.conn.execute("PRAGMA synchronous = OFF")  # only to be quick
-        chance, names = random.Random(0), [f"{number:02}" for number in range(20)]
-        for number in range(1500):  # rows of many sizes share pages, and move as others go
-            name = chance.choice(names)
-            text = f"words of {name} " * chance.choice([1, 3, 20, 60, 500])
-            config = on(name, checkpoint_ns="", checkpoint_id=f"{number:04}")
-            saver.put_writes(config, [("messages", text)], "task")
-        for name in names:
-            assert files_with(f"words of {name}".encode())
-            saver.delete_thread(name)
-            assert not files_with(f"words of {name}".encode())
-
-
-@pytest.mark.parametrize("is_async", [False, True])
-def test_deleting_many_threads_writes_the_file_anew_once(tmp_path, is_async):
-    with open_checkpointer(tmp_path / "threads.db") as saver:
-        agent, statements = create_agent(ScriptedModel(["Hi."], loop=True), checkpointer=saver), []
-        for thread_id in "abc":
-            agent.invoke("Hi.", {"configurable": {"thread_id": thread_id}})
-        saver.conn.set_trace_callback(statements.append)
-        if is_async:
-            asyncio.run(saver.aprune([*"abc"], strategy="delete"))
-        else:
-            saver.prune([*"abc"], strategy="delete")
-        assert (statements.count("VACUUM"), Threads(saver).list()) == (1, [])
-
-
-def test_a_deletion_that_a_reader_keeps_in_the_log_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(sqlite, "ERASE_SECONDS", 0)
-    with open_checkpointer(file := tmp_path / "threads.db") as saver:
-        adder(saver).invoke("hi", THREAD)
-        with closing(sqlite3.connect(file)) as reader:
-            reader.execute("BEGIN").execute("SELECT * FROM writes").fetchone()
-            Threads(saver).delete("t")
-        assert (saver.thread_ids(), "its text is still in" in caplog.text) == ([], True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from kit import THREAD, assert_valid, call
+from langgraph.types import Command
 from storage_kit import adder, python, sql, texts
 
 from glassloop import (
@@ -197,3 +198,16 @@ def test_fifty_rounds_take_little_room(tmp_path):
         return file.stat().st_size
 
     assert size(50) < 400_000
+
+
+def test_the_first_steered_message_makes_the_inbox(tmp_path):
+    has_inbox = "SELECT count(*) FROM sqlite_master WHERE name = 'glassloop_inbox'"
+    with open_checkpointer(file := tmp_path / "threads.db") as saver, Threads(file) as threads:
+        agent = adder(saver, approve=["add"])
+        agent.invoke("hi", THREAD)
+        threads.copy("t", "copy")
+        threads.delete("copy")
+        assert sql(file, has_inbox) == [(0,)]
+        assert threads.steer("t", "and this")
+        state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert texts(state, "human") == ["hi", "and this"]

@@ -11,7 +11,7 @@ from langchain_core.messages import HumanMessage
 from glassloop.base.metadata_keys import STEERED
 from glassloop.base.upstream.storage import Saver
 from glassloop.threads.locks.identity import store_of
-from glassloop.threads.stores.checkpointer import INBOX, Checkpointer
+from glassloop.threads.stores.checkpointer import INBOX, Checkpointer, Sql
 
 State = Literal["offered", "accepted", "refused"]
 
@@ -33,7 +33,7 @@ class TableInbox:
 
     def __init__(self, saver: Checkpointer) -> None:
         self.store, self._sql = ("table", store_of(saver)[0]), saver.query
-        self.aside = saver.aside
+        self.aside, self._transaction = saver.aside, saver.transaction
 
     def add(self, entry: Entry) -> None:
         place = f"SELECT coalesce(max(position), 0) + 1 FROM {INBOX} WHERE thread_id = ?"
@@ -47,8 +47,12 @@ class TableInbox:
 
     def settle(self, id: str, state: State) -> bool:
         """Accept or refuse an offer. False if it has been decided otherwise."""
-        update = f"UPDATE {INBOX} SET state = ? WHERE id = ? AND state IN ('offered', ?)"
-        return bool(self._sql(f"{update} RETURNING id", state, id, state))
+
+        def update(sql: Sql) -> bool:
+            sql(f"UPDATE {INBOX} SET state = ? WHERE id = ? AND state = 'offered'", state, id)
+            return bool(sql(f"SELECT 1 FROM {INBOX} WHERE id = ? AND state = ?", id, state))
+
+        return self._transaction(update)
 
     def remove(self, thread_id: str, ids: Collection[str]) -> None:
         """A copy of the thread has messages with the same ids, and keeps them."""

@@ -16,7 +16,14 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from glassloop.threads.errors import StorageError, StoreUnavailable
 from glassloop.threads.locks.files import locks_beside
-from glassloop.threads.stores.checkpointer import CREATE_INBOX, RECENCY_INDEX, Checkpointer, Sql
+from glassloop.threads.stores import scraps
+from glassloop.threads.stores.checkpointer import (
+    CREATE_INBOX,
+    INBOX,
+    RECENCY_INDEX,
+    Checkpointer,
+    Sql,
+)
 from glassloop.threads.stores.serializer import serializer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
 from glassloop.threads.stores.writer import Write
@@ -35,10 +42,10 @@ _SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, an
 ERASE_SECONDS = 5
 """How long a deletion waits for another program's read, which keeps the deleted pages in use."""
 
-MOST_REWRITTEN_BYTES = 64 * 2**20
-"""A deletion writes a file up to this size anew. All runs wait for that."""
+_NO_SCRAPS = "glassloop_no_scraps"
+"""A view, which takes no page. It marks a file in which no stray copy of a row is left."""
+_MARK_NO_SCRAPS = f"CREATE VIEW IF NOT EXISTS {_NO_SCRAPS} AS SELECT 1"
 
-_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _NO_ROOM = "Free some space or check the disk; what was stored before is safe."
 _FAULTS = {
     sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
@@ -100,10 +107,11 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
             raise self.error("its table 'checkpoints' is another program's. Name another file.")
         if not columns and not create:
             raise self.error("it holds no threads. Check the path.")
+        is_new = self.conn.execute("PRAGMA page_count").fetchall() == [(0,)]
         deadline = time.monotonic() + BUSY_SECONDS
         while not self.is_setup:
             try:
-                if self.conn.execute("PRAGMA page_count").fetchall() == [(0,)]:
+                if is_new:
                     self.conn.execute("PRAGMA auto_vacuum=INCREMENTAL")  # so that it can shrink
                 self.setup()
             except sqlite3.OperationalError as error:  # changing the journal's mode does not wait
@@ -111,10 +119,11 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
                     raise
                 time.sleep(random.uniform(0.005, 0.05))
         self.conn.execute("PRAGMA secure_delete = ON")
-        with suppress(sqlite3.OperationalError):  # with no right or room for it, a list is slower
+        self.has_inbox = not self._is_read_only
+        with suppress(sqlite3.OperationalError):  # no right or room: all works, but more slowly
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
-            self.conn.execute(f"{CREATE_INBOX} WITHOUT ROWID")  # which saves a page
-            self.has_inbox = True
+            if is_new:
+                self.conn.execute(_MARK_NO_SCRAPS)
 
     def close(self) -> None:
         if self._pid == os.getpid():
@@ -154,36 +163,54 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
     def query(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
-        with self.cursor(transaction=False) as cursor:
-            return cursor.execute(statement, values).fetchall()
+        with self.cursor(transaction=not statement.lstrip().startswith("SELECT")):
+            return self._execute(statement, *values)
 
     def transaction(self, work: Callable[[Sql], T]) -> T:
-        with self.cursor() as cursor:
-            return work(lambda statement, *values: cursor.execute(statement, values).fetchall())
+        with self.cursor():
+            return work(self._execute)
+
+    def _execute(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
+        """The inbox takes a page, so the first message makes it. Until then it reads as empty."""
+        try:
+            return scraps.execute(self.conn, statement, values)
+        except sqlite3.OperationalError as error:
+            if str(error) != f"no such table: {INBOX}":
+                raise
+        if not statement.startswith(f"INSERT INTO {INBOX} VALUES"):
+            return []
+        self.conn.execute(f"{CREATE_INBOX} WITHOUT ROWID")
+        return self._execute(statement, *values)
 
     def _commit(self, writes: builtins.list[Write]) -> None:
         with self.cursor() as cursor:
             for write in writes:
                 for statement, rows in write.statements.items():
-                    cursor.executemany(statement, rows)
+                    try:
+                        cursor.executemany(statement.replace(" OR REPLACE", ""), rows)
+                    except sqlite3.IntegrityError:
+                        if " OR REPLACE" not in statement:
+                            raise
+                        scraps.replace(self.conn, statement, rows)
 
     def _free_room(self) -> None:
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
             self.conn.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
     def _erase_deleted(self) -> None:
-        """Deleted rows are zeros by now. Copies are left in the log, and where a row once moved."""
+        """Deleted rows are zeros by now. Copies are left in the inbox's pages and in the log."""
+        self.transaction(_write_inbox_anew)
         self._free_room()
-        [(size,)] = self.query(_SIZE)
-        rewrite = "VACUUM" if size <= MOST_REWRITTEN_BYTES else ""
-        is_erased = False
+        is_marked = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", _NO_SCRAPS)
+        is_erased, deadline = False, time.monotonic() + ERASE_SECONDS
         with self.lock, self._explained():
             self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000:.0f}")
             try:
                 with suppress(sqlite3.OperationalError):
-                    self.conn.execute(rewrite)
-                    (was_busy, *_) = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                    is_erased = not was_busy
+                    if not is_marked:
+                        self.conn.executescript(f"VACUUM; {_MARK_NO_SCRAPS}")
+                    while not (is_erased := self._empty_log()) and time.monotonic() < deadline:
+                        time.sleep(0.01)  # SQLite does not wait for another process's checkpoint
             finally:
                 self.conn.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
         if not is_erased:
@@ -192,6 +219,10 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
                 "is using them, or the disk is full. The next deletion tries again.",
                 self._where,
             )
+
+    def _empty_log(self) -> bool:
+        (was_busy, *_) = self.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not was_busy
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -208,6 +239,14 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
 
     def error(self, why: str, kind: type[StorageError] = StorageError) -> StorageError:
         return kind(f"Cannot keep threads in {self._where}: {why}")
+
+
+def _write_inbox_anew(sql: Sql) -> None:
+    """It holds only the messages that wait. To empty a table overwrites all of its pages."""
+    waiting = sql(f"SELECT * FROM {INBOX}")
+    sql(f"DELETE FROM {INBOX}")
+    for row in waiting:
+        sql(f"INSERT INTO {INBOX} VALUES (?, ?, ?, ?, ?)", *row)
 
 
 def _code(error: sqlite3.Error) -> int:
