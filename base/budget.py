@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from glassloop.base.spending import AMOUNTS, Allowed, Spent
 
@@ -12,7 +13,7 @@ class Budget(Allowed):
     """What all the agents of a run may spend together: `config["configurable"]["budget"]`.
 
     `max_seconds` is a deadline, counted from the first step that an agent takes. `max_cost` is in
-    dollars.
+    dollars. Pickled, it takes what is spent and the deadline to another process.
     """
 
     def __init__(
@@ -43,6 +44,16 @@ class Budget(Allowed):
     def __repr__(self) -> str:
         given = (f"{name}={amount}" for name in AMOUNTS if (amount := getattr(self, name)))
         return f"Budget({', '.join(given)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            state = {name: value for name, value in vars(self).items() if name != "_lock"}
+        # Only the wall clock means the same in another process.
+        return state | {"_started": self._started and time.time() - self._seconds()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        started = state["_started"] and time.monotonic() - (time.time() - state["_started"])
+        vars(self).update(state, _started=started, _lock=threading.RLock())
 
     # The rest is for each run's `Meter`.
 

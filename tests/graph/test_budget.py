@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import operator
+import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
@@ -168,6 +170,18 @@ def test_it_is_never_stored(run, tmp_path):
         stored = list(saver.list(None))
     assert stored
     assert "budget" not in repr(stored).lower()
+
+
+def test_pickled_it_counts_on_with_the_same_deadline(monkeypatch):
+    agent = create_agent(spender(), [add], limits=Limits(2, on_limit="stop"), name="clerk")
+    agent.invoke("Go.", under(budget := Budget(max_steps=3, max_seconds=1000)))
+    kept, now = pickle.dumps(budget), time.time
+    state = agent.invoke("Go.", under(restored := pickle.loads(kept)))
+    assert (state["stop_reason"], restored.by_agent["clerk"].steps) == ("budget", 3)
+
+    monkeypatch.setattr(time, "time", lambda: now() + 1000)
+    state = agent.invoke("Go.", under(pickle.loads(kept)))
+    assert (state["stop_reason"], state["step_count"]) == ("budget", 0)
 
 
 @pytest.fixture
