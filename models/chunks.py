@@ -16,8 +16,8 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
+from glassloop.base.sockets import HangUp
 from glassloop.base.workers import in_thread
-from glassloop.models.cutting import HangUp
 
 
 def stream(

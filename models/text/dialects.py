@@ -48,6 +48,15 @@ DIALECTS = (
     ),
     Dialect("kimi", head=rf"\s*+({NAME}):\d++\s*+<\|tool_call_argument_begin\|>"),
     Dialect(
+        "kimi_k3",
+        ("<|open|>tools<|sep|>", "<|open|>call tool="),
+        head=rf'\s*+<\|open\|>call tool="({NAME})"(?: index="\d++")?<\|sep\|>'
+        r'(?:\s*+<\|open\|>json type="object"<\|sep\|>)?',
+        key=r'<\|open\|>argument key="([^"\n]++)"(?: type="\w++")?<\|sep\|>',
+        value_end=r"<\|close\|>argument<\|sep\|>",
+        call_end=r"<\|close\|>call<\|sep\|>",
+    ),
+    Dialect(
         "solar",
         ("<|begin|>assistant",),
         head=rf"[\w-]*+<\|tool_call:name\|>({NAME})<\|tool_call:args\|>",
@@ -99,6 +108,7 @@ THINKING = {
     "<seed:think>": "</seed:think>",
     "<thought>": "</thought>",
     "◁think▷": "◁/think▷",
+    "<|open|>think<|sep|>": "<|close|>think<|sep|>",
     "[THINK]": "[/THINK]",
     "<|channel>thought": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
@@ -107,19 +117,20 @@ THINKING = {
 }
 LONE_CLOSERS = (
     *("</think>", "</seed:think>", "</thought>", "◁/think▷"),
-    *("<channel|>", "<|END_THINKING|>"),
+    *("<channel|>", "<|END_THINKING|>", "<|close|>think<|sep|>"),
 )
 """These end thinking that the model's template opened, so that the reply has no opening tag."""
 LONE_CLOSER = re.compile(any_of(LONE_CLOSERS))
 PREFACES = (
     *_channels("final", "final <|constrain|>json", "commentary"),
     *("<|START_RESPONSE|>", "<|START_TEXT|>", "<|begin|>assistant<|content|>", "<|content|>"),
-    ">>>all\n",
+    *(">>>all\n", "<|open|>response<|sep|>"),
 )
 ENDINGS = (
     *("<|end|>", "<|return|>", "<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>"),
     *("<|END_RESPONSE|>", "<|END_TEXT|>", "<|END_OF_TURN_TOKEN|>", "<|message_sep|>"),
     *("<eos>", "<|endoftext|>", "<|eom_id|>", "<｜end▁of▁sentence｜>"),
+    *("<|close|>response<|sep|>", "<|close|>message<|sep|>", "<|end_of_msg|>"),
 )
 RESULTS = (
     *("\nObservation:", "<tool_response>", "<tool_result>", "<|tool_response>"),
@@ -132,7 +143,7 @@ CALL_CLOSERS = ("</tool_call>", "</tool_calls>", "</function_call>", "</function
 
 CLOSING_TAG = (
     rf"(?!{LONE_CLOSER.pattern})"
-    r"(?:</[\w:｜-]++>|<\w++\|>|<\|call\|>|\[(?:/|END_)\w++\]"
+    r"(?:</[\w:｜-]++>|<\w++\|>|<\|call\|>|\[(?:/|END_)\w++\]|<\|close\|>\w++<\|sep\|>"
     r"|<[\w:▁|｜]{0,30}?(?i:(?<![a-z])(?:end|eom|suffix)(?![a-z]))[\w▁|｜]*+>)"
 )
 _CALL_TAG = (

@@ -27,8 +27,9 @@ _OBJECT_NEXT = re.compile(r"\s*+(```\w*+\s*+)?(?=\{)")
 _PROSE = re.compile(r"(?! to=)[ ,.:;)]++[^\s<{\[][^<]{0,200}+(?!</)|[,.)]")
 _CUT_NAME = re.compile(rf"\s*+({NAME})(?:\[|\s*+\Z)")
 _MEANS_CALL = re.compile(r"(?i)tool|func|call|action|json|xml|re(?:quest|sponse)|output|answer")
-_TEXT = re.compile(r'string="true"|CDATA')
+_TEXT = re.compile(r'string="true"|type="string"|CDATA')
 """How a tag says that its value is text. Other tags write null and "null" alike."""
+_JSON = re.compile(r'string="false"|type="(?!string")')
 _IN_TAG = re.compile(r"""[\s<{"']*+(?:(\w++)["']?\s*+[>=:]|/?>|/)""")
 
 
@@ -107,7 +108,7 @@ def _after_head(head: re.Match[str], dialect: Dialect, tools: Toolbox) -> Found 
         stop, at = _value_end(text, key.end(), dialect, tools.parameters(name))
         value = text[key.end() : stop]
         is_null = value == "null" and tools.is_nullable(name, key[1]) and not _TEXT.search(key[0])
-        arguments[key[1]] = exact_value(value) if is_null or 'string="false"' in key[0] else value
+        arguments[key[1]] = exact_value(value) if is_null or _JSON.search(key[0]) else value
     closed = re.compile(rf"\s*+(?:({dialect.call_end})|\Z)").match(text, at)
     if not closed or not (arguments or closed[1]):
         raise Unreadable

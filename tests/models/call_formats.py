@@ -110,6 +110,15 @@ def as_tags(form, args):
     )
 
 
+def as_k3(tag, attributes, inside):
+    return f"<|open|>{tag}{attributes}<|sep|>{inside}<|close|>{tag}<|sep|>"
+
+
+def as_k3_arguments(args):
+    text = as_k3("argument", ' key="text" type="string"', args["text"])
+    return text + as_k3("argument", ' key="data" type="object"', dumps(args["data"]))
+
+
 def each(write, before="", after=""):
     return lambda calls: before + "".join(write(*call) for call in calls) + after
 
@@ -184,6 +193,18 @@ RENDERERS = {
         ),
         "<|tool_calls_section_begin|>",
         "<|tool_calls_section_end|>",
+    ),
+    "kimi k3": each(
+        lambda n, a: as_k3("call", f' tool="{n}" index="1"', as_k3_arguments(a)),
+        "<|open|>tools<|sep|>",
+        "<|close|>tools<|sep|>",
+    ),
+    "kimi k3, json": each(
+        lambda n, a: as_k3(
+            "call", f' tool="{n}" index="1"', as_k3("json", ' type="object"', dumps(a))
+        ),
+        "<|open|>tools<|sep|>",
+        "<|close|>tools<|sep|>",
     ),
     "minicpm": each(lambda n, a: f'<function name="{n}">{as_tags(CDATA, a)}</function>'),
     "step": each(

@@ -543,3 +543,16 @@ def test_content_blocks_other_than_text_are_kept():
 @pytest.mark.parametrize("unit", ["[", "{", '{"a":', "(", "`", " ", "<tool_call>", "<function=a>"])
 def test_a_megabyte_of_openings_makes_no_call(prefix, unit):
     assert first_reply(prefix + unit * (2**20 // len(unit))).tool_calls == []
+
+
+@pytest.mark.parametrize("opening", ["<|open|>think<|sep|>", ""])
+def test_kimi_k3s_channels_come_apart(opening):
+    said = f"{opening}Hm.<|close|>think<|sep|><|open|>response<|sep|>Yes.<|close|>response<|sep|>"
+    made = (
+        '<|open|>tools<|sep|><|open|>call tool="ping" index="1"<|sep|><|close|>call<|sep|>'
+        "<|close|>tools<|sep|>"
+    )
+    for markup, expected in (("", []), (made, [("ping", {})])):
+        reply = first_reply(f"{said}{markup}<|close|>message<|sep|><|end_of_msg|>")
+        assert (reply.text, calls_of(reply)) == ("Yes.", expected)
+        assert reply.additional_kwargs["reasoning_content"] == "Hm."
