@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Interrupt
 
@@ -106,6 +107,31 @@ def forget_old_answer(config: RunnableConfig) -> None:
     """For a graph that is about to run inside a task: no `interrupt()` of its own gets it again."""
     if (loop := loop_of(config)) and _plain_answer(_root_of(loop)) is None:
         config["configurable"][CONFIG_KEY_SCRATCHPAD].get_null_resume(True)
+    answer_only_what_was_shown(config)
+
+
+def answer_only_what_was_shown(config: RunnableConfig) -> None:
+    """In this task and in all that it runs, a plain answer goes to no other `interrupt()`.
+
+    One that is sent again after a crash would go to the next question, which nobody has seen.
+    """
+    if not (loop := loop_of(config)) or _plain_answer(root := _root_of(loop)) is None:
+        return
+    scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
+    take = scratchpad.get_null_resume
+
+    def take_if_shown(consume: bool = False) -> Any:
+        asker = get_config()
+        settings, its_loop = asker["configurable"], loop_of(asker)
+        id = _interrupt_id(settings["checkpoint_ns"], len(settings[CONFIG_KEY_SCRATCHPAD].resume))
+        # A question gets a new id after `update_state`, and in a graph that stores nothing.
+        is_renamed = (
+            its_loop.checkpoint_metadata.get("source") == "update" or not its_loop.checkpointer
+        )
+        is_shown = id in questions_in(root.checkpoint_pending_writes)
+        return take(consume) if is_shown or is_renamed else None
+
+    object.__setattr__(scratchpad, "get_null_resume", take_if_shown)
 
 
 def _root_of(loop: Any) -> Any:

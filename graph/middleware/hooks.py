@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START
 from langgraph.types import Command
@@ -14,6 +14,7 @@ from glassloop.base.messages import open_calls
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.middleware import declared_jumps, trace_policy_of
 from glassloop.base.upstream.nodes import twin_node
+from glassloop.base.upstream.pauses import answer_only_what_was_shown
 from glassloop.base.upstream.tasks import read_state
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.rewiring.own_routers import UnlessEnded
@@ -42,6 +43,8 @@ def add_hook_nodes(graph: AgentGraph, middleware: Sequence[Any]) -> None:
             name, node = f"{item.name}.{hook}", hook_node(item, hook)
             if hook == "before_model":
                 node = UnlessEnded(graph.node(agent), node)
+            if isinstance(item, HumanInTheLoopMiddleware):
+                node = _Reviewing(node)
             jumps = [
                 to for to in declared_jumps(item, hook) if (hook, to) != ("after_agent", "end")
             ]
@@ -59,6 +62,17 @@ def _own(middleware: Any, method: str) -> Any:
 
 def hook_node(middleware: Any, hook: str) -> Runnable[Any, Any]:
     return twin_node(_own(middleware, hook), _own(middleware, f"a{hook}"))
+
+
+@dataclass(eq=False)
+class _Reviewing(Node):
+    """A hook that asks a person about calls. It takes no answer to another question."""
+
+    node: Runnable[Any, Any]
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        answer_only_what_was_shown(config)
+        return await io.invoke(self.node, input, config)
 
 
 @dataclass(eq=False)

@@ -5,9 +5,11 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain_core.tools import BaseTool
+from langgraph.config import get_config
 
 from glassloop.base.errors import UsageError
 from glassloop.base.messages import NO_ID
+from glassloop.base.upstream.pauses import answer_only_what_was_shown
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
 from glassloop.graph.middleware.model_calls import ModelCalls
@@ -54,7 +56,7 @@ class Stack:
         for item in overriding(self._all, "wrap_tool_call"):
             pair: Any = item.wrap_tool_call, item.awrap_tool_call
             if isinstance(item, HumanInTheLoopMiddleware) and item.interrupt_mode == "per_call":
-                pair = tuple(_with_models_own_id(wrapper, item) for wrapper in pair)
+                pair = tuple(_reviewing(wrapper, item) for wrapper in pair)
             pairs.append(pair)
         return pairs
 
@@ -63,10 +65,14 @@ class Stack:
         graph.transformers += [factory for item in self._all for factory in item.transformers]
 
 
-def _with_models_own_id(wrapper: Any, reviewer: HumanInTheLoopMiddleware[Any, Any, Any]) -> Any:
-    """A per-call reviewer refuses a call that has no id. An id of our making must not hide that."""
+def _reviewing(wrapper: Any, reviewer: HumanInTheLoopMiddleware[Any, Any, Any]) -> Any:
+    """A per-call reviewer's wrapper, which takes no answer to another question.
+
+    It refuses a call that has no id, and an id of our making must not hide that.
+    """
 
     def wrap(request: Any, handler: Any) -> Any:
+        answer_only_what_was_shown(get_config())
         call = request.tool_call
         if call["id"].startswith(NO_ID) and call["name"] in reviewer.interrupt_on:
             return wrapper(

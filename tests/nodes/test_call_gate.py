@@ -493,3 +493,53 @@ def test_and_on_the_way_to_the_guard(crashed, is_edited):
     steps = list(crashed.stream(Command(goto="guard"), THREAD))  # or else the call runs beside it
     (update,) = (step["guard"] for step in steps if "guard" in step)
     assert fate_of(results(update)[0]) == Unknown()
+
+
+# An answer that is sent again after a crash
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_middleware_does_not_take_it_for_a_later_call(run, mode, is_nested, by_id, send, sent):
+    crashes = [OSError("cut off")]
+
+    def describe(call, *_):
+        if call["args"] == {"to": "b"} and crashes:
+            raise crashes.pop()
+        return "Send it?"
+
+    rule = {"allowed_decisions": ["approve"], "description": describe}
+    review = HumanInTheLoopMiddleware({"send": rule}, interrupt_mode=mode)
+    model = ScriptedModel([call("send", to="a"), call("send", to="b"), "ok"])
+    graph = build_graph(model, [send], middleware=[review])
+    if is_nested:
+        graph = StateGraph(MessagesState).add_node("clerk", graph.compile())
+        graph.add_edge(START, "clerk")
+    agent, yes = graph.compile(InMemorySaver()), {"type": "approve"}
+    yes = {"decisions": [yes]} if mode == "batched" else yes
+
+    (pause,) = run(agent, GO, THREAD)["__interrupt__"]
+    answer = Command(resume={pause.id: yes} if by_id else yes)
+    with pytest.raises(OSError, match="cut off"):
+        run(agent, answer, THREAD)
+    assert ("__interrupt__" in run(agent, answer, THREAD), sent) == (True, ["a"])
+    run(agent, Command(resume=yes), THREAD)
+    assert sent == ["a", "b"]
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_nested_question_that_gets_a_new_id_keeps_its_answer(is_stored):
+    def confirm() -> str:
+        """Ask a person."""
+        return interrupt("Sure?")
+
+    model = ScriptedModel([lambda sent: "ok" if sent[1:] else call("confirm")], loop=True)
+    clerk = create_agent(model, [confirm], checkpointer=None if is_stored else False)
+    parent = StateGraph(MessagesState).add_node("clerk", clerk).add_edge(START, "clerk")
+    parent = parent.compile(InMemorySaver())
+    parent.invoke(GO, THREAD)
+    if is_stored:
+        inside = parent.get_state(THREAD, subgraphs=True).tasks[0].state.config
+        parent.update_state(inside, {"messages": []})
+    assert results(parent.invoke(Command(resume="Yes."), THREAD))[0].text == "Yes."
