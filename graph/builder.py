@@ -1,12 +1,12 @@
 """The agent's graph. Start reading here."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Literal
 
 from langgraph.graph import END, START
 from langgraph.prebuilt import ToolNode
 
-from glassloop.base.errors import UsageError
+from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.base.upstream.tasks import GLOBAL_TRACE_POLICY
 from glassloop.base.upstream.tool_node import settings_of
@@ -77,10 +77,14 @@ def build_graph(
     prompt: PromptLike | None = None,
     pre_model_hook: Any = None,
     post_model_hook: Any = None,
-    **refused: Never,
+    transformers: Sequence[Any] | None = None,
+    version: Literal["v1", "v2"] = "v2",
+    config_schema: type[Any] | None = None,
 ) -> AgentGraph:
     """The agent's graph, uncompiled and ready to rewire. See `create_agent` for the arguments."""
-    _check(node_name, refused)
+    if node_name in ("tools", "guard", "approve", START, END):
+        raise UsageError(f"node_name={node_name!r} is another node's name. Use 'agent' or 'model'.")
+    check_choice("version", version, ["v1", "v2"])
     stack = _middleware_stack(middleware)
     offered = stack.with_tools(tools) if stack else as_tools(tools)
     agent = AgentNode(
@@ -106,9 +110,8 @@ def build_graph(
         limits.check_names(tool_node.tools_by_name)
 
     schemas = schemas_for(state_schema, response_format, pre_model_hook)
-    graph = AgentGraph(
-        [*(stack.state_schemas if stack else ()), *schemas], context_schema, history=history
-    )
+    schemas = [*(stack.state_schemas if stack else ()), *schemas]
+    graph = AgentGraph(schemas, context_schema or config_schema, history=history)
     wire(graph, node_name, agent, tool_node if tool_node.tools_by_name or wrappers else None)
     graph.nodes[node_name].trace_policy = GLOBAL_TRACE_POLICY
     if isinstance(tools, ToolNode) and type(tools) is not ToolNode and graph.roles.tools:
@@ -124,19 +127,8 @@ def build_graph(
             hook.runnable = UnlessEnded(agent, hook.runnable)
     if approve:  # one pause for a reply, before any of its calls runs
         graph.insert_before("tools", "approve", ApprovalNode(approve, offered))
+    graph.transformers += transformers or ()
     return graph
-
-
-def _check(node_name: str, refused: dict[str, Any]) -> None:
-    if node_name in ("tools", "guard", "approve", START, END):
-        raise UsageError(f"node_name={node_name!r} is another node's name. Use 'agent' or 'model'.")
-    for argument in refused:
-        if argument in ("transformers", "version", "config_schema"):
-            raise UsageError(
-                f"{argument}= is deprecated upstream, and glassloop does not take it. "
-                "docs/migrating.md says what to write instead."
-            )
-        raise TypeError(f"got an unexpected keyword argument {argument!r}")
 
 
 def _middleware_stack(middleware: Sequence[Any]) -> "Stack | None":

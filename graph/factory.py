@@ -1,7 +1,7 @@
 """`create_agent`: the drop-in for LangChain's and LangGraph's prebuilt agents."""
 
 from collections.abc import Sequence
-from typing import Any, Never
+from typing import Any, Literal
 
 from langgraph.cache.base import BaseCache
 from langgraph.store.base import BaseStore
@@ -46,7 +46,9 @@ def create_agent(
     prompt: PromptLike | None = None,
     pre_model_hook: Any = None,
     post_model_hook: Any = None,
-    **refused: Never,
+    transformers: Sequence[Any] | None = None,
+    version: Literal["v1", "v2"] = "v2",
+    config_schema: type[Any] | None = None,
 ) -> CompiledAgent:
     """A tool-calling agent: `build_graph(...).compile(...)`.
 
@@ -74,6 +76,8 @@ def create_agent(
         prompt: As `system_prompt`, but a function returns the model's whole input.
         pre_model_hook: A node before each model call. It may return `llm_input_messages`.
         post_model_hook: A node after each reply.
+        version: As in `create_react_agent`. Under either, each call is a task of its own.
+        config_schema: The older name of `context_schema`.
 
     The other arguments are those of `StateGraph` and its `compile`.
     """
@@ -97,7 +101,9 @@ def create_agent(
         prompt=prompt,
         pre_model_hook=pre_model_hook,
         post_model_hook=post_model_hook,
-        **refused,
+        transformers=transformers,
+        version=version,
+        config_schema=config_schema,
     )
     return graph.compile(
         checkpointer,

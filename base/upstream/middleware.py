@@ -2,11 +2,17 @@
 
 from typing import Any
 
+from langsmith import traceable
+
 from glassloop.base.upstream import private_names_of
 
 with private_names_of("langchain"):
     from langchain.agents._subagent_transformer import SubagentTransformer
-    from langchain.agents.factory import _get_can_jump_to, _handle_structured_output_error
+    from langchain.agents.factory import (
+        _get_can_jump_to,
+        _handle_structured_output_error,
+        _wrap_trace_kwargs,
+    )
     from langchain.agents.middleware import ToolSearchMiddleware
     from langchain.agents.middleware._trace_policy import _node_trace_policy
 
@@ -20,6 +26,16 @@ def declared_jumps(middleware: Any, hook: str) -> list[str]:
 def trace_policy_of(middleware: Any) -> Any:
     """What a hook's node may put in a trace."""
     return _node_trace_policy(middleware.trace_policy)
+
+
+def traced_twins(middleware: Any, hook: str) -> tuple[Any, Any]:
+    """A wrapper and its async twin, each with the span that LangChain gives it in LangSmith."""
+
+    def traced(name: str) -> Any:
+        span = traceable(name=f"{middleware.name}.{name}", **_wrap_trace_kwargs(middleware))
+        return span(getattr(middleware, name))
+
+    return traced(hook), traced(f"a{hook}")
 
 
 def correction_for(error: Exception, strategy: Any) -> str | None:

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Handler, Io, wrapped
 from glassloop.base.metadata_keys import WITHHELD
-from glassloop.base.upstream.middleware import hides_callable_tools
+from glassloop.base.upstream.middleware import hides_callable_tools, traced_twins
 from glassloop.graph.middleware.strategies import as_output, as_strategy
 from glassloop.models.reliable import Ask, Reply, Request, tool_name
 
@@ -24,7 +24,8 @@ class ModelCalls:
     """An `Ask` that goes through each middleware's wrapper."""
 
     def __init__(self, wrappers: Sequence[Any], ask: Ask, runnable: Collection[str] | None) -> None:
-        self._wrappers, self._ask, self._runnable = wrappers, ask, runnable
+        self._wrappers = [(item, traced_twins(item, "wrap_model_call")) for item in wrappers]
+        self._ask, self._runnable = ask, runnable
 
     async def __call__(self, asked: Request, io: Io) -> Reply:
         started, first = time.perf_counter(), _theirs(asked)
@@ -41,11 +42,11 @@ class ModelCalls:
             return ModelResponse(replies[-1].messages, replies[-1].result)
 
         step: Handler = innermost
-        for wrapper in reversed(self._wrappers):
-            if hides_callable_tools(wrapper):
-                step = _noting_hidden(step, wrapper, searchable)
+        for middleware, twins in reversed(self._wrappers):
+            if hides_callable_tools(middleware):
+                step = _noting_hidden(step, twins, searchable)
             else:
-                step = wrapped(step, wrapper.wrap_model_call, wrapper.awrap_model_call)
+                step = wrapped(step, *twins)
             step = _collecting(step, commands)
         response = await step(first, io)
 
@@ -70,7 +71,7 @@ class ModelCalls:
             )
 
 
-def _noting_hidden(inner: Handler, wrapper: Any, hidden: set[str | None]) -> Handler:
+def _noting_hidden(inner: Handler, twins: tuple[Any, Any], hidden: set[str | None]) -> Handler:
     """The wrapper around a step, with the tools that it takes off a request added to `hidden`."""
 
     async def step(given: ModelRequest[Any], io: Io) -> Any:
@@ -78,7 +79,7 @@ def _noting_hidden(inner: Handler, wrapper: Any, hidden: set[str | None]) -> Han
             hidden.update(set(map(tool_name, given.tools)) - set(map(tool_name, passed_on.tools)))
             return await inner(passed_on, io)
 
-        return await wrapped(noted, wrapper.wrap_model_call, wrapper.awrap_model_call)(given, io)
+        return await wrapped(noted, *twins)(given, io)
 
     return step
 

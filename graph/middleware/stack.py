@@ -9,6 +9,7 @@ from langgraph.config import get_config
 
 from glassloop.base.errors import UsageError
 from glassloop.base.messages import NO_ID
+from glassloop.base.upstream.middleware import traced_twins
 from glassloop.base.upstream.pauses import answer_only_what_was_shown
 from glassloop.graph.agent_graph import AgentGraph
 from glassloop.graph.middleware.hooks import add_hook_nodes, overriding
@@ -54,7 +55,7 @@ class Stack:
     def around_tools(self) -> list[tuple[Any, Any]]:
         pairs = []
         for item in overriding(self._all, "wrap_tool_call"):
-            pair: Any = item.wrap_tool_call, item.awrap_tool_call
+            pair: Any = traced_twins(item, "wrap_tool_call")
             if isinstance(item, HumanInTheLoopMiddleware) and item.interrupt_mode == "per_call":
                 pair = tuple(_reviewing(wrapper, item) for wrapper in pair)
             pairs.append(pair)

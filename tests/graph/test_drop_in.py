@@ -280,8 +280,7 @@ def undocumented(a: int): ...
         ({"system_prompt": 5}, "must be text"),
         ({"state_schema": dict}, "TypedDict"),
         ({"node_name": "tools"}, "another node's name"),
-        ({"version": "v2"}, "docs/migrating.md"),
-        ({"transformers": []}, "docs/migrating.md"),
+        ({"version": "v3"}, "'v1', 'v2'"),
     ],
 )
 def test_a_bad_argument_fails_at_once(arguments, words):
