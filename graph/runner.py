@@ -35,6 +35,9 @@ PARALLEL_CALLS = 64
 _EDIT = "__glassloop_edit"
 """In the config of an `update_state`."""
 
+_IS_PREPARED = "_glassloop_is_prepared"
+"""An argument that LangGraph's `ainvoke` hands on to `astream`."""
+
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 
@@ -74,7 +77,7 @@ def check_compiled(graph: object) -> None:
 
 
 class Durable(CompiledBase):
-    """What `durable` adds to a graph's own class. Every way to run it ends in `stream`.
+    """What `durable` adds to a graph's own class. Every run goes through `stream` or `_arun`.
 
     It has no attributes of its own, because `copy` and `with_config` would drop them.
     """
@@ -93,28 +96,47 @@ class Durable(CompiledBase):
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        graph, input = self._to_run(input, config), self._as_input(input)
-        given, session, listener = run_now(graph._prepare(input, config, kwargs, SYNC))
+        full = full_config(self, config)
+        graph, input = self._to_run(input, full), self._as_input(input)
+        given, session, listener = run_now(graph._prepare(input, config, full, kwargs, SYNC))
         chunks: Any = super(Durable, graph).stream(input, given, **kwargs)
         chunks = listener.during(chunks) if listener else chunks
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
 
-    async def astream(
+    def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        graph, input = self._to_run(input, config), self._as_input(input)
-        given, session, listener = await graph._prepare(input, config, kwargs, ASYNC)
-        chunks: Any = super(Durable, graph).astream(input, given, **kwargs)
+        if kwargs.pop(_IS_PREPARED, False):
+            return super().astream(input, config, **kwargs)
+        return self._arun(input, config, kwargs, only_result=False)
+
+    async def _arun(
+        self, input: Any, config: RunnableConfig | None, kwargs: Any, *, only_result: bool
+    ) -> AsyncIterator[Any]:
+        """A stream. Under `ainvoke` its one chunk is the result, since each chunk has a cost."""
+        full = full_config(self, config)
+        graph, input = self._to_run(input, full), self._as_input(input)
+        given, session, listener = await graph._prepare(input, config, full, kwargs, ASYNC)
+        start = graph._result_alone if only_result else super(Durable, graph).astream
+        chunks: Any = start(input, given, **kwargs)
         chunks = listener.aduring(chunks) if listener else chunks
         with _ending(given):
-            chunks = await session.astream(chunks, given) if session else chunks
+            chunks = session.astream(chunks, given) if session else chunks
             async with aclosing(chunks):
                 async for chunk in chunks:
                     if not session or session.lets_out(chunk):
                         yield chunk
             for chunk in session.held_back if session else ():
                 yield chunk
+
+    async def _result_alone(self, input: Any, config: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        kwargs[_IS_PREPARED] = True
+        yield await super().ainvoke(input, config, **kwargs)
+
+    async def _ainvoke(self, input: Any, config: RunnableConfig | None, **kwargs: Any) -> Any:
+        [result] = [one async for one in self._arun(input, config, kwargs, only_result=True)]
+        return result
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return run_now(self._invoke(input, config, kwargs, SYNC))
@@ -123,16 +145,16 @@ class Durable(CompiledBase):
         return await self._invoke(input, config, kwargs, ASYNC)
 
     async def _invoke(self, input: Any, config: RunnableConfig | None, kwargs: Any, io: Io) -> Any:
-        invoke = partial(io.either, super().invoke, super().ainvoke, config=config, **kwargs)
+        invoke = partial(io.either, super().invoke, self._ainvoke, config=config, **kwargs)
         if config and is_nested(config) and self.builder:
             from glassloop.graph.echoes import run_as_node
 
             return await run_as_node(self, input, config, invoke)
         return await invoke(input)
 
-    def _to_run(self, input: Any, config: RunnableConfig | None) -> "Durable":
+    def _to_run(self, input: Any, full: RunnableConfig) -> "Durable":
         """This graph, or the copy of it that a resume or a replay needs."""
-        graph, full = self, full_config(self, config)
+        graph = self
         if self.is_agent_graph and is_resume(input, full):
             from glassloop.graph.rewiring.dropped_approval import with_idle_approval
 
@@ -153,10 +175,10 @@ class Durable(CompiledBase):
         return input
 
     async def _prepare(
-        self, input: Any, config: RunnableConfig | None, options: dict[str, Any], io: Io
+        self, input: Any, config: RunnableConfig | None, full: RunnableConfig, options: Any, io: Io
     ) -> tuple[RunnableConfig, Any, Any]:
         """The config with the run's own parts in it; and its `Session` and `Listener`, if any."""
-        full, settings, session = full_config(self, config), dict[str, Any](), None
+        settings, session = dict[str, Any](), None
         if self.checkpointer is True:
             from glassloop.base.upstream.nesting import ParentTask
 
@@ -172,7 +194,7 @@ class Durable(CompiledBase):
             settings |= session.settings
         listener, steering = listener_for(self, input, full, run)
         settings |= steering
-        given = run.meter.counting(self._with_limit(config))
+        given = run.meter.counting({**(config or {}), "recursion_limit": self._limit_in(full)})
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
         given["configurable"] = {**given.get("configurable", {}), **settings}
@@ -258,10 +280,11 @@ class Durable(CompiledBase):
         """Settle `recursion_limit` before LangChain can fill in its own default of 25."""
         if isinstance(config, Sequence):
             return [self._with_limit(one) for one in config]
-        limit = full_config(self, config)["recursion_limit"]
-        if is_default_limit(limit):
-            limit = max(limit, self.layout.supersteps_for_turn)
-        return {**(config or {}), "recursion_limit": limit}
+        return {**(config or {}), "recursion_limit": self._limit_in(full_config(self, config))}
+
+    def _limit_in(self, full: RunnableConfig) -> int:
+        limit = full["recursion_limit"]
+        return max(limit, self.layout.supersteps_for_turn) if is_default_limit(limit) else limit
 
     def batch(self, inputs: list[Any], config: Configs = None, **kwargs: Any) -> list[Any]:
         return super().batch(inputs, self._with_limit(config), **kwargs)

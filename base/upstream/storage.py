@@ -166,7 +166,7 @@ def durability_of(config: RunnableConfig, given: str | None) -> str:
 
 def announces_pause(chunk: Any) -> bool:
     """Whether a chunk of a stream, in any mode and version, carries an interrupt."""
-    data = chunk[-1] if isinstance(chunk, tuple) else chunk
+    data = chunk[-1] if isinstance(chunk, tuple) and chunk else chunk
     if isinstance(data, dict) and data.keys() >= {"type", "ns", "data"}:
         return bool(data.get("interrupts")) or announces_pause(data["data"])
     return isinstance(data, dict) and INTERRUPT in data

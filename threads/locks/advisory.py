@@ -11,14 +11,16 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
 
+from glassloop.base.io import Io
 from glassloop.threads.locks.files import lock_number
+from glassloop.threads.stores.batches import Batches
 from glassloop.threads.stores.postgres_server import Server, is_lost
 
 # So that the server notices within a minute that our machine has vanished, and frees its locks.
@@ -29,10 +31,13 @@ _SET_UP = (
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _STAY_OPEN = "SET LOCAL idle_in_transaction_session_timeout = 0"
 _LOCK = "SELECT pg_try_advisory_lock(%s)"
-_LOCK_UNLESS = (
-    "SELECT CASE WHEN pg_try_advisory_lock(%s) "
-    "THEN (ARRAY[pg_try_advisory_lock(%s), pg_advisory_unlock(%s)])[1] END"
-)
+_LOCK_EACH = """
+    SELECT array_agg(number) FROM unnest(%s::bigint[], %s::bigint[]) wanted(number, unless_held)
+    WHERE CASE
+        WHEN unless_held IS NULL THEN pg_try_advisory_lock(number)
+        WHEN pg_try_advisory_lock(unless_held)
+        THEN (ARRAY[pg_try_advisory_lock(number), pg_advisory_unlock(unless_held)])[1] END
+"""
 _UNLOCK = "SELECT count(pg_advisory_unlock(number)) FROM unnest(%s::bigint[]) number"
 
 NEWEST_CHECKPOINT = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = %s"
@@ -50,7 +55,9 @@ class _Held:
 
 class AdvisoryLocks:
     def __init__(self, server: Server) -> None:
-        self.workers: Executor | None = ThreadPoolExecutor(4, thread_name_prefix="glassloop-locks")
+        workers = ThreadPoolExecutor(2, thread_name_prefix="glassloop-locks")
+        self._takings: Batches[tuple[int, int | None]] = Batches(workers)
+        self._freeings: Batches[list[int]] = Batches(workers)
         self._server = server
         self._mutex = threading.RLock()
         self._session: psycopg.Connection[Any] | None = None
@@ -63,26 +70,30 @@ class AdvisoryLocks:
     def number(self, thread_id: str) -> int:
         return lock_number(f"glassloop {self._schema} {thread_id}")
 
-    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
-        query = (
-            (_LOCK, number)
-            if unless_held is None
-            else (_LOCK_UNLESS, unless_held, number, unless_held)
-        )
+    async def try_lock(self, number: int, io: Io, unless_held: int | None = None) -> bool:
+        if io.is_async:
+            return bool(await self._takings.acall(self._take, (number, unless_held)))
+        return self._take([(number, unless_held)])[0]
 
-        def take() -> bool:
+    async def unlock(self, numbers: list[int], io: Io) -> None:
+        if io.is_async:
+            await self._freeings.acall(self._free, numbers)
+        else:
+            self._free([numbers])
+
+    def _take(self, wanted: list[tuple[int, int | None]]) -> list[bool]:
+        def take() -> list[bool]:
             with self._using_session() as session:
-                if is_taken := self._ask(*query):
-                    self._held[number] = _Held(session)
-                return bool(is_taken)
+                taken = {*(self._ask(_LOCK_EACH, *map(list, zip(*wanted, strict=True))) or ())}
+                self._held.update({number: _Held(session) for number in taken})
+                return [number in taken for number, _ in wanted]
 
         return self._server.attempt(take)
 
-    def unlock(self, number: int) -> None:
-        if number in self._held:
+    def _free(self, groups: list[list[int]]) -> None:
+        if numbers := [number for group in groups for number in group if number in self._held]:
             with self._mutex:
-                if not self._held.pop(number).session.closed:
-                    self._to_free.append(number)
+                self._to_free += [n for n in numbers if not self._held.pop(n).session.closed]
                 if not self._is_in_use:  # the collector may close a stream during a statement
                     self._tidy()
 

@@ -6,9 +6,9 @@ A client that leaves Starlette or FastAPI cancels an anyio scope, which cancels 
 
 import asyncio
 import contextvars
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from concurrent.futures import Executor
-from contextlib import AsyncExitStack, suppress
+from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
 import anyio
@@ -19,16 +19,16 @@ T = TypeVar("T")
 
 _END: Any = object()
 
-_ending: set[asyncio.Task[None]] = set()
+_running: set[asyncio.Task[None]] = set()
 """An event loop does not keep its tasks alive."""
 
 
 async def wait_out(futures: Collection[asyncio.Future[Any]]) -> None:
     """Wait, and be deaf to cancellation. For a caller that is about to raise it anyway."""
-    with anyio.CancelScope(shield=True):  # or else this loop would spin
-        while not all(future.done() for future in futures):
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait(futures)
+    while not all(future.done() for future in futures):
+        # The shield keeps this loop from spinning.
+        with anyio.CancelScope(shield=True), suppress(asyncio.CancelledError):
+            await asyncio.wait(futures)
 
 
 async def to_the_end(call: asyncio.Future[T]) -> T:
@@ -49,61 +49,72 @@ def start_in(workers: Executor | None, function: Callable[[], T]) -> asyncio.Fut
 class Sheltered:
     """A stream that ends in order, however its reader goes.
 
-    It is read in tasks of its own, which get only the first cancellation. And a reader that dies
+    It is read in a task of its own, which gets only the first cancellation. And a reader that dies
     between two chunks ends it too: Starlette leaves such a stream to the garbage collector.
 
     When the reader leaves early, `grace()` says for how many seconds the stream may run on without
-    it. `then()` is awaited once it has ended.
+    it.
     """
 
-    def __init__(
-        self,
-        chunks: AsyncGenerator[Any, None],
-        grace: Callable[[], float],
-        then: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._chunks, self._grace, self._then = chunks, grace, then
-        self._context = contextvars.copy_context()
+    def __init__(self, chunks: AsyncGenerator[Any, None], grace: Callable[[], float]) -> None:
+        self._grace, self._loop = grace, asyncio.get_running_loop()
+        self._next: asyncio.Future[Any] = self._loop.create_future()
+        """What the reader waits for: a chunk, or `_END`."""
+        self._wanted = asyncio.Event()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
         self._reader: asyncio.Task[Any] | None = None
-        self._step: asyncio.Task[Any] | None = None
-        self._closing: asyncio.Task[None] | None = None
-        self._has_ended, self._seconds = False, 0.0
+        self._has_left, self._seconds = False, 0.0
+        self._task = asyncio.create_task(self._read(chunks))
+        _running.add(self._task)
+        self._task.add_done_callback(self._has_ended)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
         self._watch(None)
-        if self._closing:
+        if self._has_left:
             raise UsageError(
                 "This run was stopped, because the task that was reading its stream was cancelled "
                 "or failed. Go on with astream(None, config)."
             )
+        self._next = self._loop.create_future()
+        self._wanted.set()
         try:
-            chunk = await asyncio.shield(self._next_step())
+            chunk = _END if self._task.done() else await self._next
         except asyncio.CancelledError as cancelled:
-            self._close(*cancelled.args[:1])
+            self._leave(*cancelled.args[:1])
             raise
         if chunk is _END:
+            self._task.result()
             raise StopAsyncIteration
         self._watch(asyncio.current_task())
         return chunk
 
     async def aclose(self) -> None:
-        closing = self._close()
+        self._leave()
         if not self._seconds:
-            await to_the_end(closing)
+            await to_the_end(self._ended)
 
-    def _next_step(self) -> asyncio.Task[Any]:
-        async def advance() -> Any:
-            chunk = _END
-            try:
-                return (chunk := await anext(self._chunks, _END))
-            finally:
-                self._has_ended = chunk is _END
+    async def _read(self, chunks: AsyncGenerator[Any, None]) -> None:
+        async with aclosing(chunks):
+            await self._wanted.wait()
+            async for chunk in chunks:
+                if not self._seconds:  # or else nobody reads it
+                    self._wanted.clear()
+                    self._hand_over(chunk)
+                    await self._wanted.wait()
 
-        self._step = asyncio.create_task(advance(), context=self._context)
-        return self._step
+    def _hand_over(self, chunk: Any) -> None:
+        if not self._next.done():
+            self._next.set_result(chunk)
+
+    def _has_ended(self, task: asyncio.Task[None]) -> None:
+        _running.discard(task)
+        if not task.cancelled():
+            task.exception()  # if the reader has left, the thread stores errors
+        self._hand_over(_END)
+        self._ended.set_result(None)
 
     def _watch(self, reader: asyncio.Task[Any] | None) -> None:
         if self._reader:
@@ -115,29 +126,16 @@ class Sheltered:
     def _reader_has_ended(self, reader: asyncio.Task[Any]) -> None:
         has_failed = reader.get_stack(limit=1)  # `exception()` would keep that from being logged
         if reader is self._reader and (has_failed or reader.cancelled()):
-            self._close()
+            self._leave()
 
-    def _close(self, message: object = None) -> asyncio.Task[None]:
+    def _leave(self, message: object = None) -> None:
         self._watch(None)
-        if not self._closing:
-            self._seconds = 0 if self._has_ended else self._grace()
-            self._closing = asyncio.create_task(self._end(message), context=self._context)
-            _ending.add(self._closing)
-            self._closing.add_done_callback(_ending.discard)
-        return self._closing
-
-    async def _end(self, message: object) -> None:
-        async with AsyncExitStack() as last:  # each of these happens, whatever fails before it
-            last.push_async_callback(self._then)
-            last.push_async_callback(self._chunks.aclose)
-            last.push_async_callback(self._cancel_step, message)
-            if self._seconds and self._step:
-                with suppress(Exception):  # nobody is left to tell, and the thread stores errors
-                    async with asyncio.timeout(self._seconds):
-                        while await asyncio.shield(self._step) is not _END:
-                            self._next_step()
-
-    async def _cancel_step(self, message: object) -> None:
-        if self._step:
-            self._step.cancel(message)
-            await wait_out([self._step])
+        if self._has_left or self._task.done():
+            return
+        self._has_left, self._seconds = True, self._grace()
+        if not self._seconds:
+            self._task.cancel(message)
+            return
+        self._wanted.set()
+        timer = self._loop.call_later(self._seconds, self._task.cancel, message)
+        self._task.add_done_callback(lambda _: timer.cancel())

@@ -8,9 +8,9 @@ import hashlib
 import os
 import sys
 import threading
-from concurrent.futures import Executor
 from contextlib import suppress
 
+from glassloop.base.io import Io
 from glassloop.threads.errors import StorageError
 
 if sys.platform == "win32":
@@ -36,7 +36,6 @@ def lock_number(name: str) -> int:
 class FileLocks:
     """Get it from `locks_beside`: closing any descriptor of a file frees the process's locks."""
 
-    workers: Executor | None = None
     number = staticmethod(lock_number)
 
     def __init__(self, database: str) -> None:
@@ -48,12 +47,19 @@ class FileLocks:
         self._file: int | None = None
         self._held: set[int] = set()
 
-    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
-        if unless_held is not None:
-            try:
-                return self.try_lock(unless_held) and self.try_lock(number)
-            finally:
-                self.unlock(unless_held)
+    async def try_lock(self, number: int, io: Io, unless_held: int | None = None) -> bool:
+        if unless_held is None:
+            return self._take(number)
+        try:
+            return self._take(unless_held) and self._take(number)
+        finally:
+            self._free(unless_held)
+
+    async def unlock(self, numbers: list[int], io: Io) -> None:
+        for number in numbers:
+            self._free(number)
+
+    def _take(self, number: int) -> bool:
         with self._mutex:
             self._held.add(number)
             try:
@@ -61,7 +67,7 @@ class FileLocks:
                 _set(self._file, number, True)
             except OSError as error:
                 is_taken = self._file is not None and error.errno in (errno.EACCES, errno.EAGAIN)
-                self.unlock(number)
+                self._free(number)
                 if is_taken:
                     return False
                 raise StorageError(
@@ -70,7 +76,7 @@ class FileLocks:
                 ) from error
             return True
 
-    def unlock(self, number: int) -> None:
+    def _free(self, number: int) -> None:
         with self._mutex:
             if number in self._held and self._file is not None:
                 with suppress(OSError):

@@ -5,13 +5,35 @@ would stay in step, and each of their steps would hold up the loop for as long a
 """
 
 import asyncio
+from collections import deque
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
 
-from glassloop.base.workers import gate
+RUNS_AT_A_TIME = 8
 
-RUNS_AT_A_TIME = 16
+_lines: WeakValueDictionary[object, deque[asyncio.Future[None]]] = WeakValueDictionary()
+"""For each event loop, the runs that wait to go on. Its next `_wake_some` keeps the line alive."""
+
+
+def wake_in_turn(runs: Iterable[asyncio.Future[None]]) -> None:
+    """End these waits after those that came before, a few in each pass of the loop."""
+    loop = asyncio.get_running_loop()
+    if line := _lines.get(loop):
+        line.extend(runs)
+    else:
+        _lines[loop] = line = deque(runs)
+        loop.call_soon(_wake_some, line)
 
 
 async def give_way() -> None:
     """Go on in a later pass of the loop, as one of a few."""
-    async with gate(give_way, RUNS_AT_A_TIME):
-        await asyncio.sleep(0)
+    wake_in_turn([woken := asyncio.get_running_loop().create_future()])
+    await woken
+
+
+def _wake_some(line: deque[asyncio.Future[None]]) -> None:
+    for _ in range(min(len(line), RUNS_AT_A_TIME)):
+        if not (run := line.popleft()).cancelled():
+            run.set_result(None)
+    if line:
+        asyncio.get_running_loop().call_soon(_wake_some, line)

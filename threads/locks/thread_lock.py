@@ -20,7 +20,6 @@ from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.storage import Saver, unwrapped
 from glassloop.threads.errors import StorageError, ThreadBusy
-from glassloop.threads.locks.cancelling import start_in, to_the_end
 from glassloop.threads.locks.identity import store_of
 from glassloop.threads.locks.pacing import give_way
 from glassloop.threads.stores.checkpointer import LOCK_TIMEOUT, Checkpointer
@@ -147,8 +146,8 @@ class ThreadLock:
             if self._users:
                 return
         try:
-            if self._numbers:
-                await self._call(self._unlock, io)
+            if self._locks and self._numbers:
+                await self._locks.unlock(self._numbers, io)
         finally:
             self._leave_line()
             if self._outer:
@@ -193,32 +192,16 @@ class ThreadLock:
         assert locks
         lock = locks.number(self._thread_id)
         self._numbers = [turnstile := lock + 1, lock]
-        if await self._call(lambda: locks.try_lock(lock, unless_held=turnstile), io):
+        if await locks.try_lock(lock, io, unless_held=turnstile):
             return  # nobody was waiting, which one round trip has settled
-        wanted, pause = self._numbers.copy(), 0.002
-
-        def take() -> bool:
-            while wanted and locks.try_lock(wanted[0]):
-                del wanted[0]
-            if not wanted:
-                locks.unlock(turnstile)
-            return not wanted
-
-        while not await self._call(take, io):
-            if time.monotonic() >= deadline:
-                raise self._busy()
-            await io.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, 0.02)
-
-    def _unlock(self) -> None:
-        assert self._locks
+        pause = 0.002
         for number in self._numbers:
-            self._locks.unlock(number)
-
-    async def _call(self, function: Callable[[], T], io: Io) -> T:
-        if io.is_async and self._locks and self._locks.workers:
-            return await to_the_end(start_in(self._locks.workers, function))
-        return function()
+            while not await locks.try_lock(number, io):
+                if time.monotonic() >= deadline:
+                    raise self._busy()
+                await io.sleep(pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, 0.02)
+        await locks.unlock([turnstile], io)
 
     def _busy(self) -> ThreadBusy:
         return ThreadBusy(

@@ -1,8 +1,8 @@
 """A run and its thread: the run has the thread to itself, and finds it fit to go on."""
 
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, nullcontext, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, closing, nullcontext, suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -67,12 +67,19 @@ class Session:
             run_now(self._lock.release(SYNC))
         yield from self.held_back
 
-    async def astream(self, chunks: Any, config: RunnableConfig) -> Any:
+    def astream(self, chunks: Any, config: RunnableConfig) -> Any:
         """The same for an async run, whose reader asks `lets_out` and then reads `held_back`."""
-        if not self._lock:
-            return chunks
-        await self._begin(self._lock, config, ASYNC)
-        return Sheltered(chunks, self._grace, then=self._lock.release_after_writes)
+
+        async def locked(lock: ThreadLock) -> AsyncGenerator[Any, None]:
+            await self._begin(lock, config, ASYNC)
+            try:
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
+            finally:
+                await lock.release_after_writes()
+
+        return Sheltered(locked(self._lock), self._grace) if self._lock else chunks
 
     async def _begin(self, lock: ThreadLock, config: RunnableConfig, io: Io) -> None:
         await lock.acquire(io)

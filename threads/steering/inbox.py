@@ -33,17 +33,27 @@ class TableInbox:
 
     def __init__(self, saver: Checkpointer) -> None:
         self.store, self._sql = ("table", store_of(saver)[0]), saver.query
-        self.aside, self._transaction = saver.aside, saver.transaction
+        self._saver, self.aside = saver, saver.aside
 
     def add(self, entry: Entry) -> None:
         place = f"SELECT coalesce(max(position), 0) + 1 FROM {INBOX} WHERE thread_id = ?"
         insert = f"INSERT INTO {INBOX} VALUES (?, ?, ?, ?, ({place})) ON CONFLICT DO NOTHING"
         self._sql(insert, *entry, entry.thread_id)
 
-    def find(self, field: str, value: str) -> list[Entry]:
+    def find(self, field: str, *values: str) -> list[Entry]:
         """The oldest first."""
-        select = f"SELECT thread_id, id, body, state FROM {INBOX} WHERE {field} = ?"
-        return [Entry(*row) for row in self._sql(f"{select} ORDER BY position", value)]
+        where = f"{field} IN ({', '.join('?' * len(values))})"
+        select = f"SELECT thread_id, id, body, state FROM {INBOX} WHERE {where} ORDER BY position"
+        return [Entry(*row) for row in self._sql(select, *values)]
+
+    async def has_any(self, thread_id: str) -> bool:
+        """Runs that start together ask with one query."""
+        self._saver.check_usable()
+        return bool(await self._saver.inbox_reads.acall(self._have_any, thread_id))
+
+    def _have_any(self, thread_ids: list[str]) -> list[bool]:
+        found = {entry.thread_id for entry in self.find("thread_id", *thread_ids)}
+        return [thread_id in found for thread_id in thread_ids]
 
     def settle(self, id: str, state: State) -> bool:
         """Accept or refuse an offer. False if it has been decided otherwise."""
@@ -52,7 +62,7 @@ class TableInbox:
             sql(f"UPDATE {INBOX} SET state = ? WHERE id = ? AND state = 'offered'", state, id)
             return bool(sql(f"SELECT 1 FROM {INBOX} WHERE id = ? AND state = ?", id, state))
 
-        return self._transaction(update)
+        return self._saver.transaction(update)
 
     def remove(self, thread_id: str, ids: Collection[str]) -> None:
         """A copy of the thread has messages with the same ids, and keeps them."""
@@ -79,6 +89,9 @@ class MemoryInbox:
     def find(self, field: str, value: str) -> list[Entry]:
         own = (entry for inbox, entry in self._entries.copy().values() if inbox.store == self.store)
         return [entry for entry in own if getattr(entry, field) == value]
+
+    async def has_any(self, thread_id: str) -> bool:
+        return bool(self.find("thread_id", thread_id))
 
     def settle(self, id: str, state: State) -> bool:
         with self._mutex, suppress(KeyError):

@@ -44,7 +44,8 @@ class Listener:
             live.leave(self._turn, self)
 
     async def aduring(self, chunks: Any) -> AsyncGenerator[Any, None]:
-        await self.inbox.aside(self._load)
+        if await self.inbox.has_any(self.thread_id):
+            await self.inbox.aside(self._load)
         self._join()
         try:
             async with aclosing(chunks):

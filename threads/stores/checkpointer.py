@@ -4,18 +4,19 @@ import builtins
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from glassloop.base.io import Io
 from glassloop.base.upstream.statements import Statements, writing_to
 from glassloop.threads.errors import StorageError
 from glassloop.threads.locks.cancelling import start_in, to_the_end
 from glassloop.threads.locks.pacing import give_way
+from glassloop.threads.stores.batches import Batches
 from glassloop.threads.stores.recent import RecentHistories
-from glassloop.threads.stores.writer import Write, Writer
 
 T = TypeVar("T")
 
@@ -42,20 +43,26 @@ _BY_RECENCY = """
 """
 
 
+class Write(NamedTuple):
+    """One `put` or `put_writes`, as rows. It is safe to repeat."""
+
+    thread_id: str
+    checkpoint_ids: set[str | None]
+    """The checkpoint that it builds on, and the one that it makes."""
+    statements: Statements
+
+
 class ProcessLocks(Protocol):
     """Numbered locks among the processes that use one store. A dead process holds none."""
-
-    workers: Executor | None
-    """Where an async run makes these calls. None if they never block."""
 
     def number(self, thread_id: str) -> int:
         """A thread's lock. It is even, and the next number is the thread's too."""
 
-    def try_lock(self, number: int, unless_held: int | None = None) -> bool:
+    async def try_lock(self, number: int, io: Io, unless_held: int | None = None) -> bool:
         """Take a lock, but not while another process has the lock `unless_held`."""
 
-    def unlock(self, number: int) -> None:
-        """Let go, if this process has the lock. It never fails."""
+    async def unlock(self, numbers: list[int], io: Io) -> None:
+        """Let go of those that this process has. It never fails."""
 
 
 class Checkpointer(BaseCheckpointSaver[str], ABC):
@@ -74,7 +81,8 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
     def __init__(self, workers: int) -> None:
         self.recent = RecentHistories()
         self._workers = ThreadPoolExecutor(workers, thread_name_prefix="glassloop-store")
-        self._writer = Writer(self._workers)
+        self._writes: Batches[Write] = Batches(self._workers)
+        self.inbox_reads: Batches[str] = Batches(self._workers)
         self._pid = os.getpid()
 
     @abstractmethod
@@ -132,12 +140,12 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
-        self._writer.write(write, self._commit)
+        self._writes.call(self._commit, write)
         return stored
 
     def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
         write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
-        self._writer.write(write, self._commit)
+        self._writes.call(self._commit, write)
 
     def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
         """What this method of LangGraph's saver would write, and what it returns."""
@@ -168,22 +176,21 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
-        await self._writer.awrite(write, self._commit)
-        await give_way()
+        await self._writes.acall(self._commit, write)
         return stored
 
     async def aput_writes(
         self, config: Any, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
         write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
-        await self._writer.awrite(write, self._commit)
+        await self._writes.acall(self._commit, write)
 
     async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
         return await self.aside(self.get_delta_channel_history, **kwargs)
 
     async def writes_landed(self, thread_id: str) -> None:
         """Wait for the writes to a thread that this event loop has under way."""
-        await self._writer.landed(thread_id)
+        await self._writes.ended(lambda write: write.thread_id == thread_id)
 
     async def aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call a function that uses this store, in one of its threads."""

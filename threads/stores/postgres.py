@@ -17,6 +17,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import dict_row, tuple_row
 from psycopg_pool import ConnectionPool
 
+from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream.statements import Statements
 from glassloop.threads.errors import StorageError
 from glassloop.threads.locks.advisory import NEWEST_CHECKPOINT, AdvisoryLocks
@@ -26,11 +27,11 @@ from glassloop.threads.stores.checkpointer import (
     RECENCY_INDEX,
     Checkpointer,
     Sql,
+    Write,
 )
 from glassloop.threads.stores.postgres_server import Server
 from glassloop.threads.stores.serializer import serializer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
-from glassloop.threads.stores.writer import Write
 
 T = TypeVar("T")
 
@@ -85,8 +86,8 @@ class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
         )
         PostgresSaver.__init__(self, self._pool, serde=serializer())
         self.lock = nullcontext()  # type: ignore[assignment]  # it would idle all connections but one
-        # LangGraph may keep only a copy of this saver. The writer lives as long as any copy.
-        self._finalizer = weakref.finalize(self._writer, _close, self._pid, self._pool, self.locks)
+        # LangGraph may keep only a copy of this saver. Its batches live as long as any copy.
+        self._finalizer = weakref.finalize(self._writes, _close, self._pid, self._pool, self.locks)
         try:
             self._prepare(create)
         except BaseException:
@@ -100,13 +101,13 @@ class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
         applied = self.query("SELECT v FROM checkpoint_migrations") if has_tables else []
         if len(applied) < len(self.MIGRATIONS) or (create and not self._has_index()):
             # A statement that waited for the lock would deadlock with CREATE INDEX CONCURRENTLY.
-            while not self.locks.try_lock(_SET_UP_LOCK):
+            while not run_now(self.locks.try_lock(_SET_UP_LOCK, SYNC)):
                 time.sleep(0.05)
             if len(applied) < len(self.MIGRATIONS):
                 self._attempt(self.setup)
             if not self._has_index():
                 self._add_index()
-            self.locks.unlock(_SET_UP_LOCK)
+            run_now(self.locks.unlock([_SET_UP_LOCK], SYNC))
         self._open_inbox()
 
     def _open_inbox(self) -> None:

@@ -23,10 +23,10 @@ from glassloop.threads.stores.checkpointer import (
     RECENCY_INDEX,
     Checkpointer,
     Sql,
+    Write,
 )
 from glassloop.threads.stores.serializer import serializer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
-from glassloop.threads.stores.writer import Write
 
 T = TypeVar("T")
 
