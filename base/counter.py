@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Protocol
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig
 
+from glassloop.base.frozen import replace
 from glassloop.base.usage import Usage, identify
 
 _RELIABLE = ["glassloop", "models", "reliable", "Reliable"]
@@ -114,6 +116,16 @@ class UsageCallback(BaseCallbackHandler):
             return None
         read = count_tokens_approximately(call.prompt) + len(str(call.tools or "")) // 4
         return Usage(read, count_tokens_approximately([reply]), is_estimate=True)
+
+
+def with_callback(config: RunnableConfig, handler: BaseCallbackHandler) -> RunnableConfig:
+    """The config with one more handler. `merge_configs` would copy all of it three times."""
+    callbacks = config.get("callbacks") or []
+    if not isinstance(callbacks, BaseCallbackManager):
+        return {**config, "callbacks": [*callbacks, handler]}
+    callbacks = callbacks.copy()
+    callbacks.add_handler(handler)
+    return {**config, "callbacks": callbacks}
 
 
 def _reply_in(response: LLMResult) -> AIMessage | None:

@@ -11,10 +11,9 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
-from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -22,7 +21,8 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
 from glassloop.base.budget import Budget
-from glassloop.base.counter import UsageCallback
+from glassloop.base.counter import UsageCallback, with_callback
+from glassloop.base.frozen import replace
 from glassloop.base.limits import NO_LIMITS, LimitReached, Limits
 from glassloop.base.limits_in_config import (
     Choice,
@@ -271,12 +271,7 @@ class Meter:
 
     def counting(self, config: RunnableConfig) -> RunnableConfig:
         """The config, such that the models that are called with it count here."""
-        callbacks = config.get("callbacks") or []
-        if not isinstance(callbacks, BaseCallbackManager):
-            return {**config, "callbacks": [*callbacks, self.counter]}
-        callbacks = callbacks.copy()
-        callbacks.add_handler(self.counter)
-        return {**config, "callbacks": callbacks}
+        return with_callback(config, self.counter)
 
     def count_call(self, usage: Usage) -> None:
         """The price list is slow to load, so it is asked only if something may read the cost."""

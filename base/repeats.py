@@ -9,6 +9,8 @@ from langchain_core.messages import ToolCall, ToolMessage
 
 LONGEST_CYCLE = 12
 
+_JSON = json.JSONEncoder(sort_keys=True, default=repr)
+
 
 def fingerprint(calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> int:
     """A round's calls and results, whatever their ids and their order."""
@@ -31,6 +33,6 @@ def times_in_a_row(streaks: Sequence[int]) -> int:
 
 def _text(pair: object) -> str:
     try:
-        return json.dumps(pair, sort_keys=True, default=repr)
+        return _JSON.encode(pair)
     except TypeError:  # keys that JSON cannot take or sort
         return ascii(pair)

@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from glassloop.base.frozen import replace
 from glassloop.base.spending import Spent
 from glassloop.base.upstream.endings import left_by_last_run
 from glassloop.base.usage import Usage
@@ -24,20 +25,23 @@ _REPLACED = ("unpriced", "limits", "limits_by_name")
 TOTALS = ("steps", "tool_calls", "tokens", "seconds", "cost", "estimated", *_REPLACED)
 """The keys of `_turn` that counts change. The limits are those that came in the config."""
 
+_NOTHING = Spent()
+
 
 class Tally:
     """What the state says that the turn has spent, and what this run has yet to store."""
 
     def __init__(self) -> None:
         self.stored: Mapping[str, Any] = {}
-        self._total = self._new = Spent()
+        self._total = self._new = _NOTHING
         self._new_calls: list[Usage] = []
         self._clock = time.time()
         self._lock = threading.Lock()
 
     @property
     def spent(self) -> Spent:
-        return self._total + Spent(seconds=time.time() - self._clock)
+        total = self._total
+        return replace(total, seconds=total.seconds + time.time() - self._clock)
 
     def start_from(self, stored: Mapping[str, Any], seconds_since: float = 0) -> None:
         with self._lock:
@@ -51,6 +55,8 @@ class Tally:
 
     def take_count(self, *, with_seconds: bool) -> dict[str, Any]:
         """What has been added since this was last called."""
+        if self._new is _NOTHING and not with_seconds:
+            return {}
         with self._lock:
             count: dict[str, Any] = {
                 "usage": [call.dump() for call in self._new_calls],
@@ -59,7 +65,7 @@ class Tally:
                 "unpriced": self._new.unpriced,
                 "seconds": round(time.time() - self._clock, 3) if with_seconds else 0,
             }
-            self._new, self._new_calls = Spent(), []
+            self._new, self._new_calls = _NOTHING, []
             self._total += Spent(seconds=count["seconds"])
             self._clock += count["seconds"]
         return {key: item for key, item in count.items() if item}

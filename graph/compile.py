@@ -11,7 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.tally import TURN
-from glassloop.base.upstream.graphs import Branch
+from glassloop.base.upstream.graphs import Branch, BranchWithoutState
 from glassloop.base.upstream.nodes import function_of
 from glassloop.graph.rewiring import own_nodes, passes
 from glassloop.graph.rewiring.own_routers import OwnRouter, Undeclared
@@ -140,7 +140,8 @@ def _resolved(graph: LoopGraph, branch: Branch, *, is_main: bool) -> Branch:
     if is_main:
         again: dict[Hashable, str] = {"agent": ends["agent"]} if graph.has_output else {}
         ends.update(again | graph.ends_without_reply() | ends)
-    return branch._replace(path=path, ends=ends)
+    kind = BranchWithoutState if isinstance(path, OurRouter) else Branch
+    return kind(path, ends, branch.input_schema)
 
 
 def _likely_ends(graph: LoopGraph) -> dict[Hashable, str]:

@@ -94,7 +94,7 @@ class OurRouter(Node):
         self.func, self.name = function, function.__name__
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> str:
-        return self.func(input)
+        return self.func(read_state(config, _KEYS, own_writes=True))
 
 
 @dataclass(eq=False)

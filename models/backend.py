@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import var_child_runnable_config
 
+from glassloop.base.counter import with_callback
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SANDBOX, SHRUNK
 from glassloop.base.sockets import watch
@@ -222,8 +225,9 @@ class Backend:
         model, callbacks = sent.model, config.get("callbacks")
         is_heard = bool(getattr(callbacks, "handlers", callbacks))
         if is_heard or is_cached or getattr(self.model, "streaming", False):
-            config = merge_configs(config, {"callbacks": [StreamedCalls()]})
-        reply = await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
+            config = with_callback(config, StreamedCalls())
+        input = _as_input(messages, type(model))
+        reply = await io.either(model.invoke, model.ainvoke, input, config, **sent.options)
         if is_cached and _is_cached_failure(reply):  # Ask under a key that the cache lacks.
             messages[-1].response_metadata["retry"] = uuid.uuid4().hex
             reply = await io.either(model.invoke, model.ainvoke, messages, config, **sent.options)
@@ -239,6 +243,12 @@ def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMe
             earlier = message.response_metadata.get(NOTE)
             noted += [HumanMessage(earlier), message] if earlier else [message]
     return [*noted, HumanMessage(note)] if note else noted
+
+
+def _as_input(messages: list[BaseMessage], model: Any) -> Any:
+    """LangChain validates each message of a list again. A model's own `invoke` may expect one."""
+    is_plain = (model.invoke, model.ainvoke) == (BaseChatModel.invoke, BaseChatModel.ainvoke)
+    return ChatPromptValue.model_construct(messages=messages) if is_plain else messages
 
 
 def _is_cached_failure(reply: Any) -> bool:

@@ -1,7 +1,7 @@
 """Behind the gate: find each chat model's backend, and ask until the reply is of use."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from pkgutil import resolve_name
 from typing import Any, get_args
@@ -12,6 +12,7 @@ from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.errors import GlassloopError, UsageError, check_choice
+from glassloop.base.frozen import replace
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import CORRECTIONS, NOTE, STOP_REASON
 from glassloop.base.usage import PRICE, check_priced
@@ -82,7 +83,7 @@ class ModelCaller:
 
     def joined_with(self, inner: "ModelCaller") -> "ModelCaller":
         """The one caller for a model that is wrapped twice. Options given further out win."""
-        options = replace(inner.options, **self.options.given())
+        options = Options(**inner.options.given() | self.options.given())
         if options == inner.options:
             return inner
         return self._joined.get([inner], lambda: ModelCaller(options))

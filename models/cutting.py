@@ -1,7 +1,6 @@
 """Giving up a model call that is under way, and keeping the words that a person has seen."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -9,10 +8,11 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
-from langchain_core.runnables.config import merge_configs
 
+from glassloop.base.counter import with_callback
 from glassloop.base.deadline import Deadline
 from glassloop.base.errors import ToolTimeout
+from glassloop.base.frozen import replace
 from glassloop.base.io import Io
 from glassloop.base.limits import LimitReached
 from glassloop.base.metadata_keys import CUT_SHORT, STOP_REASON
@@ -64,7 +64,7 @@ async def reply_in_time(
     if not meter.can_abort:
         return await ask(request, io)
     line = Line()
-    request = replace(request, config=merge_configs(request.config, {"callbacks": [line]}))
+    request = replace(request, config=with_callback(request.config, line))
     with shutting_sockets():  # a server that is silent sends no token to hang up at
         try:
             return await until_aborted(meter, partial(ask, request), io)

@@ -7,7 +7,6 @@ inside its middleware.
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, cast
@@ -21,6 +20,7 @@ from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, InstanceOf
 
 from glassloop.base.errors import UsageError
+from glassloop.base.frozen import replace
 from glassloop.base.functions import function_tool
 from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.limits import LimitReached

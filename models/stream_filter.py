@@ -92,6 +92,7 @@ class StreamFilter:
 
     def __init__(self, handler: Any, new_sieve: NewSieve, line: Line | None = None) -> None:
         self._handler, self._line = handler, line or Line()
+        self.run_inline, self.ignore_llm = handler.run_inline, handler.ignore_llm  # read per token
         self._new_sieve = new_sieve
         self._runs: dict[UUID, _Run] = {}
         self._ends: list[tuple[LLMResult, dict[str, Any]]] = []
@@ -166,11 +167,11 @@ class StreamFilter:
         return [("on_llm_new_token", p.text, {"chunk": _generation(p)}) for p in pieces]
 
     def _run(self, ids: dict[str, Any]) -> _Run:
-        if ids["run_id"] not in self._runs:
-            self._runs[ids["run_id"]] = _Run(self._new_sieve() if self._new_sieve else None)
+        if not (run := self._runs.get(ids["run_id"])):
+            run = self._runs[ids["run_id"]] = _Run(self._new_sieve() if self._new_sieve else None)
             if TAG_NOSTREAM not in (ids.get("tags") or ()):
-                self._line.words = self._runs[ids["run_id"]].shown
-        return self._runs[ids["run_id"]]
+                self._line.words = run.shown
+        return run
 
     async def _send(self, io: Io, name: str, payload: Any, **kwargs: Any) -> None:
         await io.either(handle_event, ahandle_event, [self._handler], name, None, payload, **kwargs)

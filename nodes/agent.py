@@ -1,7 +1,6 @@
 """The agent node: look at the last round and the limits, then ask the model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -12,6 +11,7 @@ from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.failures import outcome_unknown
+from glassloop.base.frozen import replace
 from glassloop.base.io import Io, Node
 from glassloop.base.limits import DEFAULT_LIMITS, LimitReached, Limits, check_limits
 from glassloop.base.limits_in_config import AGENT_NAMES, check_names

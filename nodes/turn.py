@@ -1,12 +1,13 @@
 """Where a turn stands: how many steps it has taken, and what the latest came to."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from langchain_core.messages import ToolCall, ToolMessage
 
 from glassloop.base.failures import outcome_unknown
+from glassloop.base.frozen import replace
 from glassloop.base.messages import Placeholder, last_round
 from glassloop.base.metadata_keys import NOT_RUN
 from glassloop.base.repeats import add_round, fingerprint

@@ -16,6 +16,13 @@ with private_names_of("langgraph"):
 Branch = BranchSpec
 
 
+class BranchWithoutState(BranchSpec):
+    """For a router that reads its few keys itself. LangGraph would copy every channel for it."""
+
+    def run(self, writer: Any, reader: Any = None) -> Any:
+        return super().run(writer)
+
+
 class GraphBase(StateGraph[Any, Any, Any, Any]):
     """A `StateGraph` where some channels stay as they are, whatever a node's annotation says."""
 

@@ -43,6 +43,8 @@ class Sieve:
             self._stops += (*CALL_CLOSERS, *(f"\n```{label}" for label in CALL_FENCES))
             self._signs += (*MARKERS, *self._stops, "\ncall:")
         self._signs.sort()
+        self._stop_marks = {min(stop, key=str.isalnum) for stop in self._stops}
+        """A character of each stop that is no letter. Most tokens have none of them."""
         self._held = self._answer = self._thought = self._closer = ""
         self._after_markup = False
         self._state = self._unopened if thinking else self._opening
@@ -108,7 +110,8 @@ class Sieve:
         if self._tools.names and (tag := _OPEN_TAG.search(text, max(0, len(text) - _LONGEST_SIGN))):
             length = min(length, tag.start())
         starts = [sign.start() for sign in SIGN.finditer(text) if self._matters(sign)]
-        starts += [text.index(stop) for stop in self._stops if stop in text]
+        if not self._stop_marks.isdisjoint(text):
+            starts += [text.index(stop) for stop in self._stops if stop in text]
         first = min([length, *starts])
         return first, first < length
 

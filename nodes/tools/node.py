@@ -152,7 +152,7 @@ class ToolsNode(ToolNodeBase):
             output = stand_in.result(call, request.tool, bool(self._around))
         if output is None:
             # A tool that changes its arguments in place must not change the stored reply.
-            request = request.override(tool_call=copy.deepcopy(call))
+            request = request.override(tool_call={**call, "args": copy.deepcopy(call["args"])})
             try:
                 attempt = self._run_wrapped if self._around else self._run_tool
                 with run.meter.working("tool", tool_calls=1):

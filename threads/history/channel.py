@@ -70,7 +70,10 @@ class MessagesChannel(DeltaChannel[Any]):
         is_owed = self._is_due and not self._has_asked
         self._is_due, self._has_asked = is_owed or made_void > before * SHARE, False
         try:
-            self._stored.update(copies(values))
+            if made_void:
+                self._stored.update(copies(values))
+            else:  # it has only grown
+                self._stored.value = [*self._stored.value, *copies(self.value[before:])]
         except UsageError:  # it removes a message that was added in place
             self._is_due = True
         return has_changed
@@ -84,7 +87,7 @@ def history_channel() -> MessagesChannel:
     return MessagesChannel(apply_writes)
 
 
-def _plain(messages: list[Any], reducer: Any = None) -> DeltaChannel[Any]:
-    channel: DeltaChannel[Any] = DeltaChannel(reducer or IndexedReducer())
+def _plain(messages: list[Any], reducer: Any = apply_writes) -> DeltaChannel[Any]:
+    channel: DeltaChannel[Any] = DeltaChannel(reducer)
     channel.value = messages
     return channel

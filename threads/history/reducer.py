@@ -31,8 +31,8 @@ class IndexedReducer:
     """`apply_writes` for one growing thread. A round only appends, and then nothing is scanned."""
 
     def __init__(self) -> None:
-        self._index: tuple[list[BaseMessage], set[object]] = [], set()
-        """The thread as it was last seen, and at least the `_keys` of that."""
+        self._index: tuple[list[BaseMessage], dict[object, None]] = [], {}
+        """The thread as last seen, and at least its `_keys`. A set would take twice the memory."""
 
     def __call__(self, thread: list[BaseMessage], writes: Sequence[Any]) -> list[BaseMessage]:
         new: list[Any]
@@ -45,13 +45,14 @@ class IndexedReducer:
         keys, (seen, known) = set(_keys(messages)), self._index
         try:
             if thread[: len(seen)] != seen:  # this compares addresses, while they are the same
-                seen, known = [], set()
-            known.update(_keys(thread[len(seen) :]))
+                seen, known = [], {}
+            known.update(dict.fromkeys(_keys(thread[len(seen) :])))
         except Exception:  # a raw value, or an artifact that does not compare
-            self._index = [], set()
+            self._index = [], {}
             return False
         self._index = thread.copy(), known
-        return len(keys) == 2 * len(messages) and None not in keys and keys.isdisjoint(known)
+        are_distinct = len(keys) == 2 * len(messages) and None not in keys
+        return are_distinct and known.keys().isdisjoint(keys)
 
 
 def _keys(messages: list[BaseMessage]) -> Iterator[object]:

@@ -1,0 +1,13 @@
+"""`dataclasses.replace` in a tenth of its time, for the values that each round copies."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # so that mypy checks the names, which the copy does not
+    from dataclasses import replace as replace
+else:
+
+    def replace(item, /, **changes):
+        """For a dataclass with no `__post_init__`, since that is not called."""
+        twin = object.__new__(type(item))
+        vars(twin).update(vars(item), **changes)
+        return twin
