@@ -385,7 +385,7 @@ def _but_for_steps(spent: Spent) -> Spent:
 def depth_of(config: RunnableConfig) -> int:
     """How many graphs a task is inside."""
     parts = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
-    return sum(not part.isdecimal() for part in parts if part)
+    return len(parts) - parts.count("") - sum(map(str.isdecimal, parts))
 
 
 def _setting(config: RunnableConfig, key: str) -> Any:

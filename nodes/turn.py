@@ -95,7 +95,7 @@ class Turn:
             last = Replied(get("replied") == "calls", get("outcome"), get("room"), get("blocked"))
         elif get("outcome"):
             last = Ended(stored["outcome"], by_guard=get("stopped", False))
-        return cls(last=last, **{key: stored[key] for key in _AS_THEY_ARE if key in stored})
+        return replace(_NEW_TURN, last=last, **{k: stored[k] for k in stored if k in _AS_THEY_ARE})
 
     def dump(self) -> dict[str, Any]:
         """Every checkpoint holds this, so what is empty is left out."""
@@ -174,7 +174,8 @@ class Turn:
         return result
 
 
-_AS_THEY_ARE = [name for name in Turn.__annotations__ if name != "last"]
+_NEW_TURN = Turn()
+_AS_THEY_ARE = dict.fromkeys(name for name in Turn.__annotations__ if name != "last")
 _ZEROS = [("steps", 0), ("room", 0)]
 
 

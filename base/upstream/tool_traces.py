@@ -15,9 +15,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 def traced_to_its_end(request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     """The request to run. If the block raises while the tool is at work, tracers get that error."""
     tool, at_work = request.tool, dict[str, CallbackManagerForToolRun]()
-    if not tool or not (
-        tool.callbacks or getattr(request.runtime.config.get("callbacks"), "handlers", None)
-    ):
+    handlers = getattr(request.runtime.config.get("callbacks"), "handlers", ())
+    if not tool or not (tool.callbacks or any(not one.ignore_agent for one in handlers)):
         yield request
         return
     own = inspect.signature(tool._run)
