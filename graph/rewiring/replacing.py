@@ -76,10 +76,28 @@ class OwnAgent(AgentNode):
         self._node, self._schema = node, schema
 
     async def reply(self, state: State, turn: Turn, config: RunnableConfig, io: Io) -> Reply:
+        if turn.correction:  # the answer of `node` was no structured result, so the model gives it
+            return await super().reply(state, turn, config, io)
         started = time.perf_counter()
         output = (stand_in := STAND_IN.get()) and stand_in.output()
         output = output or await io.invoke(self._node, _shown(state, self._schema), config)
-        return _as_reply(output).made_sound(started)
+        return self._with_result(_as_reply(output).made_sound(started))
+
+    def _with_result(self, reply: Reply) -> Reply:
+        """Read the `response_format` from the reply, unless the node has seen to that itself."""
+        wanted, last = self.model_call.output, reply.messages[-1] if reply.messages else None
+        leads_on = any(getattr(command, "goto", None) for command in reply.commands)
+        if not wanted or leads_on:
+            return reply
+        if (written := reply.update.get("structured_response")) is not None:
+            reply.result = None if open_calls(reply.messages) else written
+        elif isinstance(last, AIMessage):
+            read = wanted.read(last, native=False)
+            reply.messages += read.messages[1:]
+            reply.result, reply.correction = read.result, read.correction
+            if read.correction and not last.tool_calls:  # it names a tool that may not be offered
+                reply.correction = "Give your final answer in the form that is asked for."
+        return reply
 
 
 class OwnGuard(GuardNode):

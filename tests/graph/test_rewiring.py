@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
 from glassloop import (
     AgentGraph,
@@ -20,6 +21,7 @@ from glassloop import (
     UsageError,
     build_graph,
     final_answer,
+    replay,
     route_agent,
 )
 
@@ -393,3 +395,32 @@ def test_a_turn_that_ends_before_any_reply_has_no_answer():
     )
     agent = graph.compile(InMemorySaver())
     assert [final_answer(agent.invoke(text, THREAD)) for text in ("hi", "again")] == ["Hello", ""]
+
+
+class Total(BaseModel):
+    total: int
+
+
+@pytest.mark.parametrize(
+    ("answer", "asked"),
+    [
+        ({"messages": [AIMessage('{"total": 3}')]}, 0),
+        ({"messages": [AIMessage("", tool_calls=[{**call("Total", total=3), "id": "1"}])]}, 0),
+        ({"messages": [AIMessage("Three.")], "structured_response": Total(total=3)}, 0),
+        ({"messages": [AIMessage("Three.")]}, 1),
+        ({"messages": [AIMessage('{"total": "three"}')]}, 1),
+    ],
+    ids=["as JSON", "as a call", "written", "missing", "invalid"],
+)
+def test_a_replaced_agent_keeps_the_response_format(run, answer, asked):
+    def agent(state):
+        first = AIMessage("", tool_calls=[{**call("add", a=1, b=2), "id": "0"}])
+        return answer if results(state) else {"messages": [first]}
+
+    model = ScriptedModel([call("Total", total=3)])
+    graph = build_graph(model, [add], response_format=Total).replace_node("agent", agent)
+    state = run(compiled := graph.compile(saver := InMemorySaver()), "Add.", THREAD)
+    assert (state["structured_response"], state["stop_reason"]) == (Total(total=3), "done")
+    assert len(model.offered) == asked
+    assert_valid(state["messages"])
+    assert replay(compiled, saver, "t").same
