@@ -91,7 +91,7 @@ class ModelCaller:
     async def reply(self, request: Request, io: Io) -> AIMessage:
         """One clean reply, with the usage and the events of every call that it took."""
         if self.options.tool_calling == "json":
-            self._check_for_ollama(request)
+            self._check_for_json_mode(request)
         whole = replace(request, system=(), messages=[*request.system, *request.messages])
         earlier = len(request.log.sent)
         try:
@@ -164,7 +164,7 @@ class ModelCaller:
         )
 
     def _backend(self, model: Model) -> Backend:
-        return self._backends.get([model], lambda: _backend_for(model)(model, self._setup))
+        return self._backends.get([model], lambda: _backend_for(model, self._setup))
 
     def _inside(self, model: Any) -> "tuple[ModelCaller, Model] | None":
         """The caller and the model within a `Reliable`. None for any other model."""
@@ -182,12 +182,11 @@ class ModelCaller:
     def _backends_for(self, request: Request) -> Iterator[Backend]:
         return (c._backend(model) for c, model in self._chat_models(request.model, request.config))
 
-    def _check_for_ollama(self, request: Request) -> None:
-        backends = self._backends_for(request)
-        if not any(type(backend).__name__ == "OllamaBackend" for backend in backends):
+    def _check_for_json_mode(self, request: Request) -> None:
+        if not any(hasattr(backend, "in_json") for backend in self._backends_for(request)):
             raise UsageError(
-                'tool_calling="json" needs an Ollama model, since it relies on constrained '
-                'decoding. Use tool_calling="auto" with this model.'
+                'tool_calling="json" needs an Ollama model, or ChatOpenAI with an open model on a '
+                'compatible server. Use tool_calling="auto" with this model.'
             )
 
 
@@ -206,10 +205,16 @@ def with_bound_tools(request: Request) -> Request:
     )
 
 
-def _backend_for(model: Model) -> type[Backend]:
+def _backend_for(model: Model, setup: Setup) -> Backend:
     packages = (kind.__module__.partition(".")[0] for kind in reversed(type(model).__mro__))
     place = next((BACKENDS[package] for package in packages if package in BACKENDS), None)
-    return resolve_name(f"glassloop.models.{place}") if place else Backend
+    kind = resolve_name(f"glassloop.models.{place}") if place else Backend
+    backend: Backend = kind(model, setup)
+    if setup.tool_calling == "json" and getattr(backend, "takes_json_mode", False):
+        from glassloop.models.providers.compatible_json import CompatibleJson
+
+        return CompatibleJson(model, setup)
+    return backend
 
 
 def _with_log(reply: AIMessage, log: Log) -> AIMessage:

@@ -12,22 +12,20 @@ from langchain_ollama import ChatOllama
 from glassloop.base.errors import ModelError
 from glassloop.base.io import Io
 from glassloop.base.messages import mend
-from glassloop.base.metadata_keys import SHRUNK, STOP_REASON
+from glassloop.base.metadata_keys import SHRUNK
 from glassloop.base.upstream.ollama import ollama_address, ollama_show, ollama_unload, rewired
-from glassloop.models.backend import Backend, Clean, Setup
-from glassloop.models.binding import without_tools
+from glassloop.models.backend import Setup
+from glassloop.models.binding import Binding, without_tools
 from glassloop.models.clipping import tokens
 from glassloop.models.ollama import prompts
 from glassloop.models.ollama.content import sendable
 from glassloop.models.ollama.errors import Overflow, Unparsed, explained
 from glassloop.models.ollama.examples import EXAMPLE_TOKENS
 from glassloop.models.ollama.facts import Facts
-from glassloop.models.ollama.json_mode import NewCalls, only_calls, way_out
-from glassloop.models.ollama.rounds import Made
-from glassloop.models.ollama.schemas import calls_schema, tool_schema
+from glassloop.models.ollama.json_mode import JsonMode, must_call, only_calls
+from glassloop.models.ollama.schemas import tool_schema
 from glassloop.models.replies import BadOutput, broken_call, marked
 from glassloop.models.request import Model, Request, Sent
-from glassloop.models.toolbox import tool_name
 from glassloop.models.window import fit_window
 
 MAX_REPLY_RESERVE = 2048
@@ -38,7 +36,7 @@ HOPELESS = 1.5
 """A prompt estimated at this many windows is not even sent."""
 
 
-class OllamaBackend(Backend):
+class OllamaBackend(JsonMode):
     def __init__(self, model: ChatOllama, setup: Setup) -> None:
         super().__init__(model, setup)
         self.maker = None  # Here a name such as `gpt-4` is the user's own for an open model.
@@ -55,16 +53,12 @@ class OllamaBackend(Backend):
         self.thinks_unopened |= facts.always_thinks and not facts.has_thinking
         # Templates show no ids, so only its place tells which call a result is for.
         messages = [sendable(message, facts.has_vision) for message in mend(request.messages)]
-        functions = self._functions(request)
+        request, functions = replace(request, messages=messages), self.functions(request)
         overhead = tokens(json.dumps(functions, ensure_ascii=False)) if functions else 0
-        ask = partial(self._natively, facts) if functions else self._in_words
+        ask = partial(self._natively, facts) if functions else self.in_words
         if functions and self._json_mode(facts):
-            made = self._made(request).after([] if _must_call(request) else messages)
-            out = None if _must_call(request) or facts.is_tiny else way_out(self.toolbox(request))
-            briefing = prompts.Briefing(functions, out, bool(out) and facts.has_tools)
-            new = NewCalls(self.toolbox(request), made, request.note, out)
-            ask = partial(self._in_json, new, briefing)
-            overhead += EXAMPLE_TOKENS if out else 0
+            ask = partial(self.in_json, is_tiny=facts.is_tiny, knows_tools=facts.has_tools)
+            overhead += 0 if must_call(request) or facts.is_tiny else EXAMPLE_TOKENS
 
         budget = window - min(window // 4, MAX_REPLY_RESERVE) - overhead
         refused = None
@@ -94,9 +88,9 @@ class OllamaBackend(Backend):
     async def _natively(
         self, facts: Facts, request: Request, messages: list[BaseMessage], io: Io
     ) -> AIMessage:
-        functions = self._functions(request)
+        functions = self.functions(request)
         dialogue = prompts.with_note(
-            prompts.for_template(messages, self._made(request)), request.note
+            prompts.for_template(messages, self.made(request)), request.note
         )
         if facts.hides_tools:
             dialogue = prompts.with_tools_named(dialogue, functions)
@@ -108,7 +102,7 @@ class OllamaBackend(Backend):
             reply = await self.send(
                 request, sent, io, partial(only_calls, self.toolbox(request), len(messages))
             )
-            return reply if reply.tool_calls else await self._in_words(request, messages, io)
+            return reply if reply.tool_calls else await self.in_words(request, messages, io)
         try:
             return await self.ask(request, sent, io)
         except BadOutput as error:
@@ -116,51 +110,9 @@ class OllamaBackend(Backend):
                 error.correction += prompts.OR_CALL
             raise
 
-    async def _in_json(
-        self,
-        new: NewCalls,
-        briefing: prompts.Briefing,
-        request: Request,
-        messages: list[BaseMessage],
-        io: Io,
-    ) -> AIMessage:
-        functions, out = briefing.functions, briefing.way_out
-        names = [function["name"] for function in functions] + ([out] if out else [])
-        schema = calls_schema(new.tools, names, must_call=_must_call(request))
-        is_for_answer = "response_format" in request.bound and request.note != new.doubt
-        note = None if is_for_answer else request.note
-        dialogue = prompts.with_note(briefing.for_calling(messages), note)
-        options = {**_unformatted(request), "format": schema}
-        sent = Sent(_for_copying(request.model) if out else request.model, dialogue, options)
-        reply = await self.send(request, sent, io, new.in_list)
-        if reply.tool_calls or STOP_REASON in reply.response_metadata:
-            return reply
-        if request.note == new.doubt:
-            request = replace(request, note=None)
-        if briefing.is_shared and "response_format" not in request.bound:
-            notes = filter(None, [request.note, prompts.IN_WORDS])
-            request = replace(request, note="\n".join(notes))
-        return await self._in_words(request, briefing.for_answering(messages), io, new.in_answer)
-
-    async def _in_words(
-        self, request: Request, messages: list[BaseMessage], io: Io, vet: Clean | None = None
-    ) -> AIMessage:
-        """A call with no tools. The results are given as text, which every template shows."""
-        dialogue = prompts.with_note(prompts.for_answering(messages), request.note)
-        wanted = request.bound.get("response_format")
-        if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
-            dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
-        return await self.ask(request, Sent(request.model, dialogue, request.bound), io, vet)
-
-    def _functions(self, request: Request) -> list[dict[str, Any]]:
-        """The tools that the model may call."""
-        tools, choice = self.toolbox(request), request.tool_choice
-        chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
-        names = [] if choice == "none" else [chosen] if chosen in tools.names else tools.names
-        return [tools.function(name) for name in names]
-
-    def _made(self, request: Request) -> Made:
-        return Made(self.toolbox(request), request.repeatable)
+    def held_to(self, schema: dict[str, Any], request: Request, has_way_out: bool) -> Binding:
+        model = _for_copying(request.model) if has_way_out else request.model
+        return model, {**_unformatted(request), "format": schema}
 
     def _json_mode(self, facts: Facts) -> bool:
         mode = self.setup.tool_calling
@@ -223,7 +175,3 @@ def _for_window(
 
 def _unformatted(request: Request) -> dict[str, Any]:
     return {key: value for key, value in request.bound.items() if key != "response_format"}
-
-
-def _must_call(request: Request) -> bool:
-    return request.tool_choice not in (None, False, "auto", "none")

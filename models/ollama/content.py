@@ -2,6 +2,8 @@
 
 import base64
 import os
+from collections.abc import Callable
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
@@ -10,7 +12,12 @@ from glassloop.models.blocks import Block, placeholder, rewritten, source
 
 
 def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
-    """The message with its text in one piece, and a placeholder for each block it cannot send."""
+    may_be_path = not isinstance(message, ToolMessage)
+    return in_one_piece(message, lambda block: has_vision and _image(block, may_be_path))
+
+
+def in_one_piece(message: BaseMessage, image_url: Callable[[Block], Any]) -> BaseMessage:
+    """The message as one text and its images. A block with no `image_url` becomes a placeholder."""
     if isinstance(message, AIMessage):
         # Its other blocks are thinking and calls, which travel in fields of their own.
         metadata = {NOTE: message.response_metadata.get(NOTE)}
@@ -23,7 +30,7 @@ def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
     for block in message.content:
         if isinstance(block, str):
             texts.append(block)
-        elif has_vision and (image := _image(block, not isinstance(message, ToolMessage))):
+        elif image := image_url(block):
             images.append({"type": "image_url", "image_url": image})
         else:
             texts.append(placeholder(block)["text"])

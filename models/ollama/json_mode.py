@@ -1,11 +1,19 @@
 """Tool calling for a model that has none: a constrained list of calls, then a plain answer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
+from glassloop.base.io import Io
+from glassloop.base.metadata_keys import STOP_REASON
+from glassloop.models.backend import Backend, Clean
+from glassloop.models.binding import Binding
 from glassloop.models.endings import ending
+from glassloop.models.ollama import prompts
 from glassloop.models.ollama.rounds import Made
+from glassloop.models.ollama.schemas import calls_schema
 from glassloop.models.replies import (
     BadOutput,
     broken_call,
@@ -15,10 +23,74 @@ from glassloop.models.replies import (
     with_calls,
     with_text,
 )
+from glassloop.models.request import Request, Sent
 from glassloop.models.text.literals import Unreadable
 from glassloop.models.text.reader import read
 from glassloop.models.text.shapes import json_calls
-from glassloop.models.toolbox import Toolbox
+from glassloop.models.toolbox import Toolbox, tool_name
+
+
+class JsonMode(Backend):
+    """For a backend whose server can hold a reply to a schema."""
+
+    def held_to(self, schema: dict[str, Any], request: Request, has_way_out: bool) -> Binding:
+        """The model and its keyword arguments, such that the reply fits this schema alone."""
+        raise NotImplementedError
+
+    async def in_json(
+        self,
+        request: Request,
+        messages: list[BaseMessage],
+        io: Io,
+        *,
+        is_tiny: bool = False,
+        knows_tools: bool = False,
+    ) -> AIMessage:
+        """`messages` is the request's thread, as far as it fits the window."""
+        tools, functions, must = self.toolbox(request), self.functions(request), must_call(request)
+        out = None if must or is_tiny else way_out(tools)
+        briefing = prompts.Briefing(functions, out, bool(out) and knows_tools)
+        made = self.made(request).after([] if must else request.messages)
+        new = NewCalls(tools, made, request.note, out)
+        names = [function["name"] for function in functions] + ([out] if out else [])
+        schema = calls_schema(tools, names, must_call=must)
+        model, options = self.held_to(schema, request, bool(out))
+        is_for_answer = "response_format" in request.bound and request.note != new.doubt
+        note = None if is_for_answer else request.note
+        dialogue = prompts.with_note(briefing.for_calling(messages), note)
+        reply = await self.send(request, Sent(model, dialogue, options), io, new.in_list)
+        if reply.tool_calls or STOP_REASON in reply.response_metadata:
+            return reply
+        if request.note == new.doubt:
+            request = replace(request, note=None)
+        if briefing.is_shared and "response_format" not in request.bound:
+            notes = filter(None, [request.note, prompts.IN_WORDS])
+            request = replace(request, note="\n".join(notes))
+        return await self.in_words(request, briefing.for_answering(messages), io, new.in_answer)
+
+    async def in_words(
+        self, request: Request, messages: list[BaseMessage], io: Io, vet: Clean | None = None
+    ) -> AIMessage:
+        """A call with no tools. The results are given as text, which every template shows."""
+        dialogue = prompts.with_note(prompts.for_answering(messages), request.note)
+        wanted = request.bound.get("response_format")
+        if isinstance(wanted, Mapping) and (schema := wanted.get("json_schema", {}).get("schema")):
+            dialogue = prompts.with_note(dialogue, prompts.schema_note(schema))
+        return await super().ask(request, Sent(request.model, dialogue, request.bound), io, vet)
+
+    def functions(self, request: Request) -> list[dict[str, Any]]:
+        """The tools that the model may call."""
+        tools, choice = self.toolbox(request), request.tool_choice
+        chosen = tool_name(choice) if isinstance(choice, Mapping) else choice
+        names = [] if choice == "none" else [chosen] if chosen in tools.names else tools.names
+        return [tools.function(name) for name in names]
+
+    def made(self, request: Request) -> Made:
+        return Made(self.toolbox(request), request.repeatable)
+
+
+def must_call(request: Request) -> bool:
+    return request.tool_choice not in (None, False, "auto", "none")
 
 
 def way_out(tools: Toolbox) -> str:

@@ -48,7 +48,7 @@ class Hosted(Backend):
 
     async def answer(self, request: Request, io: Io) -> AIMessage:
         """Bedrock cannot forbid calls, and some servers, Ollama's among them, ignore the choice."""
-        reply = await self._with_aliases(request, io)
+        reply = await self.with_aliases(request, io)
         if not (request.wrap_up and request.tool_choice == "none" and reply.tool_calls):
             return reply
         said = excerpt(json.dumps(reply.tool_calls, ensure_ascii=False, default=str))
@@ -70,7 +70,7 @@ class Hosted(Backend):
         """Whether the server could not read the model's call. Groq says so through any client."""
         return "tool_use_failed" in f"{error} {getattr(error, 'body', '')}"
 
-    async def _with_aliases(self, request: Request, io: Io) -> AIMessage:
+    async def with_aliases(self, request: Request, io: Io) -> AIMessage:
         """A tool whose name the provider would refuse, such as `files.read`, goes by an alias."""
         names = filter(None, map(tool_name, request.tools))
         real = {alias(name): name for name in names if alias(name) != name}

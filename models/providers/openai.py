@@ -56,6 +56,11 @@ class OpenAI(Hosted):
         self._is_imitation = not (is_own_class or host.endswith(OWN_HOSTS))
         self.recovers_calls = self._is_imitation
 
+    @property
+    def takes_json_mode(self) -> bool:
+        """Only an open model needs it, and OpenAI's own API takes no list as a reply's schema."""
+        return self._is_imitation and not (self.maker or uses_responses_api(self.model, {}))
+
     async def answer(self, request: Request, io: Io) -> AIMessage:
         """A tool's image that the server refuses would break the thread for good."""
         try:

@@ -5,8 +5,9 @@ import os
 import pytest
 from kit import add, results
 from langchain_openai import ChatOpenAI
+from model_kit import calls_of, ping
 
-from glassloop import Limits, create_agent, final_answer
+from glassloop import Limits, create_agent, final_answer, reliable
 
 pytestmark = pytest.mark.ollama
 
@@ -53,3 +54,11 @@ def test_a_reply_at_the_token_limit_is_truncated(fixed, model):
     result = create_agent(model.bind(extra_body={"max_tokens": 3})).invoke("Go.")
     assert result["stop_reason"] == "truncated"
     assert final_answer(result).startswith("It is very")
+
+
+def test_in_json_mode_the_server_holds_a_real_model_to_the_list(real_ollama):
+    address = f"{os.environ['OLLAMA_HOST']}/v1"
+    model = ChatOpenAI(model=real_ollama, base_url=address, api_key="none", temperature=0)
+    gate = reliable(model.bind(extra_body={"max_tokens": 200}), tool_calling="json")
+    reply = gate.bind_tools([ping], tool_choice="any").invoke("Check the line.")
+    assert calls_of(reply) == [("ping", {})]
