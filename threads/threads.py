@@ -27,6 +27,7 @@ from glassloop.threads.reading import (
 )
 from glassloop.threads.steering import sending
 from glassloop.threads.steering.inbox import inbox_of
+from glassloop.threads.stores.arrays import as_plain
 from glassloop.threads.stores.checkpointer import Checkpointer
 from glassloop.threads.stores.opening import open_checkpointer
 from glassloop.threads.stores.upkeep import CheckpointerWithUpkeep
@@ -80,7 +81,9 @@ class Threads:
             "stop_reason": info.stop_reason,
             "messages": list(map(_as_dict, messages)),
         }
-        plain = to_jsonable_python(exported, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+        plain = to_jsonable_python(
+            exported, fallback=as_plain, bytes_mode="base64", inf_nan_mode="null"
+        )
         return dict(plain)
 
     def delete(self, *thread_id: str) -> None:
@@ -180,4 +183,5 @@ def _nested_traces(turns: list[StoredTurn]) -> Iterator[str]:
 
 def _as_dict(message: BaseMessage) -> dict[str, Any]:
     """Without the empty fields, some of which LangChain would read back as a provider's own."""
-    return {key: item for key, item in message.model_dump().items() if item or key == "content"}
+    fields = ((key, item) for key, item in message.model_dump().items() if item is not None)
+    return {key: item for key, item in fields if key in ("content", "artifact") or item}

@@ -3,7 +3,8 @@
 tests/threads/test_odd_values.py fails when one of these names changes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -17,15 +18,31 @@ INT = ("builtins", "int")
 
 with private_names_of("langgraph-checkpoint"):
     _ = jsonplus._option, jsonplus._msgpack_default, jsonplus._msgpack_enc
-    # LangGraph warns of each constructor that it does not list, as one of the user's own.
-    jsonplus._warned_unregistered_types.add(INT)
+    _warned_of = jsonplus._warned_unregistered_types
+
+
+@dataclass(frozen=True)
+class Call:
+    """A value that is stored as the call that makes it again."""
+
+    module: str
+    name: str
+    arguments: list[Any] | dict[str, Any]
+
+
+def serializer_that_calls(
+    serializer: jsonplus.JsonPlusSerializer, constructors: Iterable[tuple[str, str]]
+) -> jsonplus.JsonPlusSerializer:
+    """LangGraph would block each of these, or warn of it as one of the user's own."""
+    _warned_of.update(allowed := [INT, *constructors])
+    return serializer.with_msgpack_allowlist(allowed)
 
 
 def packer(adapt: Callable[[Any], Any], replace: Callable[[Any], Any]) -> Callable[[Any], bytes]:
     """A function that packs as LangGraph does, and integers of any size too.
 
-    `adapt` gets each object first, and returns it or a plainer one. `replace` gets one that
-    cannot be packed, and returns another in its place, or raises.
+    `adapt` gets each object first, and returns it, a plainer one or a `Call`. `replace` gets one
+    that cannot be packed, and returns another in its place, or raises.
     """
 
     def pack(value: Any) -> bytes:
@@ -34,11 +51,18 @@ def packer(adapt: Callable[[Any], Any], replace: Callable[[Any], Any]) -> Callab
 
     def extension(value: Any) -> Any:
         if (adapted := adapt(value)) is not value:
-            return adapted
+            return adapted  # which comes back here, unless it is plain
+        if type(value) is Call:
+            return call(value)
         try:
             return _integer(value) if type(value) is int else theirs(value)
         except TypeError:
             return theirs(replace(value))
+
+    def call(call: Call) -> ormsgpack.Ext:
+        by_name = isinstance(call.arguments, dict)
+        code = jsonplus.EXT_CONSTRUCTOR_KW_ARGS if by_name else jsonplus.EXT_CONSTRUCTOR_POS_ARGS
+        return ormsgpack.Ext(code, pack((call.module, call.name, call.arguments)))
 
     # Their function packs an object's fields by a global name. This copy of it comes back to us.
     theirs = FunctionType(

@@ -53,34 +53,78 @@ def test_a_plain_saver_loads_large_integers(tmp_path):
 def test_they_load_in_strict_mode():
     code = (
         "from glassloop import open_checkpointer; serde = open_checkpointer(':memory:').serde;"
-        f"print(serde.loads_typed(serde.dumps_typed([{BIG}])))"
+        "import numpy; day = numpy.datetime64('2024-02-29');"
+        f"number, loaded = serde.loads_typed(serde.dumps_typed([{BIG}, day]));"
+        "assert repr(day) == repr(loaded); print([number])"
     )
     env = {**os.environ, "LANGGRAPH_STRICT_MSGPACK": "true"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == f"[{BIG}]\n"
 
 
-def test_an_artifact_that_cannot_be_stored_is_kept_as_text(saver, caplog):
-    agent = with_artifact({"lock": threading.Lock()}, saver)
+def loaded(artifact):
+    with open_checkpointer(":memory:") as saver:
+        with_artifact(artifact, saver).invoke("Go.", THREAD)
+        Threads(saver).prune()
+        return Threads(saver).messages("t")[2].artifact
+
+
+def test_only_the_part_of_an_artifact_that_cannot_be_stored_is_kept_as_text(saver, caplog):
+    lock, rows = threading.Lock(), list(range(100))
+    agent = with_artifact({"parts": [lock, rows], lock: BIG}, saver)
     assert agent.invoke("Go.", THREAD)["stop_reason"] == "done"
     (result,) = results(agent.get_state(THREAD).values)
-    assert result.text == "made"
-    assert result.artifact.startswith("{'lock': <unlocked")
-    assert "The artifact of make cannot be stored" in caplog.text
+    assert (result.text, result.artifact) == (
+        "made",
+        {"parts": [repr(lock), rows], repr(lock): BIG},
+    )
+    assert "The artifact of make cannot be stored as it is: each lock" in caplog.text
+
+
+def test_an_artifact_that_holds_itself_is_kept_as_text():
+    (artifact := ["all of this"]).append(artifact)
+    assert loaded(artifact) == repr(artifact)
+
+
+DATES = numpy.array(["2024-02-29T12:00:00.000000001", "NaT"], dtype="datetime64[ns]")
 
 
 @pytest.mark.parametrize(
-    ("artifact", "loaded"),
+    "value",
+    [
+        DATES,
+        DATES[0],
+        DATES.astype("datetime64[M]"),
+        DATES - DATES[0],
+        numpy.timedelta64(3, "15m"),
+        numpy.datetime64("NaT"),
+        numpy.ma.array([1, 2], mask=[0, 1]),
+        numpy.ma.array(DATES, mask=[0, 1]),
+    ],
+    ids=repr,
+)
+def test_dates_and_masks_come_back_as_they_were(value):
+    assert repr(loaded([value])) == repr([value])
+
+
+@pytest.mark.parametrize(
+    ("artifact", "plain"),
     [
         (numpy.array([{"a": 1}, "x"], dtype=object), [{"a": 1}, "x"]),
-        (numpy.array([(1, 2.5)], dtype=[("n", "i4"), ("mean", "f4")]), [[1, 2.5]]),
-        (numpy.ma.array([1, 2], mask=[0, 1]), [1, None]),
+        (numpy.array([(1, 2.5)], dtype=[("n", "i4"), ("mean", "f4")]), {"n": [1], "mean": [2.5]}),
         ({"count": numpy.int64(3), "mean": numpy.float64(1.5)}, {"count": 3, "mean": 1.5}),
     ],
 )
-def test_what_langgraph_would_spoil_of_numpy_is_stored_as_plain_values(artifact, loaded):
+def test_what_else_langgraph_would_spoil_of_numpy_is_stored_as_plain_values(artifact, plain):
+    assert loaded([artifact]) == [plain]
+
+
+def test_an_export_has_all_of_an_array():
     with open_checkpointer(":memory:") as saver:
-        with_artifact([artifact], saver).invoke("Go.", THREAD)
-        assert Threads(saver).messages("t")[2].artifact == [loaded]
+        with_artifact(numpy.arange(2000), saver).invoke("Go.", THREAD)
+        with_artifact(DATES, saver).invoke("Go.", THREAD)
+        messages = Threads(saver).export("t")["messages"]
+    assert messages[2]["artifact"] == list(range(2000))
+    assert messages[6]["artifact"] == ["2024-02-29T12:00:00.000000001", "NaT"]
 
 
 @dataclass(slots=True)

@@ -62,7 +62,8 @@ def _blanked(db: Connection, table: str, first: int, last: int) -> Iterator[None
             with db.blobopen(table, column, rowid) as blob:
                 # The rest of a long value is in pages of its own, which are not shared out.
                 text = texts[rowid, column] = blob.read(page_size)
-                blob[: len(text)] = bytes(len(text))
+                blob.seek(0)
+                blob.write(bytes(len(text)))
     yield
     left = db.execute(f"SELECT rowid FROM {table} WHERE rowid BETWEEN {first} AND {last}")
     deleted = set(range(first, last + 1)).difference(rowid for (rowid,) in left)

@@ -1,15 +1,14 @@
 """How our checkpointers store values, so that none from a model or a tool ends a run."""
 
 import logging
-import reprlib
-import sys
 from typing import Any
 
 import ormsgpack
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from glassloop.base.upstream.packing import INT, packer
+from glassloop.base.upstream.packing import packer, serializer_that_calls
+from glassloop.threads.stores import arrays
 
 logger = logging.getLogger("glassloop")
 
@@ -18,7 +17,7 @@ LEAVES_OBJECTS_PACKED = JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
 
 
 def serializer() -> JsonPlusSerializer:
-    return _Serializer().with_msgpack_allowlist([INT])
+    return serializer_that_calls(_Serializer(), arrays.CONSTRUCTORS)
 
 
 class _Serializer(JsonPlusSerializer):
@@ -30,22 +29,42 @@ class _Serializer(JsonPlusSerializer):
         return "msgpack", _pack(obj)
 
 
-def _without_odd_numpy(value: Any) -> Any:
-    """LangGraph stores an array's memory, which says nothing of objects, fields or a mask."""
-    numpy = sys.modules.get("numpy")
-    if not (numpy and isinstance(value, (numpy.ndarray, numpy.generic))):
-        return value
-    is_plain = type(value) is numpy.ndarray and value.dtype.kind in "biufcSU"
-    return value if is_plain else value.tolist()
-
-
-def _with_artifact_as_text(value: Any) -> ToolMessage:
-    """The tool has run, so its result must be kept even if its artifact cannot be."""
+def _with_storable_artifact(value: Any) -> ToolMessage:
+    """The tool has run, so its result must be kept even if a part of its artifact cannot be."""
     if not isinstance(value, ToolMessage) or value.artifact is None:
         raise TypeError(f"A {type(value).__name__} cannot be stored.")
-    text = reprlib.repr(value.artifact)
-    logger.warning("The artifact of %s cannot be stored, and is kept as text: %s", value.name, text)
-    return value.model_copy(update={"artifact": text})
+    kinds: set[str] = set()
+
+    def as_text(part: Any) -> str:
+        kinds.add(type(part).__name__)
+        return repr(part)
+
+    def kept(part: Any) -> Any:
+        if _can_pack(part):
+            return part
+        if isinstance(part, dict):
+            return {k if _can_pack({k: 0}) else as_text(k): kept(v) for k, v in part.items()}
+        return list(map(kept, part)) if isinstance(part, list | tuple | set) else as_text(part)
+
+    try:
+        artifact = kept(value.model_dump(include={"artifact"})["artifact"])
+    except (RecursionError, ValueError):  # it holds itself
+        artifact = as_text(value.artifact)
+    logger.warning(
+        "The artifact of %s cannot be stored as it is: each %s in it is kept as text. Return plain "
+        "values, arrays or DataFrames.",
+        value.name,
+        " and ".join(sorted(kinds)),
+    )
+    return value.model_copy(update={"artifact": artifact})
 
 
-_pack = packer(_without_odd_numpy, _with_artifact_as_text)
+def _can_pack(value: Any) -> bool:
+    try:
+        _pack(value)
+    except TypeError:
+        return False
+    return True
+
+
+_pack = packer(arrays.storable, _with_storable_artifact)
