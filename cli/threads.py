@@ -159,8 +159,29 @@ def prune(
         list[str] | None, typer.Argument(metavar="[ID]...", help="Leave out for all threads.")
     ] = None,
     db: options.Db = None,
+    graph: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:NAME", help="The threads' graph, if it has a DeltaChannel of its own."
+        ),
+    ] = None,
 ) -> None:
     """Drop old checkpoints. Each conversation stays whole; time travel to before now ends."""
-    with _open(db) as threads:
-        dropped = threads.prune(*thread or ())
+    from glassloop import Threads, open_checkpointer
+
+    with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver:
+        dropped = Threads(_graph_on(saver, graph) if graph else saver).prune(*thread or ())
     print(f"Dropped {dropped} old checkpoint{'' if dropped == 1 else 's'}.")
+
+
+def _graph_on(saver: object, spec: str) -> object:
+    from langgraph.graph import StateGraph
+    from langgraph.pregel import Pregel
+
+    from glassloop.diagrams.loading import load_graph
+
+    graph = load_graph(spec)
+    graph = graph.compile() if isinstance(graph, StateGraph) else graph
+    if not isinstance(graph, Pregel):
+        raise UsageError(f"{spec} is no graph. Name one, or a function that returns one.")
+    return graph.copy({"checkpointer": saver})

@@ -3,6 +3,7 @@
 import json
 import operator
 import os
+import runpy
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -10,7 +11,7 @@ from typing import Annotated, TypedDict
 
 import langchain.agents
 import pytest
-from kit import THREAD, add, call
+from kit import THREAD, add, call, glassloop
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import id as checkpoint_ids
 from langgraph.checkpoint.memory import InMemorySaver
@@ -248,6 +249,30 @@ def test_pruning_a_delta_channel_of_the_users_own_takes_the_graph(saver):
     assert Threads(agent).prune() == 9
     values = agent.get_state(THREAD).values
     assert values["log"] == values["plain"] == ["a", "b"]
+
+
+LOGS = """
+from typing import Annotated, TypedDict
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, StateGraph
+
+class State(TypedDict):
+    log: Annotated[list, DeltaChannel(lambda old, new: sum(new, old))]
+
+builder = StateGraph(State).add_node("log", lambda _: {"log": ["b"]}).add_edge(START, "log")
+"""
+
+
+def test_the_prune_command_takes_the_graph(tmp_path):
+    (source := tmp_path / "logs.py").write_text(LOGS)
+    with open_checkpointer(file := tmp_path / "threads.db") as saver:
+        graph = runpy.run_path(source)["builder"].compile(saver)
+        graph.invoke({"log": ["a"]}, THREAD)
+        prune = "threads", "prune", "--db", file
+        assert "--graph agent.py:agent" in glassloop(*prune).stderr
+        assert "is no graph" in glassloop(*prune, "--graph", f"{source}:START").stderr
+        assert "Dropped 2" in glassloop(*prune, "--graph", f"{source}:builder").stdout
+        assert graph.get_state(THREAD).values == {"log": ["a", "b"]}
 
 
 def test_a_prune_that_fails_halfway_changes_nothing(where, saver):

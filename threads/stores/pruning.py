@@ -59,7 +59,7 @@ def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Ma
     if unknown := [key for key in keys if key not in known]:
         raise UsageError(
             f"Thread {thread_id!r} stores {unknown[0]!r} as changes that only its graph can add "
-            "up. Prune it in Python, with Threads(graph).prune()."
+            "up. Name that: --graph agent.py:agent, or Threads(graph).prune()."
         )
     return {key: known[key] for key in keys}
 
