@@ -3,34 +3,35 @@
 import os
 import stat
 from contextlib import suppress
-from pathlib import Path
 
 from glassloop.base.errors import UsageError
 
 MAX_BYTES = 20_000_000
 
 
-def read_text(path: str | os.PathLike[str], *, name: str | None = None) -> str:
+def read_text(path: str | os.PathLike[str] | int, *, name: str | None = None) -> str:
     """Return a file's text, whatever its encoding, with a line feed for each line ending.
+
+    `path` may be the descriptor of an open file, which stays open.
 
     Raises:
         UsageError: The file is missing, unreadable, binary or too large. The message calls
             it `name`, or else by its path.
     """
-    name = name or os.fspath(path)
-    text = decode(_read_bytes(Path(path), name))
+    name = name or str(path)
+    text = decode(_read_bytes(path, name))
     if text is None:
         raise UsageError(f"{name} is a binary file, not text. Use a plain text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_bytes(path: Path, name: str) -> bytes:
+def _read_bytes(path: str | os.PathLike[str] | int, name: str) -> bytes:
     try:
-        if path.is_dir():
+        if stat.S_ISDIR(mode := os.stat(path).st_mode):
             raise UsageError(f"{name} is a folder. Name a file in it.")
-        if not stat.S_ISREG(path.stat().st_mode):  # Reading a pipe could wait for ever.
+        if not stat.S_ISREG(mode):  # Reading a pipe could wait for ever.
             raise UsageError(f"{name} is a pipe or a device. Use a plain text file.")
-        with path.open("rb") as file:
+        with open(path, "rb", closefd=not isinstance(path, int)) as file:
             data = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         raise UsageError(f"{name} does not exist. Check the path.") from None

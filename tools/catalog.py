@@ -14,6 +14,7 @@ _MAKERS: dict[str, Callable[[], BaseTool]] = {
     "web_search": lambda: tools.web_search,
     "read_file": lambda: tools.file_reader(Path.cwd()),
     "python": lambda: tools.python_sandbox(),
+    "read_file:hidden": lambda: tools.file_reader(Path.cwd(), hidden=True),
 }
 
 

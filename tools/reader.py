@@ -1,6 +1,8 @@
 """The `read_file` tool."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -39,7 +41,8 @@ def file_reader(root: str | os.PathLike[str], *, hidden: bool = False) -> BaseTo
             target = folder.locate(path)
             if target.is_dir():
                 return _page(folder.listing(target) or "(The folder is empty.)", page)
-            return _page(read_text(target, name=path) or "(The file is empty.)", page)
+            with folder.opened(target) as file:
+                return _page(read_text(file, name=path) or "(The file is empty.)", page)
         except UsageError as error:
             raise ToolException(str(error)) from error
         except OSError as error:
@@ -57,9 +60,9 @@ class _Folder:
 
     def locate(self, path: str) -> Path:
         given = self.root / path.replace("\\", "/")
-        if why := self._refusal(given):
-            raise ToolException(f"{path} {why}. Use a relative path, or read . to list the files.")
         target = Path(os.path.realpath(given))
+        if why := self._refusal(given) or self._refusal(target):
+            raise ToolException(f"{path} {why}. Use a relative path, or read . to list the files.")
         if not target.exists():
             entries = self.listing(target.parent).splitlines() if target.parent.is_dir() else []
             near = get_close_matches(target.relative_to(self.root).as_posix(), entries)
@@ -69,12 +72,27 @@ class _Folder:
 
     def listing(self, folder: Path) -> str:
         """List a folder as paths that `read_file` takes, with a slash after each folder."""
+        with self.opened(folder) as opened:
+            entries = sorted(folder / name for name in os.listdir(opened))
         lines = [
             entry.relative_to(self.root).as_posix() + ("/" if entry.is_dir() else "")
-            for entry in sorted(folder.iterdir())
+            for entry in entries
             if not self._refusal(entry)
         ]
         return "\n".join(lines).encode(errors="replace").decode()  # A name need not be Unicode.
+
+    @contextmanager
+    def opened(self, target: Path) -> Iterator[int | Path]:
+        """Open a located path name by name, and follow no link that was put in its way since."""
+        if os.open not in os.supports_dir_fd:  # Windows
+            yield target
+            return
+        with ExitStack() as files:
+            file, flags = None, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a pipe would wait
+            for name in (str(self.root), *target.relative_to(self.root).parts):
+                files.callback(os.close, file := os.open(name, flags, dir_fd=file))
+            assert file is not None
+            yield file
 
     def _refusal(self, path: Path) -> str | None:
         """Why the model may not read `path`, by its own name or by where it really leads."""

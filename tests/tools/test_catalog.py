@@ -20,8 +20,10 @@ def test_a_tool_goes_by_the_name_that_the_model_sees(name):
 
 def test_read_file_is_rooted_at_the_working_directory(tmp_path, monkeypatch):
     (tmp_path / "here.txt").touch()
+    (tmp_path / ".env").touch()
     monkeypatch.chdir(tmp_path)
     assert ready_made("read_file").invoke({"path": "."}) == "here.txt"
+    assert ready_made("read_file:hidden").invoke({"path": "."}) == ".env\nhere.txt"
 
 
 def test_an_unknown_name_lists_the_known_ones():

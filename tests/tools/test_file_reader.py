@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from langchain_core.tools import ToolException
 
@@ -72,6 +74,36 @@ def test_no_path_or_link_leads_out(read, root):
         with pytest.raises(ToolException, match="outside the folder"):
             read(path)
     assert read(".") == "notes.txt\norders/"
+
+
+@pytest.mark.parametrize(
+    ("path", "swapped", "link"),
+    [
+        ("notes.txt", "notes.txt", "../shop-private/pay.txt"),
+        ("orders/pay.txt", "orders", "../shop-private"),
+        ("orders", "orders", "../shop-private"),
+    ],
+)
+def test_a_link_that_appears_after_the_check_is_not_followed(
+    read, root, monkeypatch, path, swapped, link
+):
+    (root / "orders" / "pay.txt").touch()
+
+    def is_dir_and_then_swap(target):
+        monkeypatch.undo()
+        (root / swapped).rename(root / "old")
+        (root / swapped).symlink_to(link)
+        return os.path.isdir(target)
+
+    monkeypatch.setattr(type(root), "is_dir", is_dir_and_then_swap)
+    with pytest.raises(ToolException, match="cannot be read"):
+        read(path)
+
+
+def test_a_pipe_is_refused_rather_than_waited_on(read, root):
+    os.mkfifo(root / "pipe")
+    with pytest.raises(ToolException, match="is a pipe"):
+        read("pipe")
 
 
 def test_hidden_files_are_neither_read_nor_listed_unless_asked_for(read, root):

@@ -144,6 +144,20 @@ def test_a_tool_is_not_left_switched_on_in_silence(key):
     assert ["'spwan'. Did you mean 'spawn'?" in sentence for sentence in said] == [True]
 
 
+@pytest.mark.parametrize(
+    ("choice", "offered"),
+    [
+        ({"includeTools": ["spawn", "die", "spwan"], "excludeTools": ["die"]}, ["spawn"]),
+        ({"enabled_tools": []}, []),
+    ],
+)
+def test_only_the_tools_that_are_included_are_offered(choice, offered):
+    said = []
+    with mcp_tools({"odd": {**ODD, **choice}}, on_skip=said.append) as tools:
+        assert [tool.name for tool in tools] == offered
+    assert ["Did you mean 'spawn'?" in sentence for sentence in said] == [True] * len(offered)
+
+
 def test_a_server_with_only_prompts_is_no_error():
     with mcp_tools({"prompts": server()}) as tools:
         assert tools == []

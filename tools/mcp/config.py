@@ -49,6 +49,13 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True, hide_input_in_errors=T
     disabled_tools: list[str] = Field(
         [], validation_alias=AliasChoices("disabledTools", "disabled_tools", "excludeTools")
     )
+    enabled_tools: list[str] | None = Field(
+        None, validation_alias=AliasChoices("includeTools", "enabledTools", "enabled_tools")
+    )
+
+    def offers(self, tool: str) -> bool:
+        is_enabled = self.enabled_tools is None or tool in self.enabled_tools
+        return is_enabled and tool not in self.disabled_tools
 
     def transports(self) -> list[str]:
         """Those to try, the likeliest first."""
@@ -152,6 +159,7 @@ def _filled_in(server: ServerConfig, expand: Callable[[str], str]) -> ServerConf
     transport = re.sub("[-_]", "", server.transport.lower())
     if transport not in ("", "stdio", "sse", "http", "streamablehttp"):
         raise UsageError(f'the type {server.transport!r} is unknown. Use "stdio", "http" or "sse".')
+    choice = server.model_dump(include={"enabled_tools", "disabled_tools"})
     if server.command and transport in ("", "stdio"):
         env_file = read_text(expand(server.env_file)) if server.env_file else ""
         saved = dotenv_values(stream=io.StringIO(env_file))
@@ -161,7 +169,7 @@ def _filled_in(server: ServerConfig, expand: Callable[[str], str]) -> ServerConf
             env={name: value for name, value in saved.items() if value is not None}
             | {name: expand(value) for name, value in server.env.items()},
             cwd=os.path.expanduser(expand(server.cwd)) if server.cwd else None,
-            disabled_tools=server.disabled_tools,
+            **choice,
         )
     if server.url and transport != "stdio":
         url = expand(server.url).strip()
@@ -173,7 +181,7 @@ def _filled_in(server: ServerConfig, expand: Callable[[str], str]) -> ServerConf
             transport=transport,
             url=url,
             headers={name: _header(name, expand(value)) for name, value in server.headers.items()},
-            disabled_tools=server.disabled_tools,
+            **choice,
         )
     raise UsageError('it needs a "command" (for the type stdio) or a "url" (for http or sse).')
 

@@ -42,12 +42,13 @@ class Server:
 
     async def list_tools(self) -> list[types.Tool]:
         await self._connected()
-        return [tool for tool in self._tools if tool.name not in self._config.disabled_tools]
+        return [tool for tool in self._tools if self._config.offers(tool.name)]
 
     def misspelt_tools(self) -> list[str]:
-        """A sentence for each name under `disabledTools` that switches nothing off."""
-        names, what = [tool.name for tool in self._tools], f"tool in disabledTools of {self}:"
-        return [unknown(what, n, names) for n in self._config.disabled_tools if n not in names]
+        """A sentence for each tool that the config switches on or off, and the server lacks."""
+        names, what = [tool.name for tool in self._tools], f"tool in the config of {self}:"
+        listed = [*self._config.disabled_tools, *(self._config.enabled_tools or ())]
+        return [unknown(what, name, names) for name in listed if name not in names]
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
         client = await self._connected()
