@@ -89,17 +89,17 @@ class ApprovalNode(Node):
         decisions = await hear_decisions(dialogue := Dialogue(config), calls, self._tools, io)
         undecided = [c for c in calls if c["id"] not in decisions and not gate.is_past_limit(c)]
         if unshown := [call for call in undecided if self.needs_approval(call)]:
-            # An edit replaces the reply, which a reducer of the user's own may not know how to do.
-            can_edit = getattr(channels["messages"], "operator", add_messages) is add_messages
-            can_edit = can_edit and gate.run.layout.can_rewrite
             if gate.run.meter.aborted() != "cancelled":  # a pause would outlast the stop
                 may_have_run = any(call["id"] in gate.turn.cut_off for call in unshown)
-                dialogue.ask(question_about(unshown, can_edit=can_edit, may_have_run=may_have_run))
+                dialogue.ask(question_about(unshown, may_have_run=may_have_run))
             decisions |= {call["id"]: {"type": "cancelled"} for call in unshown}
         if not decisions:
             return None
 
-        reply = _edited(gate.reply, decisions)
+        # A reducer of the user's own may not know how to replace the reply with the edited one.
+        is_standard = getattr(channels["messages"], "operator", add_messages) is add_messages
+        can_replace = is_standard and gate.run.layout.can_rewrite
+        reply = _edited(gate.reply, decisions) if can_replace else gate.reply
         decided = [call for call in reply.tool_calls if call["id"] in decisions]
         records = gate.records | {c["id"]: record_of(decisions[c["id"]], c, reply) for c in decided}
         update = {TURN: replace(gate.turn, approved=[*records.values()]).dump()}

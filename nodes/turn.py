@@ -64,7 +64,7 @@ class Turn:
     ready: Sequence[ToolMessage] = ()
     """Results that are settled without running their calls. The tools node delivers them."""
     approved: Sequence[Any] = ()
-    """What a person has decided about the calls of this round."""
+    """What is settled about the calls of this round: see `Record` in tools/decisions.py."""
     cut_off: Sequence[str] = ()
     """The ids of this round's calls that may have run before a crash and an `update_state`."""
     held: Sequence[Any] = ()
@@ -189,6 +189,11 @@ def hold(commands: Sequence[Any]) -> dict[str, Any]:
     return {TURN: {"hold": list(commands)}}
 
 
+def used(call_ids: Sequence[str | None]) -> dict[str, Any]:
+    """The write that takes these calls out of `Turn.approved` and `Turn.cut_off`."""
+    return {TURN: {"used": list(call_ids)}}
+
+
 def merge_turn(stored: dict[str, Any], written: dict[str, Any]) -> dict[str, Any]:
     """The reducer of `TURN`. A `Turn` takes the place of the last, and the meter's totals stay.
 
@@ -196,11 +201,24 @@ def merge_turn(stored: dict[str, Any], written: dict[str, Any]) -> dict[str, Any
     """
     if "hold" in written:
         return {**stored, "held": [*stored.get("held", ()), *written["hold"]]}
+    if "used" in written:
+        return _without_calls(stored, written["used"])
     if not written or NEW in written:
         stored = {}
     if turn := {key: item for key, item in written.items() if key not in (COUNT, NEW)}:
         stored = {key: stored[key] for key in TOTALS if key in stored} | turn
     return with_count(stored, written[COUNT]) if COUNT in written else stored
+
+
+def _without_calls(stored: dict[str, Any], ids: Collection[str]) -> dict[str, Any]:
+    def id_of(record: Any) -> Any:  # before release 0.3 it was text: the id and a fingerprint
+        return record.rpartition(" ")[0] if isinstance(record, str) else record["id"]
+
+    rest = {
+        "approved": [record for record in stored.get("approved", ()) if id_of(record) not in ids],
+        "cut_off": [id for id in stored.get("cut_off", ()) if id not in ids],
+    }
+    return {key: item for key, item in (stored | rest).items() if item or key not in rest}
 
 
 def latest(_: T, new: T) -> T:

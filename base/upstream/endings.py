@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -44,17 +44,20 @@ def left_by_last_run(config: RunnableConfig, to_leave: Callable[[], Any]) -> Any
     """What the last run left in this superstep. This one leaves `to_leave()` if it stops in one."""
     loop = loop_of(config)
 
-    def left() -> Any:
-        return next((w[2] for w in loop.checkpoint_pending_writes if w[0] == _LEFT), None)
-
     def leave() -> None:
-        if loop.status != "done" and ((value := to_leave()) or left()):
+        if loop.status != "done" and (
+            (value := to_leave()) or left_in(loop.checkpoint_pending_writes)
+        ):
             loop.put_writes(_LEFT, [(SCHEDULED, value)])
 
     if not loop or is_ending(loop):
         return None
     loop.stack.callback(leave)
-    return left()
+    return left_in(loop.checkpoint_pending_writes)
+
+
+def left_in(pending_writes: Iterable[Any]) -> Any:
+    return next((write[2] for write in pending_writes if write[0] == _LEFT), None)
 
 
 def keep_late_writes(loop: Any) -> None:

@@ -149,8 +149,13 @@ class OwnTools(Node):
             or (stand_in and stand_in.result(call, self.tools_by_name.get(call["name"]), True))
             for call, refusal in zip(calls, refusals, strict=True)
         ]
-        to_run = [call for call, answer in zip(calls, answers, strict=True) if not answer]
-        ready = [answer for answer in answers if answer]
+        allowed = [call for call, answer in zip(calls, answers, strict=True) if not answer]
+        to_run = [*map(gate.to_run, allowed)]
+        given = [
+            a for answer in answers for a in (answer if isinstance(answer, list) else [answer])
+        ]
+        ready = [item for item in given if isinstance(item, BaseMessage)]
+        changes = [item for item in given if isinstance(item, Command)]
         output: Any = {}
         try:
             if to_run:
@@ -168,12 +173,16 @@ class OwnTools(Node):
         for call in calls:
             for result in results_in([output, ready], call):
                 stamp(result, self.tools_by_name.get(call["name"]), call, started)
+        for call in allowed:
+            gate.tell_of_edit(call, [output, ready])
+        gate.use_up(calls, config)
         if not isinstance(output, dict):
-            return [*output, Command(update={"messages": ready})] if ready else output
+            return [*output, *([Command(update={"messages": ready})] if ready else []), *changes]
         position = {call["id"]: index for index, call in enumerate(calls)}
         messages = [*as_messages(output.get("messages", [])), *ready]
         messages.sort(key=lambda m: position.get(getattr(m, "tool_call_id", None), len(calls)))
-        return {**output, "messages": messages}
+        update = {**output, "messages": messages}
+        return [Command(update=update), *changes] if changes else update
 
     async def _attempt(
         self, state: State, calls: list[ToolCall], run: Run, config: RunnableConfig, io: Io

@@ -15,6 +15,7 @@ from glassloop.base.notices import why
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.repeats import fingerprint
 from glassloop.base.upstream.pauses import Dialogue
+from glassloop.nodes.tools.outputs import results_in
 
 MAY_HAVE_RUN = "may_have_run"
 """In a question about calls that were under way when an earlier run was cut short."""
@@ -24,21 +25,31 @@ Decision = Mapping[str, Any]
 
 
 class Record(TypedDict):
-    """A decision as the state keeps it, from the approval to the tools."""
+    """What is settled about a call. The state keeps it until the tools node has answered that."""
 
     id: str | None
     reply: str | None
     """Models use the ids of calls again, so a record holds only within this message."""
     call: str
     """A digest of the name and the arguments. An approval holds for no others."""
-    type: Literal["approve", "edit", "reject", "respond", "cancelled"]
-    """The last is no person's: the turn was stopped before anyone was asked."""
+    type: Literal["approve", "edit", "reject", "respond", "cancelled", "finished"]
+    """The last two are no person's: the turn was stopped before anyone was asked, or the call
+    had ended when `update_state` dropped its task."""
     message: NotRequired[str | None]
+    edited_action: NotRequired[dict[str, Any]]
+    """What runs in the call's place, if the reply could not be changed to show that."""
+    output: NotRequired[Any]
+    """What a finished call gave."""
 
 
 def record_of(decision: Decision, call: ToolCall, reply: AIMessage) -> Record:
     kind, message = decision["type"], decision.get("message")
-    return Record(id=call["id"], reply=reply.id, call=_digest(call), type=kind, message=message)
+    record = Record(id=call["id"], reply=reply.id, call=_digest(call), type=kind, message=message)
+    if kind == "edit" and _digest(edit := decision["edited_action"]) != record["call"]:
+        record["edited_action"] = {"name": edit["name"], "args": dict(edit["args"])}
+    elif kind == "finished":
+        record["output"] = decision["output"]
+    return record
 
 
 def records_for(reply: AIMessage, stored: Sequence[Any]) -> dict[str | None, Record]:
@@ -47,6 +58,10 @@ def records_for(reply: AIMessage, stored: Sequence[Any]) -> dict[str | None, Rec
     for call in reply.tool_calls if len(records) < len(stored) else ():
         if f"{call['id']} {fingerprint([call], [])}" in stored:  # an approval before release 0.3
             records[call["id"]] = record_of({"type": "approve"}, call, reply)
+    for call in reply.tool_calls if records else ():
+        record = records.get(call["id"])
+        if record and record["type"] == "finished" and not is_about(record, call):
+            del records[call["id"]]  # it has been changed into a call that has yet to run
     return records
 
 
@@ -68,20 +83,19 @@ def result_of(decision: Decision | None, call: Call) -> ToolMessage | None:
             return not_run(call, f"a person rejected it{reason}", "rejected")
         case {"type": "cancelled"}:
             return not_run(call, why("cancelled"), "limit")
+        case {"type": "finished", "output": output}:
+            return next(results_in(output, call))
     return None
 
 
-def question_about(
-    calls: Sequence[ToolCall], *, can_edit: bool, may_have_run: bool
-) -> dict[str, Any]:
-    kinds = ["approve", *(["edit"] if can_edit else []), "reject", "respond"]
+def question_about(calls: Sequence[ToolCall], *, may_have_run: bool) -> dict[str, Any]:
+    kinds = ["approve", "edit", "reject", "respond"]
     return {
         "action_requests": [
             {
                 "name": call["name"],
                 "args": call["args"],
-                "description": f"Run {call['name']} with "
-                f"{json.dumps(call['args'], ensure_ascii=False, default=str)}?",
+                "description": f"Run {described(call)}?",
             }
             for call in calls
         ],
@@ -90,6 +104,10 @@ def question_about(
         ],
         **({MAY_HAVE_RUN: True} if may_have_run else {}),
     }
+
+
+def described(call: Call) -> str:
+    return f"{call['name']} with {json.dumps(call['args'], ensure_ascii=False, default=str)}"
 
 
 async def hear_decisions(

@@ -1,6 +1,6 @@
 """The gate that every call passes: may it run, and if not, what is its result?"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -11,23 +11,26 @@ from glassloop.base.failures import not_run, outcome_unknown
 from glassloop.base.fates import before_edits
 from glassloop.base.io import Io
 from glassloop.base.limits import Limits
-from glassloop.base.messages import Placeholder, last_reply, last_round
+from glassloop.base.messages import Placeholder, last_reply, last_round, open_calls
 from glassloop.base.metadata_keys import NOT_RUN, WITHHELD
 from glassloop.base.notices import why
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.loops import loop_of, may_have_run_before, nodes_with_role
 from glassloop.base.upstream.pauses import Dialogue
-from glassloop.base.upstream.tasks import read_state
+from glassloop.base.upstream.tasks import read_state, write_state
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.decisions import (
     MAY_HAVE_RUN,
+    described,
     hear_decisions,
     is_about,
     question_about,
+    record_of,
     records_for,
     result_of,
 )
-from glassloop.nodes.turn import Replied, Turn
+from glassloop.nodes.tools.outputs import results_in
+from glassloop.nodes.turn import Replied, Turn, used
 
 
 class Gate:
@@ -42,7 +45,6 @@ class Gate:
         self.run = Run.of(config, self.reply.name, limits)
         self.limits, self._graph = limits, loop_of(config)
         self.records = records_for(self.reply, self.turn.approved)
-        self.approved = {id for id, record in self.records.items() if record["type"] != "reject"}
 
     def as_edited(self, call: ToolCall) -> ToolCall:
         """A call may have been sent on while a person was editing it, in another branch."""
@@ -77,20 +79,44 @@ class Gate:
     def is_decided(self, call: ToolCall) -> bool:
         return call["id"] in self.records and is_about(self.records[call["id"]], call)
 
+    def is_approved(self, call: ToolCall) -> bool:
+        return call["id"] in self.records and self.records[call["id"]]["type"] != "reject"
+
+    def to_run(self, call: ToolCall) -> ToolCall:
+        """The call, or what a person has put in its place without the reply showing it."""
+        record = self.records.get(call["id"])
+        if record and (edit := record.get("edited_action")):
+            return {**call, "name": edit["name"], "args": edit["args"]}
+        return call
+
+    def tell_of_edit(self, call: ToolCall, output: Any) -> None:
+        """The model must not take the result for that of the call which it made."""
+        for result in results_in(output, call) if (ran := self.to_run(call)) is not call else ():
+            note = f"A person changed this call. What ran: {described(ran)}"
+            if isinstance(result.content, str):
+                result.content = f"{result.content}\n\n{note}"
+            else:
+                result.content = [*result.content, {"type": "text", "text": note}]
+
+    def use_up(self, calls: Sequence[ToolCall], config: RunnableConfig) -> None:
+        """At the end of a task that has answered these calls: their records serve no later one."""
+        if ids := [
+            c["id"] for c in calls if c["id"] in self.records or c["id"] in self.turn.cut_off
+        ]:
+            write_state(config, used(ids))
+
     async def refusals(
         self, calls: Sequence[ToolCall], names: Collection[str], config: RunnableConfig, io: Io
-    ) -> list[ToolMessage | None]:
-        """For each call its result, or None if it is to run. It is then charged to the budget."""
+    ) -> list[Any]:
+        """For each call its output, or None if it is to run. It is then charged to the budget."""
         settled = [self.settled(call) for call in calls]
         waiting = [call for call, result in zip(calls, settled, strict=True) if not result]
         may_have_run = may_have_run_before(config)
-        decisions: dict[str | None, Any] = {}
         if undecided := [call for call in waiting if not self.is_decided(call)]:
-            decisions, may_have_run = await self._ask(undecided, names, may_have_run, config, io)
+            may_have_run = await self._ask(undecided, names, may_have_run, config, io)
 
         def refusal(call: ToolCall) -> ToolMessage | None:
-            decision = decisions.get(call["id"])
-            result = result_of(decision, call) or self._over_limit(call)
+            result = result_of(self.records.get(call["id"]), call) or self._over_limit(call)
             # The agent node's count is stored, so every run of this round has come to the same.
             was_barred = isinstance(self.turn.last, Replied) and self.is_past_limit(call)
             if result and NOT_RUN in result.response_metadata and may_have_run and not was_barred:
@@ -98,7 +124,11 @@ class Gate:
             return result
 
         results = (result or refusal(call) for call, result in zip(calls, settled, strict=True))
-        return [result and self.turn.truthful(result) for result in results]
+        outputs = [result and self.turn.truthful(result) for result in results]
+        if finished := _outputs(self.records, calls):
+            self.run.meter.count_tool_calls(len(finished))
+            return [finished.get(c["id"], output) for c, output in zip(calls, outputs, strict=True)]
+        return outputs
 
     async def _ask(
         self,
@@ -107,12 +137,15 @@ class Gate:
         may_have_run: bool,
         config: RunnableConfig,
         io: Io,
-    ) -> tuple[dict[str | None, Any], bool]:
-        """Pause for calls that came past the approval node, or that have changed since."""
+    ) -> bool:
+        """Pause for calls that came past the approval node, or that have changed since.
+
+        The decisions join the records. It returns whether the calls may have run before.
+        """
         needed = (c for c in calls if c["id"] in self.records or self.needs_approval(c))
         unshown = [call for call in needed if not self.is_past_limit(call)]
         if not ((unshown or may_have_run) and loop_of(config)):
-            return {}, may_have_run
+            return may_have_run
         dialogue = Dialogue(config, topic="approval")
         decisions = await hear_decisions(dialogue, calls, names, io)
         if dialogue.answered and not dialogue.was_answered_before:
@@ -120,9 +153,11 @@ class Gate:
         unshown = [call for call in unshown if call["id"] not in decisions]
         if unshown and self.run.meter.aborted() != "cancelled":  # or else no call starts anyway
             may_have_run |= any(call["id"] in self.turn.cut_off for call in unshown)
-            dialogue.ask(question_about(unshown, can_edit=False, may_have_run=may_have_run))
-        self.approved |= decisions.keys()
-        return decisions, may_have_run
+            dialogue.ask(question_about(unshown, may_have_run=may_have_run))
+        for call in calls:
+            if decision := decisions.get(call["id"]):
+                self.records[call["id"]] = record_of(decision, call, self.reply)
+        return may_have_run
 
     def _over_limit(self, call: ToolCall) -> ToolMessage | None:
         if self.is_past_limit(call):
@@ -153,6 +188,28 @@ def closing_result(messages: Sequence[Any], turn: Turn, otherwise: Placeholder) 
     records = records_for(_latest_reply(messages), turn.approved)
     settled = turn.placeholder_result(otherwise)
     return lambda call: turn.truthful(result_of(records.get(call["id"]), call) or settled(call))
+
+
+def with_finished(messages: Sequence[Any], turn: Turn, outputs: Sequence[Any]) -> list[Any]:
+    """The turn's records, and one for each open call whose result is among these outputs."""
+    records = records_for(reply := _latest_reply(messages), turn.approved)
+    for call in open_calls(messages):
+        for output in outputs:
+            if any(results_in(output, call)) and not result_of(records.get(call["id"]), call):
+                records[call["id"]] = record_of({"type": "finished", "output": output}, call, reply)
+    return [*records.values()]
+
+
+def finished_outputs(messages: Sequence[Any], turn: Turn) -> list[Any]:
+    """What `with_finished` has kept, of the calls that are still open."""
+    records = records_for(_latest_reply(messages), turn.approved)
+    return [*_outputs(records, open_calls(messages)).values()]
+
+
+def _outputs(records: Mapping[Any, Any], calls: Sequence[ToolCall]) -> dict[str | None, Any]:
+    return {
+        c["id"]: records[c["id"]]["output"] for c in calls if "output" in records.get(c["id"], ())
+    }
 
 
 def _latest_reply(messages: Sequence[Any]) -> AIMessage:

@@ -93,6 +93,7 @@ class ToolsNode(ToolNodeBase):
             from glassloop.nodes.tools.handoffs import held_back
 
             outputs = held_back(calls, outputs, gate.messages, gate.run)
+        gate.use_up(calls, config)
         return self.combine(outputs)
 
     async def _side_by_side(
@@ -114,7 +115,7 @@ class ToolsNode(ToolNodeBase):
         refusals = await gate.refusals([c for c, _ in unfinished], self.tools_by_name, config, io)
         gate.run.meter.count_tool_calls(len(calls) - len(unfinished))
 
-        async def answer(call: ToolCall, subtask: Subtask, refusal: ToolMessage | None) -> None:
+        async def answer(call: ToolCall, subtask: Subtask, refusal: Any) -> None:
             with subtask:
                 request = self.request(call, state, subtask.config)
                 subtask.output = await self._answer(request, refusal, gate, io)
@@ -143,14 +144,14 @@ class ToolsNode(ToolNodeBase):
         abort_reason = meter.abort_reason if meter.can_abort and not all_ours else None
         return Deadline(seconds, abort_reason, outer=run.deadline)
 
-    async def _answer(
-        self, request: ToolCallRequest, refusal: ToolMessage | None, gate: Gate, io: Io
-    ) -> Any:
+    async def _answer(self, request: ToolCallRequest, refusal: Any, gate: Gate, io: Io) -> Any:
         call, run, started = request.tool_call, gate.run, time.perf_counter()
         output: Any = refusal
         if output is None and (stand_in := STAND_IN.get()):
             output = stand_in.result(call, request.tool, bool(self._around))
-        if output is None:
+        if has_run := output is None:
+            if (edited := gate.to_run(call)) is not call:
+                request = self.request(call := edited, request.state, request.runtime.config)
             # A tool that changes its arguments in place must not change the stored reply.
             request = request.override(tool_call={**call, "args": copy.deepcopy(call["args"])})
             try:
@@ -167,12 +168,14 @@ class ToolsNode(ToolNodeBase):
             output = unless_clashing(output, call, request.runtime.config)
         for result in results_in(output, call):
             stamp(result, self.tools_by_name.get(result.name or call["name"]), call, started)
+        if has_run and gate.records:
+            gate.tell_of_edit(call, output)
         return output
 
     async def _run_wrapped(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
         """Wrappers see a tool's exceptions and timeouts. Around it, they have its timeout too."""
         timer = self.timer([request.tool_call], self.tools_by_name, gate.run)
-        is_approved = request.tool_call["id"] in gate.approved
+        is_approved = gate.is_approved(request.tool_call)
 
         async def handler(request: ToolCallRequest, io: Io) -> Any:
             # A wrapper may adjust an approved call, but not swap one in for a call nobody saw.

@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from glassloop.base.failures import failed, hide_secrets
+from glassloop.base.failures import Call, failed, hide_secrets
 from glassloop.base.metadata_keys import DURATION, RETURN_DIRECT
 from glassloop.base.upstream.loops import reserve, writes_in
 from glassloop.base.upstream.tasks import saver_of
@@ -19,7 +19,7 @@ from glassloop.base.upstream.tasks import saver_of
 logger = logging.getLogger("glassloop")
 
 
-def results_in(output: Any, call: ToolCall) -> Iterator[ToolMessage]:
+def results_in(output: Any, call: Call) -> Iterator[ToolMessage]:
     """The call's results, wherever they are in a tool's or a node's output."""
     if isinstance(output, ToolMessage):
         if output.tool_call_id == call["id"]:

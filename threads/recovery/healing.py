@@ -22,7 +22,7 @@ from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.loops import unbound, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
-from glassloop.nodes.tools.gate import closing_result
+from glassloop.nodes.tools.gate import closing_result, finished_outputs
 from glassloop.nodes.turn import Turn
 from glassloop.threads.recovery.progress import never_started
 
@@ -60,8 +60,12 @@ async def _heal(
         otherwise: Any = outcome_unknown
         if await never_started(saved, is_new, graph, saver, io):
             otherwise = partial(not_run, why="a new message came first")
-        turn = after[TURN].get() if TURN in after and after[TURN].is_available() else {}
-        result_for = closing_result(messages, Turn.load(turn), otherwise)
+        turn = Turn.load(after[TURN].get() if TURN in after and after[TURN].is_available() else {})
+        result_for = closing_result(messages, turn, otherwise)
+        kept = map(writes_in, finished_outputs(messages, turn))
+        tasks += _applicable(
+            [[w for w in one if w[0] in keys - {"messages"}] for one in kept], after
+        )
         if isinstance(after["messages"], LastValue):  # with no reducer, a write is the whole list
             tasks = [[write for write in task if write[0] != "messages"] for task in tasks]
             tasks.append([("messages", [*after["messages"].get(), *map(result_for, calls)])])
@@ -118,17 +122,17 @@ def _applied(writes: Sequence[Write], channels: Channels) -> Channels:
 
 
 def messages_in(channels: Channels) -> list[BaseMessage]:
-    return _readable(channels["messages"].get() if channels["messages"].is_available() else [])
+    return readable(channels["messages"].get() if channels["messages"].is_available() else [])
 
 
 def _place(call_ids: list[Any], task: list[Write]) -> int:
     """Where a task's writes go: results in the order of their calls, after all else."""
-    written = (m for key, item in task if key == "messages" for m in _readable(item))
+    written = (m for key, item in task if key == "messages" for m in readable(item))
     answered = {m.tool_call_id for m in written if isinstance(m, ToolMessage)}
     return next((index for index, id in enumerate(call_ids) if id in answered), -1)
 
 
-def _readable(written: Any) -> list[BaseMessage]:
+def readable(written: Any) -> list[BaseMessage]:
     """A reducer of the user's own may take, and keep, other things than messages."""
     try:
         return as_messages(written)
