@@ -90,6 +90,7 @@ def build(
 ) -> CompiledStateGraph[Any]:
     # Every model call passes this gate: it retries, repairs calls, and counts tokens and cost.
     model = reliable(model)
+    limits = Limits(max_steps=None, tool_timeout=tool_timeout)  # `agent` counts the steps
 
     graph = StateGraph(State)
     graph.add_node("start", start)
@@ -99,7 +100,7 @@ def build(
     graph.add_node("approve", ApprovalNode(approve, tools))
     # Every tool call passes this gate: an error or a timeout becomes the call's result, and each
     # result is stored as its call ends. After a crash, only calls without one run again.
-    graph.add_node("tools", ToolsNode(tools, limits=Limits(tool_timeout=tool_timeout)))
+    graph.add_node("tools", ToolsNode(tools, limits=limits))
     graph.add_node("guard", partial(guard, model=model.bind_tools(tools, tool_choice="none")))
 
     graph.add_edge(START, "start")

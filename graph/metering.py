@@ -1,6 +1,5 @@
 """How a durable graph gets its meter, and how each of its nodes stores what it has spent."""
 
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -27,7 +26,9 @@ def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
         settings = {**settings, "budget": built_in["budget"]}
     config = {**config, "configurable": settings}
     nodes = [_bare(spec.runnable) for spec in graph.builder.nodes.values()] if graph.builder else []
-    roles = {getattr(node, "loop_role", None): node for node in nodes}
+    roles = {
+        getattr(node, "loop_role", None): node for node in reversed(nodes)
+    }  # the first of each
     name = None if graph.name == "LangGraph" else graph.name
     if agent := roles.get("agent"):
         name = name or agent.model_call.name
@@ -39,8 +40,8 @@ def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
         check_names(meter.setting, meter.name, config, graph)
     if agent:
         meter.own_limits, meter.counts_steps = agent.limits, False
-    elif limits := getattr(roles.get("tools"), "limits", None):
-        meter.own_limits = replace(limits, max_steps=None)  # the user's own node counts those
+    else:
+        meter.own_limits = getattr(roles.get("tools"), "limits", None)
     meter.is_workflow = not (agent or "tools" in roles)
     meter.is_stoppable |= graph.checkpointer_for(config) is not None
     return meter

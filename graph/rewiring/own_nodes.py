@@ -77,7 +77,7 @@ class _Review(Node):
 
 
 def catch_denials(agent: Pregel[Any, Any, Any, Any], graph: LoopGraph) -> None:
-    """A node in which `reliable(model)` raises `LimitReached` sends the turn to the guard."""
+    """A node that is denied its model, or is cut short in it, sends the turn to the guard."""
     roles = graph.roles
     for name, node in agent.nodes.items():
         if (
@@ -87,7 +87,24 @@ def catch_denials(agent: Pregel[Any, Any, Any, Any], graph: LoopGraph) -> None:
             and node.node
         ):
             guard = roles.guard and graph.entry(roles.guard)
-            node.node = _UnlessDenied(node.node, guard, graph.node(roles.agent).model_call.name)
+            watched: Any = node.copy({"bound": _Watched(node.bound)}).node
+            agent_name = graph.node(roles.agent).model_call.name
+            node.node = _UnlessDenied(node.node, watched, guard, agent_name)
+
+
+@dataclass(eq=False)
+class _Watched(Node):
+    """A node's own function, which is left at the deadline if it has asked any model."""
+
+    function: Runnable[Any, Any]
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        async def work(config: RunnableConfig, io: Io) -> Any:
+            return await io.invoke(self.function, input, config)
+
+        run = Run.of(config)
+        with run.meter.working("hook") as doing:
+            return await run.watched(work, config, io, may_leave=lambda: doing.has_asked)
 
 
 @dataclass(eq=False)
@@ -95,27 +112,36 @@ class _UnlessDenied(Runnable[Any, Any]):
     """A node with its edges and routers, which are skipped too: they expect what it writes."""
 
     task: Runnable[Any, Any]
+    watched_task: Runnable[Any, Any]
     guard: str | None
     agent_name: str | None
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         try:
-            return self.task.invoke(input, config, **kwargs)
+            return self._chosen(config).invoke(input, config, **kwargs)
         except LimitReached as error:
             self._end_turn(error, config)
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         try:
-            return await self.task.ainvoke(input, config, **kwargs)
+            return await self._chosen(config).ainvoke(input, config, **kwargs)
         except LimitReached as error:
             self._end_turn(error, config)
 
     async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
         try:
-            async for chunk in self.task.astream(input, config, **kwargs):
+            async for chunk in self._chosen(config).astream(input, config, **kwargs):
                 yield chunk
         except LimitReached as error:
             self._end_turn(error, config)
+
+    def _chosen(self, config: RunnableConfig) -> Runnable[Any, Any]:
+        """A node on the guard's own way is there to run past the limit."""
+        if not Run.of(config).meter.has_deadline:
+            return self.task
+        turn = Turn.of(read_state(config, [TURN], own_writes=False))
+        is_past_limit = isinstance(turn.last, AtLimit) or turn.is_stopped
+        return self.task if is_past_limit and not turn.after_review else self.watched_task
 
     def _end_turn(self, error: LimitReached, config: RunnableConfig) -> None:
         if error.state:  # from an agent inside the node, which was asked to raise

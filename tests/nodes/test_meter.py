@@ -517,6 +517,33 @@ def hang():
     released.set()
 
 
+def test_max_seconds_cuts_short_a_bare_model_in_a_node_of_your_own(run, hang):
+    critic, clerk = ScriptedModel([hang]), ScriptedModel(["Filed."])
+    graph = build_graph(ScriptedModel(["Draft."]), limits=Limits(max_seconds=1))
+    graph.insert_after("agent", "critic", lambda _: {"messages": [critic.invoke("Well?")]})
+    graph.insert_after("guard", "clerk", lambda _: {"messages": [clerk.invoke("File it.")]})
+    result = run(graph.compile(), "Go.")
+    assert result["stop_reason"] == "max_seconds"
+    notice, last = result["messages"][-2:]
+    assert ("(max_seconds)" in notice.text, last.text) == (True, "Filed.")
+
+
+def test_a_node_that_asks_no_model_runs_to_its_end_and_may_pause(run):
+    budget = Budget()
+
+    def sign(state):
+        name = interrupt("Who?")
+        budget.cancel()
+        time.sleep(0.6)  # longer than a model's call would be waited for
+        return {"messages": [AIMessage(f"Signed, {name}.")]}
+
+    graph = build_graph(ScriptedModel(["Draft."])).insert_after("agent", "sign", sign)
+    agent = graph.compile(InMemorySaver())
+    assert run(agent, "Go.", given(budget=budget))["__interrupt__"]
+    result = run(agent, Command(resume="me"), given(budget=budget))
+    assert "Signed, me." in [message.text for message in result["messages"]]
+
+
 def test_max_seconds_cuts_a_hung_tool_short_and_the_turn_wraps_up(run, hang):
     def wait() -> str:
         """Wait."""
@@ -644,11 +671,21 @@ def test_limits_in_the_config_hold_on_a_durable_graph_in_each_turn(run, limits, 
     assert_valid(result["messages"])
 
 
-def test_the_caps_of_its_tools_node_hold_on_a_durable_graph_but_not_the_default_steps():
+@pytest.mark.parametrize(
+    ("limits", "reason", "requests"),
+    [
+        (Limits(max_steps=3), "max_steps", 3),
+        (Limits(), "max_steps", 25),
+        (Limits(max_steps=None, max_total_tokens=2700), "max_total_tokens", 27),
+    ],
+)
+def test_the_limits_of_its_first_tools_node_hold_on_a_durable_graph(limits, reason, requests):
     model = caller(tokens=100)
-    agent = durable(by_hand(model, [add], limits=Limits(max_total_tokens=2700)))
-    assert "max_total_tokens" in agent.invoke("Go.")["messages"][-1].text
-    assert len(model.inputs) == 27
+    graph = by_hand(model, [add], limits=limits).builder
+    graph.compiled = False
+    agent = durable(graph.add_node("more", ToolsNode([], limits=Limits(9))).compile())
+    assert reason in agent.invoke("Go.")["messages"][-1].text
+    assert len(model.inputs) == requests
 
 
 def test_a_durable_graph_counts_on_after_a_pause():
