@@ -22,7 +22,7 @@ class _Requests:
 
     def __init__(self) -> None:
         self._sockets: set[socket.socket] = set()
-        self._is_shut, self._lock = False, threading.Lock()
+        self._is_shut, self._lock = False, threading.RLock()
 
     def trace(self, event: str, _: Any) -> None:
         """httpx's `trace` extension. An HTTP/2 socket carries others' requests, and is left."""
@@ -37,7 +37,7 @@ class _Requests:
     def shut(self) -> None:
         with self._lock:
             self._is_shut = True
-            for one in self._sockets:
+            for one in [*self._sockets]:
                 with suppress(OSError):
                     one.shutdown(socket.SHUT_RDWR)
 
