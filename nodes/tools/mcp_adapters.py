@@ -113,11 +113,11 @@ def _readable(block: Block) -> Block:
         case {"type": "resource_link", "uri": uri}:
             about = [block.get("title") or block["name"], mime_type, block.get("description")]
             return _text(f"[link to {uri}: {', '.join(filter(None, about))}]")
-        case {"type": "audio"}:
-            return _text(f"[audio ({mime_type}), which cannot be passed to a model]")
+        case {"type": "audio", "data": data}:  # LangChain would make JSON text of an audio block
+            return {"type": "file", "base64": data, "mime_type": mime_type}
         case {"type": "image", "data": data}:
             return {"type": "image", "base64": data, "mime_type": mime_type}
-        case {"blob": data} if is_image or mime_type.startswith("application/pdf"):
+        case {"blob": data} if is_image or mime_type.startswith(("application/pdf", "audio/")):
             return {"type": "image" if is_image else "file", "base64": data, "mime_type": mime_type}
         case {"blob": data, "uri": uri}:
             text = decode(base64.b64decode(data))

@@ -108,16 +108,26 @@ def blob(data, **about):
         ({"content": [LINK]}, "[link to file:///a.rs: a.rs, The code]"),
         ({"content": [LINK], "structuredContent": {}}, "[link to file:///a.rs: a.rs, The code]{}"),
         ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi."}}]}, "Hi."),
-        (
-            {"content": [THREE, {"type": "audio", "data": "aGk=", "mimeType": "audio/wav"}]},
-            "Three.[audio (audio/wav), which cannot be passed to a model]",
-        ),
         ({"content": [], "structuredContent": {"code": 4}, "isError": True}, '{"code": 4}'),
     ],
 )
 def test_each_result_has_words(tools, result, text):
     message = result_of(tools, "give", result=result)
     assert (message.text, message.status == "error") == (text, "isError" in result)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"content": [{"type": "audio", "data": "aGk=", "mimeType": "audio/wav"}]},
+        blob(b"hi", mimeType="audio/wav"),
+    ],
+)
+def test_audio_stays_in_the_result_though_the_model_cannot_hear(tools, result):
+    with OpenAI([calls(("give", {"result": result})), "Hi."]) as provider:
+        (message,) = results(create_agent(provider.model(), tools[:1]).invoke("Listen."))
+    assert message.content == [{"type": "file", "base64": "aGk=", "mime_type": "audio/wav"}]
+    assert "file that this model cannot read" in str(provider.asked[-1].body["messages"][-1])
 
 
 def test_an_image_and_the_structured_content_stay_whole(tools):
