@@ -94,7 +94,7 @@ class Threads:
             self._saver.delete_threads(*thread_id)
             return
         for one in thread_id:
-            with lock_thread(self._saver, one):
+            with lock_thread(self._saver, one).outside_its_run():
                 self._saver.delete_thread(str(one))
                 inbox = inbox_of(self._saver)  # the saver knows nothing of it
                 inbox.remove(str(one), [entry.id for entry in inbox.find("thread_id", str(one))])

@@ -1,6 +1,7 @@
 """Runs on one thread take turns."""
 
 import asyncio
+import contextvars
 import os
 import signal
 import sqlite3
@@ -26,7 +27,7 @@ from storage_kit import (
     texts,
 )
 
-from glassloop import ThreadBusy, UsageError, create_agent, lock_thread, open_checkpointer
+from glassloop import ThreadBusy, Threads, UsageError, create_agent, lock_thread, open_checkpointer
 
 HASTY = on("t", lock_timeout=0.05)
 QUESTIONS = [f"q{n}" for n in range(6)]
@@ -165,7 +166,7 @@ async def test_a_process_holds_its_thread_until_it_dies_though_its_child_lives(w
             os.kill(its_child, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("config", [None, on("t", lock_timeout=0)], ids=["inherited", "named"])
+@pytest.mark.parametrize("config", [None, on("u", lock_timeout=0)], ids=["inherited", "another"])
 def test_an_agent_in_a_tool_does_not_wait_for_its_caller(saver, run, config):
     def consult() -> str:
         """Ask another agent."""
@@ -174,6 +175,29 @@ def test_an_agent_in_a_tool_does_not_wait_for_its_caller(saver, run, config):
     outer = create_agent(calls_then_answer(call("consult")), [consult], checkpointer=saver)
     assert texts(run(outer, "outer", THREAD)) == ["outer", "re: inner", "re: outer"]
     assert texts(outer.get_state(THREAD).values) == ["outer", "re: inner", "re: outer"]
+
+
+@pytest.mark.parametrize("change", ["run", "update", "delete"])
+def test_a_tool_may_not_change_the_thread_that_its_run_will_write_over(saver, run, change):
+    changes = {
+        "run": lambda: adder(saver).invoke("inner", THREAD),
+        "update": lambda: adder(saver).update_state(THREAD, says("inner")),
+        "delete": lambda: Threads(saver).delete("t"),
+    }
+
+    def meddle() -> str:
+        """Change the thread."""
+        contexts.append(contextvars.copy_context())
+        with pytest.raises(UsageError, match="inside its own run"):
+            changes[change]()
+        return "refused"
+
+    contexts = []
+    outer = create_agent(calls_then_answer(call("meddle")), [meddle], checkpointer=saver)
+    run(outer, "outer", THREAD)
+    assert texts(outer.get_state(THREAD).values) == ["outer", "refused", "re: outer"]
+    later = contexts[0].run(adder(saver).invoke, "later", THREAD)  # as a tool's background task
+    assert texts(later, "human") == ["outer", "later"]
 
 
 def test_an_open_stream_keeps_its_thread(saver):

@@ -74,6 +74,8 @@ def checked_timeout(seconds: Any) -> float:
 class ThreadLock:
     """One turn at a thread. Those taken inside it need only take turns among themselves."""
 
+    belongs_to_run = False
+
     def __init__(self, saver: Saver, thread_id: str, timeout: float | None) -> None:
         self._ours = saver if isinstance(saver, Checkpointer) else None
         if timeout is None:
@@ -86,6 +88,18 @@ class ThreadLock:
         self._is_open = False
         self.held: tuple[ThreadLock, ...] = ()
         """This lock and those around it."""
+
+    def outside_its_run(self) -> "ThreadLock":
+        """This lock, for a change that a run around it would write over, and cannot be made to
+        wait for: that run is waiting for it."""
+        for lock in locks_around():
+            if lock.belongs_to_run and lock._is_open and lock._name == self._name:
+                raise UsageError(
+                    f"Thread {self._thread_id!r} cannot be run, updated or deleted from inside its "
+                    "own run, which would write over that. Give an inner agent another thread_id "
+                    "or no config, return a Command to update the state, or do this after the run."
+                )
+        return self
 
     def __enter__(self) -> None:
         run_now(self.acquire(SYNC))

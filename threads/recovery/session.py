@@ -40,7 +40,8 @@ class Session:
         self._lock: ThreadLock | None = None
         if isinstance(saver := graph.checkpointer_for(config), BaseCheckpointSaver):
             if not is_nested(config):
-                self._lock, self._saver = lock_thread(saver, config), saver
+                self._lock, self._saver = lock_thread(saver, config).outside_its_run(), saver
+                self._lock.belongs_to_run = True
                 self.settings[HELD] += (self._lock,)
                 self._control = options["control"] = OwnControl(options.get("control"), config)
                 if self._where["thread_id"] == 0:  # LangGraph makes text of all others
@@ -119,4 +120,7 @@ def lock_for_edit(graph: CompiledBase, config: RunnableConfig) -> ThreadLock | n
     """`update_state` takes its turn too: a run that is under way would write over it."""
     config = full_config(graph, config)
     saver = graph.checkpointer_for(config)
-    return lock_thread(saver, config) if isinstance(saver, BaseCheckpointSaver) else nullcontext()
+    if not isinstance(saver, BaseCheckpointSaver):
+        return nullcontext()
+    lock = lock_thread(saver, config)
+    return lock if is_nested(config) else lock.outside_its_run()

@@ -31,7 +31,7 @@ class CheckpointerWithUpkeep(Checkpointer):
                 self._delete(thread_id)
                 deleted += 1
         finally:
-            if deleted:  # once for all, since it may write the whole file
+            if deleted:  # once for all, since it empties the log
                 self._erase_deleted()
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -138,7 +138,7 @@ class CheckpointerWithUpkeep(Checkpointer):
             for table in [*self.TABLES, INBOX] if self.has_inbox else self.TABLES:
                 sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
 
-        with lock_thread(self, thread_id := str(thread_id)):
+        with lock_thread(self, thread_id := str(thread_id)).outside_its_run():
             self._change_thread(thread_id, delete)
         self.recent.forget(thread_id)
 
