@@ -30,6 +30,7 @@ from glassloop.nodes.prompt import Prompt, PromptLike
 from glassloop.nodes.run import Logic, Run
 from glassloop.nodes.state import OUR_REASONS, view, with_our_keys
 from glassloop.nodes.tools.convert import Tools, as_tools
+from glassloop.nodes.tools.gate import closing_result
 from glassloop.nodes.turn import AtLimit, Ended, Replied, Turn
 
 State = Mapping[str, Any]
@@ -85,9 +86,9 @@ class AgentNode(Node):
             input, turn = begin_visit(with_our_keys(input, config), run, config)
 
         # A call that a crash or a hook has left without a result gets one here.
-        placeholder, can_rewrite = turn.placeholder_result(outcome_unknown), run.layout.can_rewrite
+        placeholder = closing_result(thread := input.get("messages", []), turn, outcome_unknown)
         thread, repairs = repair(
-            input.get("messages", []), placeholder, can_rewrite=can_rewrite, checked=run.paired
+            thread, placeholder, can_rewrite=run.layout.can_rewrite, checked=run.paired
         )
         state, reply = {**input, "messages": thread}, Reply([])
         calls, results = turn.round_in(thread)

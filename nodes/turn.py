@@ -8,7 +8,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.frozen import replace
-from glassloop.base.messages import Placeholder, last_round
+from glassloop.base.messages import last_round
 from glassloop.base.metadata_keys import NOT_RUN
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.base.tally import COUNT, TOTALS, TURN, with_count
@@ -161,11 +161,6 @@ class Turn:
             recent=recent,
             streaks=streaks,
         )
-
-    def placeholder_result(self, otherwise: Placeholder) -> Placeholder:
-        """The result for a call that will not run: the one that is ready, if there is one."""
-        ready = {result.tool_call_id: result for result in self.ready}
-        return lambda call: ready.get(call["id"]) or otherwise(call)
 
     def truthful(self, result: ToolMessage) -> ToolMessage:
         """The result, unless it says "not run" of a call that may have."""

@@ -155,7 +155,7 @@ class OwnTools(Node):
             a for answer in answers for a in (answer if isinstance(answer, list) else [answer])
         ]
         ready = [item for item in given if isinstance(item, BaseMessage)]
-        changes = [item for item in given if isinstance(item, Command)]
+        commands = [item for item in given if isinstance(item, Command)]
         output: Any = {}
         try:
             if to_run:
@@ -177,12 +177,12 @@ class OwnTools(Node):
             gate.tell_of_edit(call, [output, ready])
         gate.use_up(calls, config)
         if not isinstance(output, dict):
-            return [*output, *([Command(update={"messages": ready})] if ready else []), *changes]
+            return [*output, *([Command(update={"messages": ready})] if ready else []), *commands]
         position = {call["id"]: index for index, call in enumerate(calls)}
         messages = [*as_messages(output.get("messages", [])), *ready]
         messages.sort(key=lambda m: position.get(getattr(m, "tool_call_id", None), len(calls)))
         update = {**output, "messages": messages}
-        return [Command(update=update), *changes] if changes else update
+        return [Command(update=update), *commands] if commands else update
 
     async def _attempt(
         self, state: State, calls: list[ToolCall], run: Run, config: RunnableConfig, io: Io

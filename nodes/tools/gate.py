@@ -1,13 +1,13 @@
 """The gate that every call passes: may it run, and if not, what is its result?"""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
-from glassloop.base.failures import not_run, outcome_unknown
+from glassloop.base.failures import Call, not_run, outcome_unknown
 from glassloop.base.fates import before_edits
 from glassloop.base.io import Io
 from glassloop.base.limits import Limits
@@ -124,10 +124,11 @@ class Gate:
             return result
 
         results = (result or refusal(call) for call, result in zip(calls, settled, strict=True))
-        outputs = [result and self.turn.truthful(result) for result in results]
-        if finished := _outputs(self.records, calls):
-            self.run.meter.count_tool_calls(len(finished))
-            return [finished.get(c["id"], output) for c, output in zip(calls, outputs, strict=True)]
+        outputs: list[Any] = [result and self.turn.truthful(result) for result in results]
+        for at, call in enumerate(calls if self.records else ()):
+            if (record := self.records.get(call["id"])) and "output" in record:
+                outputs[at] = record["output"]  # beside its result, it may say more or lead on
+                self.run.meter.count_tool_calls(1)
         return outputs
 
     async def _ask(
@@ -185,9 +186,13 @@ class Gate:
 
 def closing_result(messages: Sequence[Any], turn: Turn, otherwise: Placeholder) -> Placeholder:
     """For the calls of a round that will not go on: what was settled about each, if anything."""
-    records = records_for(_latest_reply(messages), turn.approved)
-    settled = turn.placeholder_result(otherwise)
-    return lambda call: turn.truthful(result_of(records.get(call["id"]), call) or settled(call))
+
+    def result_for(call: Call) -> ToolMessage:
+        record = records_for(_latest_reply(messages), turn.approved).get(call["id"])
+        ready = next((one for one in turn.ready if one.tool_call_id == call["id"]), None)
+        return turn.truthful(result_of(record, call) or ready or otherwise(call))
+
+    return result_for
 
 
 def with_finished(messages: Sequence[Any], turn: Turn, outputs: Sequence[Any]) -> list[Any]:
@@ -195,21 +200,9 @@ def with_finished(messages: Sequence[Any], turn: Turn, outputs: Sequence[Any]) -
     records = records_for(reply := _latest_reply(messages), turn.approved)
     for call in open_calls(messages):
         for output in outputs:
-            if any(results_in(output, call)) and not result_of(records.get(call["id"]), call):
+            if any(results_in(output, call)):
                 records[call["id"]] = record_of({"type": "finished", "output": output}, call, reply)
     return [*records.values()]
-
-
-def finished_outputs(messages: Sequence[Any], turn: Turn) -> list[Any]:
-    """What `with_finished` has kept, of the calls that are still open."""
-    records = records_for(_latest_reply(messages), turn.approved)
-    return [*_outputs(records, open_calls(messages)).values()]
-
-
-def _outputs(records: Mapping[Any, Any], calls: Sequence[ToolCall]) -> dict[str | None, Any]:
-    return {
-        c["id"]: records[c["id"]]["output"] for c in calls if "output" in records.get(c["id"], ())
-    }
 
 
 def _latest_reply(messages: Sequence[Any]) -> AIMessage:

@@ -8,6 +8,7 @@ import pytest
 from gate_kit import by_hand
 from kit import THREAD, assert_valid, call, results
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
@@ -123,7 +124,8 @@ def test_an_edit_at_a_pause_in_the_tools_node(run, count, send, sent):
 
 class Desk(AgentState):
     note: str
-    log: Annotated[list, operator.add]
+    log: Annotated[list, operator.iadd]
+    lines: Annotated[list, DeltaChannel(lambda old, writes: sum(writes, old))]
 
 
 def ask() -> str:
@@ -134,7 +136,7 @@ def ask() -> str:
 def write(line: str, runtime: ToolRuntime) -> Command:
     """Write to the log."""
     done = ToolMessage("written", tool_call_id=runtime.tool_call_id)
-    return Command(update={"log": [line], "messages": [done]})
+    return Command(update={"log": [line], "lines": [line], "note": line, "messages": [done]})
 
 
 @pytest.fixture(params=["standard", "plain"])
@@ -156,7 +158,25 @@ def test_an_update_keeps_the_calls_that_had_finished(run, paused, sent, edits):
     state = run(paused, Command(resume="Yes."), THREAD)
     assert [r.text for r in results(state)] == ["Yes.", "sent to a", "written"]
     assert (sent, state["log"], state["note"]) == (["a"], ["x"], "Seen.")
-    assert paused.get_state(THREAD).values["messages"] == state["messages"]
+    stored = paused.get_state(THREAD).values
+    assert (stored["messages"], stored["lines"]) == (state["messages"], ["x"])
+
+
+def test_an_update_that_clears_the_tasks_applies_their_changes_once(paused):
+    paused.update_state(THREAD, None, as_node=END)
+    state = paused.get_state(THREAD).values
+    assert (state["log"], state["lines"], state["note"]) == (["x"], ["x"], "x")
+
+
+def test_an_update_may_answer_the_paused_call_itself(send, sent):
+    model = ScriptedModel([[call("ask"), call("send", to="a"), call("write", line="x")], "ok"])
+    agent = build_graph(model, [ask, send, write], state_schema=Desk).compile(InMemorySaver())
+    asked = agent.invoke(GO, THREAD)["messages"][1].tool_calls[0]
+    answer = ToolMessage("Yes.", tool_call_id=asked["id"])
+    agent.update_state(THREAD, {"messages": [answer]}, as_node="tools")
+    state = agent.invoke(None, THREAD)
+    assert [r.text for r in results(state)] == ["Yes.", "sent to a", "written"]
+    assert (sent, state["log"], state["lines"]) == (["a"], ["x"], ["x"])
 
 
 def test_but_a_call_that_it_changes_runs_anew(paused, sent):

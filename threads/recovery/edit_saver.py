@@ -1,15 +1,18 @@
 """The checkpointer as `update_state` sees it.
 
 An edit drops the tasks of the superstep that was under way. What must outlast them is noted in
-the state: the tokens that they had used, the outputs of the calls that had ended, and which of the
-other calls may have run.
+the state: the tokens that they had used, what the calls that had ended gave, and which of the other
+calls may have run. The results wait in the turn's records for the tools node, since the edit runs
+a router again, and that expects the thread to end in the reply.
 """
 
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command
 
@@ -20,12 +23,20 @@ from glassloop.base.messages import open_calls
 from glassloop.base.tally import COUNT, TURN, with_count
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.endings import left_in
-from glassloop.base.upstream.storage import Saver
+from glassloop.base.upstream.loops import writes_in
+from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
 from glassloop.nodes.tools.gate import closing_result, with_finished
 from glassloop.nodes.turn import Turn
 from glassloop.threads.history.checking import HistoryCheckingSaver
-from glassloop.threads.recovery.healing import messages_in, readable
+from glassloop.threads.recovery.healing import (
+    Channels,
+    applicable,
+    applied,
+    messages_in,
+    readable,
+    trial_channels,
+)
 from glassloop.threads.recovery.progress import never_started, nodes_without_calls
 
 _SPENT = ("usage", "unpriced")
@@ -35,24 +46,73 @@ _SPENT = ("usage", "unpriced")
 class EditSaver(HistoryCheckingSaver):
     def __init__(self, saver: Saver, graph: Any) -> None:
         super().__init__(saver)
-        self._graph, self._has_note = graph, False
+        self._graph, self._changed = graph, set[str]()
 
     async def load(self, config: RunnableConfig, io: Io) -> CheckpointTuple | None:
         saved = await super().load(config, io)
         if not (saved and TURN in self._graph.channels and upstream.due_nodes(saved.checkpoint)):
             return saved
-        values, outputs = saved.checkpoint["channel_values"], []
-        turn = stored = values.get(TURN, {})
-        if saved.pending_writes and await self._is_latest(config, saved, io):  # a fork starts anew
-            saved, turn = _with_tokens_moved(saved, turn)
-            outputs = [*_outputs_of_finished(saved, self._graph), *outputs_of_unfinished(saved)]
-        if await self._was_cut_off(saved, io):
-            channels = await upstream.load_channels(self._graph.channels, saved, self, io)
-            turn = _with_calls_noted(turn, messages_in(channels), outputs)
-        if turn is stored:
+        is_latest = saved.pending_writes and await self._is_latest(config, saved, io)
+        if is_latest:  # a fork from an earlier checkpoint starts anew
+            saved = self._keep_tokens(saved)
+        if not await self._was_cut_off(saved, io):
             return saved
-        self._has_note, values = True, values | {TURN: turn}
-        return saved._replace(checkpoint={**saved.checkpoint, "channel_values": values})
+        channels = await upstream.load_channels(self._graph.channels, saved, self, io)
+        messages = messages_in(channels)
+        if is_latest and open_calls(messages):
+            saved = await self._keep_finished_calls(saved, channels, io)
+        result_for = closing_result(messages, Turn.load(_turn_in(saved)), outcome_unknown)
+        ids = [c["id"] for c in open_calls(messages) if fate_of(result_for(c)) == Unknown()]
+        return self._with(saved, {TURN: _turn_in(saved) | {"cut_off": ids}}) if ids else saved
+
+    def _keep_tokens(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """They leave the pending writes, which an edit `as_node=END` would apply once more."""
+        counts, writes = [left_in(saved.pending_writes or ())], []
+        for task_id, channel, item in saved.pending_writes or ():
+            if channel == TURN and (count := item.get(COUNT)):
+                counts.append({key: count[key] for key in count if key in _SPENT})
+                item = item | {COUNT: {key: count[key] for key in count if key not in _SPENT}}
+            writes.append((task_id, channel, item))
+        if not any(counts):
+            return saved
+        turn = reduce(with_count, filter(None, counts), _turn_in(saved))
+        return self._with(saved._replace(pending_writes=writes), {TURN: turn})
+
+    async def _keep_finished_calls(
+        self, saved: CheckpointTuple, channels: Channels, io: Io
+    ) -> CheckpointTuple:
+        """Their changes to the state come before the edit, as `get_state` has shown them."""
+        keys = {
+            k for k in self._graph.builder.channels if not isinstance(channels[k], UntrackedValue)
+        }
+        outputs, tasks = [], []
+        for output in outputs_of_unfinished(saved):
+            outputs.append(_without_changes(output))
+            tasks.append(writes_in(output))
+        for writes in upstream.unapplied_writes(saved, keys):
+            if said := _outputs_in(writes):
+                outputs += said
+                tasks.append([w for w in writes if not (w[0] == TURN and COUNT in w[1])])
+        if not outputs:
+            return saved
+        tasks = [[write for write in task if write[0] in keys - {"messages"}] for task in tasks]
+        trial = await trial_channels(saved, self._graph, self, io)
+        changes = [write for task in applicable(tasks, trial) for write in task]
+        after = applied(changes, channels)
+        values = {key: _stored_form(after[key]) for key, _ in changes}
+        turn = values.get(TURN, _turn_in(saved))
+        records = with_finished(messages_in(channels), Turn.load(turn), outputs)
+        return self._with(
+            _with_writes_spent(saved, changes), values | {TURN: turn | {"approved": records}}
+        )
+
+    def _with(self, saved: CheckpointTuple, values: dict[str, Any]) -> CheckpointTuple:
+        self._changed |= values.keys()
+        checkpoint = saved.checkpoint.copy()
+        versions = checkpoint["channel_versions"]
+        checkpoint["channel_values"] = checkpoint["channel_values"] | values
+        checkpoint["channel_versions"] = dict.fromkeys(values, max(versions.values())) | versions
+        return saved._replace(checkpoint=checkpoint)
 
     async def _is_latest(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:
         if not config["configurable"].get("checkpoint_id"):
@@ -70,45 +130,46 @@ class EditSaver(HistoryCheckingSaver):
     def prepare(self, *put: Any) -> tuple[Any, ...]:
         """A store keeps only the values that have a new version."""
         config, checkpoint, metadata, new_versions = put
-        if not self._has_note or TURN in new_versions:
+        if not (unstored := self._changed - new_versions.keys()):
             return put
         versions = checkpoint["channel_versions"]
-        new = {TURN: self.get_next_version(max(versions.values()), None)}
+        new = dict.fromkeys(unstored, self.get_next_version(max(versions.values()), None))
         checkpoint = {**checkpoint, "channel_versions": versions | new}
         return config, checkpoint, metadata, new_versions | new
 
 
-def _with_tokens_moved(
-    saved: CheckpointTuple, turn: dict[str, Any]
-) -> tuple[CheckpointTuple, dict[str, Any]]:
-    """From the pending writes to the turn. An edit `as_node=END` would apply them once more."""
-    if left := left_in(saved.pending_writes or ()):
-        turn = with_count(turn, left)
-    writes = []
-    for task_id, channel, item in saved.pending_writes or ():
-        if channel == TURN and (count := item.get(COUNT)):
-            turn = with_count(turn, {key: count[key] for key in count if key in _SPENT})
-            item = item | {COUNT: {key: count[key] for key in count if key not in _SPENT}}
-        writes.append((task_id, channel, item))
-    return saved._replace(pending_writes=writes), turn
+def _turn_in(saved: CheckpointTuple) -> dict[str, Any]:
+    return dict(saved.checkpoint["channel_values"].get(TURN, {}))
 
 
-def _outputs_of_finished(saved: CheckpointTuple, graph: Any) -> Iterator[Any]:
-    """The finished tasks' results, as tools' outputs. A task's other writes go with its first."""
-    for writes in upstream.unapplied_writes(saved, graph.builder.channels):
-        said = [m for key, item in writes if key == "messages" for m in readable(item)]
-        results = [message for message in said if isinstance(message, ToolMessage)]
-        others = [("messages", [m]) for m in said if not isinstance(m, ToolMessage)]
-        others += [w for w in writes if w[0] != "messages" and not (w[0] == TURN and COUNT in w[1])]
-        if results and others:
-            yield [results.pop(0), *(Command(update={key: item}) for key, item in others)]
-        yield from results
+def _outputs_in(writes: list[Write]) -> list[Any]:
+    """A finished task's results, as tools' outputs. Its other messages go with the last."""
+    said = [message for key, item in writes if key == "messages" for message in readable(item)]
+    outputs: list[Any] = [message for message in said if isinstance(message, ToolMessage)]
+    if outputs and (others := [m for m in said if not isinstance(m, ToolMessage)]):
+        outputs[-1] = Command(update={"messages": [outputs[-1], *others]})
+    return outputs
 
 
-def _with_calls_noted(turn: dict[str, Any], messages: list[Any], outputs: list[Any]) -> Any:
-    """All code that would run a call again, or say "not run" of it, looks here."""
-    if outputs:
-        turn = turn | {"approved": with_finished(messages, Turn.load(turn), outputs)}
-    result_for = closing_result(messages, Turn.load(turn), outcome_unknown)
-    ids = [call["id"] for call in open_calls(messages) if fate_of(result_for(call)) == Unknown()]
-    return turn | {"cut_off": ids} if ids else turn
+def _without_changes(output: Any) -> Any:
+    """A tool's output with just its messages and its routes."""
+    if isinstance(output, list):
+        return [*map(_without_changes, output)]
+    if not isinstance(output, Command) or output.graph:
+        return output
+    said = [m for key, item in writes_in(output) if key == "messages" for m in readable(item)]
+    return replace(output, update={"messages": said})
+
+
+def _stored_form(channel: Any) -> Any:
+    return channel.get() if upstream.is_delta(channel) else channel.checkpoint()
+
+
+def _with_writes_spent(saved: CheckpointTuple, changes: list[Write]) -> CheckpointTuple:
+    """No task has these any more. They stay in sight, so that a delta channel is stored whole."""
+    rest = [
+        w
+        for w in saved.pending_writes or ()
+        if not any(w[1] == key and w[2] is item for key, item in changes)
+    ]
+    return saved._replace(pending_writes=[*rest, *(("spent", *write) for write in changes)])

@@ -22,7 +22,7 @@ from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.loops import unbound, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
-from glassloop.nodes.tools.gate import closing_result, finished_outputs
+from glassloop.nodes.tools.gate import closing_result
 from glassloop.nodes.turn import Turn
 from glassloop.threads.recovery.progress import never_started
 
@@ -44,14 +44,13 @@ async def _heal(
 ) -> tuple[Channels, list[Write]]:
     """The checkpoint's channels, and the writes that heal them."""
     keys = graph.builder.channels.keys()
-    trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))  # reducers may change it
-    before = await upstream.load_channels(graph.channels, trial, saver, io)
+    before = await trial_channels(saved, graph, saver, io)
     calls_ended = [
         [w for w in writes_in(one) if w[0] in keys] for one in outputs_of_unfinished(saved)
     ]
     nested = await _said_in_subgraphs(saved, graph, before, saver, io)
-    tasks = _applicable([*upstream.unapplied_writes(saved, keys), *calls_ended, *nested], before)
-    after = _applied([write for task in tasks for write in task], before)
+    tasks = applicable([*upstream.unapplied_writes(saved, keys), *calls_ended, *nested], before)
+    after = applied([write for task in tasks for write in task], before)
     messages = messages_in(after)
 
     last = next((m for m in reversed(messages) if not isinstance(m, ToolMessage)), None)
@@ -62,10 +61,6 @@ async def _heal(
             otherwise = partial(not_run, why="a new message came first")
         turn = Turn.load(after[TURN].get() if TURN in after and after[TURN].is_available() else {})
         result_for = closing_result(messages, turn, otherwise)
-        kept = map(writes_in, finished_outputs(messages, turn))
-        tasks += _applicable(
-            [[w for w in one if w[0] in keys - {"messages"}] for one in kept], after
-        )
         if isinstance(after["messages"], LastValue):  # with no reducer, a write is the whole list
             tasks = [[write for write in task if write[0] != "messages"] for task in tasks]
             tasks.append([("messages", [*after["messages"].get(), *map(result_for, calls)])])
@@ -90,19 +85,25 @@ async def _said_in_subgraphs(
         where = {"thread_id": saved.config["configurable"]["thread_id"], "checkpoint_ns": inside}
         if latest := await io.either(saver.get_tuple, saver.aget_tuple, {"configurable": where}):
             before, healing = await _heal(latest, child, saver, io)
-            thread = messages_in(_applied(healing, before))
+            thread = messages_in(applied(healing, before))
             said = list(takewhile(lambda message: message.id not in given, reversed(thread)))
             writes += [[("messages", said[::-1])]] if 0 < len(said) < len(thread) else []
     return writes
 
 
-def _applicable(tasks: list[list[Write]], channels: Channels) -> list[list[Write]]:
+async def trial_channels(saved: CheckpointTuple, graph: Any, saver: Saver, io: Io) -> Channels:
+    """The channels of a copy of the checkpoint, since a reducer may change its value in place."""
+    trial = saved._replace(checkpoint=copy.deepcopy(saved.checkpoint))
+    return await upstream.load_channels(graph.channels, trial, saver, io)
+
+
+def applicable(tasks: list[list[Write]], channels: Channels) -> list[list[Write]]:
     """The tasks' writes, less any that fail. One of those may be what ended the run."""
     accepted: list[Write] = []
 
     def is_sound(write: Write) -> bool:
         try:
-            _applied([*(other for other in accepted if other[0] == write[0]), write], channels)
+            applied([*(other for other in accepted if other[0] == write[0]), write], channels)
         except Exception as error:
             logger.warning("An unfinished turn's write to %r is dropped: %s", write[0], error)
             return False
@@ -112,7 +113,7 @@ def _applicable(tasks: list[list[Write]], channels: Channels) -> list[list[Write
     return [list(filter(is_sound, task)) for task in tasks]
 
 
-def _applied(writes: Sequence[Write], channels: Channels) -> Channels:
+def applied(writes: Sequence[Write], channels: Channels) -> Channels:
     """The channels after one superstep with these writes."""
     after = dict(channels)
     for key in {key for key, _ in writes}:
