@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from glassloop.base.failures import not_run, outcome_unknown
@@ -35,7 +36,7 @@ from glassloop.nodes.turn import Turn
 def replacement(old: Any, new: Any, runnable: Runnable[Any, Any], schema: Any) -> Any:
     """What runs in the place of `old`. `runnable` is `new` in any wrappers that it came in."""
     if getattr(new, "loop_role", None) != old.loop_role:
-        kind: Any = {"agent": OwnAgent, "tools": OwnTools, "guard": OwnGuard}[old.loop_role]
+        kind: Any = {"agent": OwnAgent, "tools": own_tools, "guard": OwnGuard}[old.loop_role]
         return kind(old, runnable, schema)
     if new is runnable and isinstance(new, AgentNode | ToolsNode) and new.limits is DEFAULT_LIMITS:
         runnable = new = copy.copy(new)
@@ -56,7 +57,8 @@ def further_tools(first: Any, agent: Any, spec: Any) -> Any:
     ours = ToolsNode(node, limits=first.limits, handle_tool_errors=handling, around=first._around)
     if type(node) is ToolNode:
         return _rebound(spec.runnable, ours)
-    return OwnTools(ours, spec.runnable, spec.input_schema)  # a subclass runs as it is
+    ours._around = first._around  # a subclass runs as it is, with any wrappers of its own
+    return own_tools(ours, spec.runnable, spec.input_schema)
 
 
 def _rebound(runnable: Any, node: ToolsNode) -> Any:
@@ -160,7 +162,7 @@ class OwnTools(Node):
         try:
             if to_run:
                 with run.meter.working("tool", tool_calls=len(to_run)):
-                    output = await self._attempt(input, to_run, run, config, io) or {}
+                    output = await self.attempt(input, to_run, run, config, io) or {}
         except Exception as error:
             failures = [self.original.errors.result(call, error) for call in to_run]
             if len(to_run) > 1:  # any of them may have run, and succeeded
@@ -184,7 +186,7 @@ class OwnTools(Node):
         update = {**output, "messages": messages}
         return [Command(update=update), *commands] if commands else update
 
-    async def _attempt(
+    async def attempt(
         self, state: State, calls: list[ToolCall], run: Run, config: RunnableConfig, io: Io
     ) -> Any:
         """The node gets a state that ends in a reply with just these calls, and all their time."""
@@ -202,6 +204,37 @@ class OwnTools(Node):
             )
         is_update = isinstance(output, dict) and "messages" in output
         return {**output, "messages": as_messages(output["messages"])} if is_update else output
+
+
+class WrappedOwnTools(ToolsNode):
+    """`wrap_tool_call` wraps one call, so under it the user's node is given the calls singly."""
+
+    def __init__(self, own: OwnTools) -> None:
+        vars(self).update(vars(own.original), _tools_by_name=own.tools_by_name)
+        self._own = own
+
+    def _malformed(self, request: ToolCallRequest) -> None:
+        """The node answers for that itself."""
+
+    async def _run_body(self, gate: Gate, request: ToolCallRequest, io: Io) -> Any:
+        call, config, state = request.tool_call, request.runtime.config, request.state
+        state = state if isinstance(state, Mapping) else vars(state)
+        output = await self._own.attempt(state, [call], gate.run, config, io)
+        outputs: list[Any] = [
+            Command(update=item) if isinstance(item, dict) else item
+            for item in (output if isinstance(output, list) else filter(None, [output]))
+        ]
+        if not (results := [*results_in(outputs, call)]):
+            is_handoff = any(isinstance(item, Command) and item.graph for item in outputs)
+            outputs += [] if is_handoff else [outcome_unknown(call)]
+        elif output == {"messages": results[:1]}:
+            return results[0]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def own_tools(tools: Any, node: Runnable[Any, Any], schema: Any) -> OwnTools | WrappedOwnTools:
+    own = OwnTools(tools, node, schema)
+    return WrappedOwnTools(own) if own.original._around else own
 
 
 def _as_commands(

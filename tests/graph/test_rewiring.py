@@ -5,6 +5,7 @@ from typing import Literal
 
 import pytest
 from kit import THREAD, add, assert_valid, call, results, runaway
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState
@@ -424,3 +425,52 @@ def test_a_replaced_agent_keeps_the_response_format(run, answer, asked):
     assert len(model.offered) == asked
     assert_valid(state["messages"])
     assert replay(compiled, saver, "t").same
+
+
+class OwnToolNode(ToolNode):
+    pass
+
+
+@pytest.mark.parametrize("kind", ["function", "subclass"])
+def test_replaced_tools_run_inside_the_wrappers_of_middleware(run, kind):
+    ran = []
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        return ran.append(amount) or f"paid {amount}"
+
+    def own(state):
+        calls = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(pay(**c["args"]), tool_call_id=c["id"]) for c in calls]}
+
+    model = ScriptedModel([[call("pay", amount=n) for n in (1, 200, 300)], "ok"])
+    rule = {"allowed_decisions": ["approve", "reject"]}
+    rule["when"] = lambda request: request.tool_call["args"]["amount"] > 100
+    review = HumanInTheLoopMiddleware({"pay": rule}, interrupt_mode="per_call")
+    graph = build_graph(model, [pay], middleware=[review])
+    graph.replace_node("tools", own if kind == "function" else OwnToolNode([pay]))
+    agent = graph.compile(InMemorySaver())
+
+    pauses = run(agent, "Pay.", THREAD)["__interrupt__"]
+    assert (len(pauses), ran) == (2, [1])
+    answers = {
+        p.id: {"type": "approve" if "200" in str(p.value["args"]) else "reject"} for p in pauses
+    }
+    state = run(agent, Command(resume=answers), THREAD)
+    assert ([r.status for r in results(state)], ran) == (["success", "success", "error"], [1, 200])
+    assert_valid(state["messages"])
+
+
+@pytest.mark.parametrize(
+    ("own", "text", "reason"),
+    [
+        (lambda _: 1 / 0, "ZeroDivisionError", "done"),
+        (lambda _: None, "outcome is unknown", "done"),
+        (lambda _: {"stop_reason": "mine"}, "outcome is unknown", "mine"),
+    ],
+)
+def test_and_each_call_has_a_result_there_too(own, text, reason):
+    passes_on = wrap_tool_call(lambda request, handler: handler(request))
+    graph = build_graph(two_calls(), [add], middleware=[passes_on]).replace_node("tools", own)
+    state = graph.compile().invoke("Add.")
+    assert ([text in r.text for r in results(state)], state["stop_reason"]) == ([True] * 2, reason)
