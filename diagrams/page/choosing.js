@@ -39,6 +39,7 @@ function show(row, view = detailView(row), scrollTop = 0) {
   reveal(row.view, list, 90);
   reveal(row.turn.view, byId("turns"), 0);
   reveal(byId(row.lit[0]), byId("picture"), 30);
+  if (!sought) reveal(document.querySelector(".found"), byId("picture"), 30); // only the graph matches
 }
 
 /** Show a step, and put it in the address. */
@@ -82,8 +83,9 @@ function seek(query) {
   sought = patternOf(query);
   for (const row of rows) row.matches = Boolean(sought) && holdsMatch(row);
   const count = rows.filter((row) => row.matches).length;
-  byId("found").value = count ? counted(count, "step") : sought ? "no match" : "";
-  search.ariaInvalid = Boolean(sought) && !count;
+  const drawn = markInPicture();
+  byId("found").value = count ? counted(count, "step") : drawn ? "in the graph" : sought ? "no match" : "";
+  search.ariaInvalid = Boolean(sought) && !count && !drawn;
   if (!count) sought = null;
   if (chosen) openAround(chosen);
   arrange();

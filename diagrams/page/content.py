@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -16,6 +16,8 @@ Json = dict[str, Any]
 
 _ROLES = {"human": "user", "ai": "model", "tool": "result"}
 _SHOWN_APART = ("text", "reasoning", "tool_call", "invalid_tool_call")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Not SVG, which can hold scripts and links."""
 
 
 class Content:
@@ -121,8 +123,12 @@ def _jsonable(value: Any) -> Any:
 
 
 def _message(message: BaseMessage, *, as_made: bool = False) -> Json:
-    text = "\n".join(filter(None, [message.text, *_attachments(message)]))
+    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
+    others = (_in_words(block) for block in blocks if not _image(block))
+    text = "\n".join(filter(None, [message.text, *others]))
     shown: Json = {"role": _ROLES.get(message.type, message.type), "text": printable(text)}
+    if images := list(filter(None, map(_image, blocks))):
+        shown["images"] = images
     if message.type == "system" and shown["text"] != text:
         shown["exact"] = text  # for copying
     elif message.type == "human" and not is_question(message):
@@ -142,14 +148,19 @@ def _message(message: BaseMessage, *, as_made: bool = False) -> Json:
     return shown
 
 
-def _attachments(message: BaseMessage) -> Iterator[str]:
-    """What is not text. An image or a file is named, and its bytes are left out."""
-    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
-    for block in blocks:
-        if "base64" in block:
-            yield f"[{block.get('mime_type') or block['type']}, left out of this page]"
-        elif block["type"] not in _SHOWN_APART:
-            yield as_text(block.get("value", block))
+def _image(block: Json) -> str | None:
+    """As a `data:` address, if the block holds the image itself."""
+    inline = f"data:{block.get('mime_type')};base64,{block.get('base64')}"
+    address = inline if "base64" in block else str(block.get("url"))
+    is_image = address.startswith(tuple(f"data:{kind};base64," for kind in _IMAGE_TYPES))
+    return address if is_image else None
+
+
+def _in_words(block: Json) -> str:
+    """A file is named, and its bytes are left out."""
+    if "base64" in block:
+        return f"[{block.get('mime_type') or block['type']}, left out of this page]"
+    return "" if block["type"] in _SHOWN_APART else as_text(block.get("value", block))
 
 
 def _tool(schema: Json) -> Json:

@@ -59,11 +59,10 @@ def to_page(
 
 
 def _turn(turn: StoredTurn) -> Json:
-    asked = (question_of(step, turn) for step in turn.steps if step.kind == "input")
     is_bad = turn.status == "crashed" or turn.is_cut_short
     tone = "bad" if is_bad else "good" if turn.stop_reason else "pause"
     return {
-        "question": plain(next(asked, "")),
+        "question": plain(question_of(turn)),
         "outcome": outcome(turn),
         "next": how_to_go_on(turn),
         "agents": agents_in(turn),

@@ -52,7 +52,7 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("click", (event) => {
-  const drawn = event.target.closest("#picture .node, #picture .edge, #picture .cluster");
+  const drawn = event.target.closest(DRAWN);
   const isLit = (one) => one.lit.includes(drawn.id);
   const row = drawn ? next(isLit) ?? [chosen].find(isLit) : event.target.closest(".row, .turn a, .ribbon i")?.row;
   if (!row) return;

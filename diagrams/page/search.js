@@ -1,6 +1,7 @@
 // Search. It reads the elements that show a step, so it finds whatever the page says about it.
 
 const MAX_MARKS = 10_000;
+const DRAWN = "#picture :is(.node, .edge, .cluster)";
 
 /** What is being searched for, as a regular expression; or null. */
 let sought = null;
@@ -53,6 +54,12 @@ function markMatches(element) {
   const closed = "details:has(> div mark):not([open]) > summary, .rest[hidden]:has(mark) + button";
   for (const opener of element.querySelectorAll(closed)) opener.click();
   return firsts;
+}
+
+/** Mark the nodes, boxes and edges whose labels match. Gives whether there are any. */
+function markInPicture() {
+  const matches = (part) => Boolean(sought) && read(part).text.search(sought) >= 0;
+  return [...document.querySelectorAll(DRAWN)].filter((part) => part.classList.toggle("found", matches(part))).length > 0;
 }
 
 function unmark(element) {

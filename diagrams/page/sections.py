@@ -17,7 +17,7 @@ from glassloop.diagrams.page.content import (
     paragraphs,
     thinking_of,
 )
-from glassloop.diagrams.page.wording import begins_step, why_no_reply, written_by
+from glassloop.diagrams.page.wording import begins_step, untaken_input, why_no_reply, written_by
 from glassloop.diagrams.picture import counted, duration
 from glassloop.diagrams.wording import UNFINISHED, outcome, question_in, spent, verb_for, why
 from glassloop.threads.reading import (
@@ -87,6 +87,11 @@ class Sections:
     def _shown(self, messages: Sequence[BaseMessage]) -> list[Json]:
         return [{"message": self._content.message(message)} for message in messages]
 
+    def _any(self, value: Any) -> list[Json]:
+        items = value if isinstance(value, list) and value else [value]
+        are_messages = all(isinstance(item, BaseMessage) for item in items)
+        return self._shown(items) if are_messages else [_value(value)]
+
     def _given(self, step: StoredStep, turn: StoredTurn) -> Iterator[Section]:
         if step.kind == "input":
             if turn.earlier:
@@ -96,6 +101,8 @@ class Sections:
                 yield Section(title, self._shown(turn.earlier), "missing")
             if step.messages:
                 yield Section("Input", self._shown(step.messages))
+        if step is turn.steps[0] and (given := untaken_input(turn)) is not None:
+            yield Section("Input", self._any(given))
         if step.sent is not None:
             yield Section("Sent to this node", [_value(step.sent)])
 
@@ -163,6 +170,8 @@ class Sections:
         if written := written_by(step, turn):
             title = "Values given" if step.kind == "input" else "Wrote to the state"
             yield Section(title, [_fields(written)])
+        if step.returned is not None:
+            yield Section("Returned", self._any(step.returned))
 
     def _requests(
         self, step: StoredStep, turn: StoredTurn, recorded: Recorded

@@ -60,15 +60,16 @@ function fieldsView(fields, valueView = folded) {
   return el("dl.fields", fields.flatMap(([name, value]) => [el("dt", name), el("dd", valueView("div.value", value))]));
 }
 
-/** A message's text and calls. */
+/** A message's text, images and calls. */
 function bodyView(message) {
   const isData = message.role === "result" || message.role === "error";
   const calls = (message.calls ?? []).map((call) =>
     el("div.call", el("b", call.name), call.fields.length && fieldsView(call.fields)));
-  if (!message.text && !calls.length) {
+  const images = (message.images ?? []).map((src) => Object.assign(el("img"), { loading: "lazy", alt: "An image", src }));
+  if (!message.text && !calls.length && !images.length) {
     return [el("div.prose.quiet", message.role === "missing" ? "No longer stored." : "Empty.")];
   }
-  return [message.text && folded(isData ? "div.code" : "div.prose", message.text), ...calls];
+  return [message.text && folded(isData ? "div.code" : "div.prose", message.text), ...images, ...calls];
 }
 
 function copyButton(text) {

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from glassloop.base.metadata_keys import DURATION, STOP_REASON
 from glassloop.base.tally import COUNT, TURN
@@ -24,11 +24,21 @@ from glassloop.threads.reading import (
 _WITHOUT_NODE = {"model": "reply", "update": "update_state", "repair": "glassloop", "node": "added"}
 
 
-def question_of(step: StoredStep, turn: StoredTurn) -> str:
-    """What an input asks, or else the values that it gives."""
-    if turn.question:
-        return str(turn.question.text)
-    return ", ".join(f"{key}={item}" for key, item in fields_of(step.update))
+def question_of(turn: StoredTurn) -> str:
+    """What its input asks, or else the values that it gives."""
+    given = untaken_input(turn)
+    if given is None:
+        given = turn.question or next((s.update for s in turn.steps if s.kind == "input"), {})
+    if isinstance(given, Mapping):
+        return ", ".join(f"{key}={item}" for key, item in fields_of(given))
+    last = given[-1] if isinstance(given, list) and given else given
+    return str(last.text) if isinstance(last, BaseMessage) else as_text(given)
+
+
+def untaken_input(turn: StoredTurn) -> Any:
+    """The input, if no step wrote it to a state. An `@entrypoint` has none."""
+    is_taken = any(step.kind == "input" and step.status == "finished" for step in turn.steps)
+    return None if is_taken else turn.input
 
 
 def begins_step(step: StoredStep, turn: StoredTurn) -> bool:
@@ -51,7 +61,7 @@ def title_of(step: StoredStep, turn: StoredTurn, *, is_nested: bool) -> str:
 
 def summary_of(step: StoredStep, turn: StoredTurn) -> str:
     if step.kind == "input":
-        return question_of(step, turn)
+        return question_of(turn)
     if step.nested:
         own = [step.node, *(one.call["name"] for one in step.calls)]
         names = ["" if inner.name in own else f"{inner.name}: " for inner in step.nested]

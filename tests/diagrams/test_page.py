@@ -1,5 +1,6 @@
 """The page of a run, used as a person would, in the Chromium on PATH."""
 
+import base64
 import contextlib
 import os
 import re
@@ -19,6 +20,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from local_postgres import private_postgres
@@ -752,3 +754,54 @@ def test_a_call_of_the_prebuilt_is_shown_as_a_person_edited_it(show):
     press(page, "ArrowUp")
     expect(page.locator("section", has_text="Arguments").last).to_contain_text('"final"')
     expect(page.get_by_role("treeitem").filter(has_text="Command")).to_contain_text("Mind me.")
+
+
+def test_inline_images_are_shown_and_no_other_is_loaded(show):
+    png = base64.b64encode(draw(chain("a"), format="png")).decode()
+    svg = base64.b64encode(draw(chain("a"), format="svg").encode()).decode()
+
+    def plot():
+        """Draw it."""
+        return [{"type": "image", "base64": png, "mime_type": "image/png"}]
+
+    agent = create_agent(
+        ScriptedModel([call("plot"), "Done."]), [plot], checkpointer=InMemorySaver()
+    )
+    blocks = [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}},
+        {"type": "image", "url": f"data:image/png;base64,{png}"},
+        {"type": "image", "url": "missing.png"},
+        {"type": "image", "base64": svg, "mime_type": "image/svg+xml"},
+    ]
+    agent.invoke({"messages": [HumanMessage(blocks)]}, THREAD)
+    page = show(agent)
+    for row, count in ((2, 1), (0, 2)):
+        page.locator(".row").nth(row).click()
+        expect(images := page.locator("#detail img")).to_have_count(count)
+        expect(images.first).not_to_have_js_property("naturalWidth", 0)
+    assert "missing.png" in text(page)
+    assert "[image/svg+xml, left out of this page]" in text(page)
+
+
+def test_search_marks_the_labels_of_the_graph(show):
+    page = show(ran(["Hi."], record=False))
+    seek(page, "limit reached")
+    assert text(page, "#found") == "in the graph"
+    assert page.locator(".found").get_attribute("id") == "n_agent--n_guard"
+    press(page, "Escape")
+    assert not page.locator(".found").count()
+
+
+@pytest.mark.parametrize("given", ["Dune", [HumanMessage("Dune")], {"title": "Dune"}])
+@pytest.mark.parametrize("crashes", [False, True])
+def test_the_input_and_the_result_of_an_entrypoint(show, given, crashes):
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(_):
+        return broken() if crashes else "In stock."
+
+    with contextlib.suppress(ValueError):
+        flow.invoke(given, THREAD)
+    page = show(flow)
+    assert "Dune" in text(page, ".question")
+    assert re.search("Input .*Dune", text(page))
+    assert ("Returned In stock." in text(page)) != crashes

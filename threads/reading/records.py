@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.graph import END
 
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.usage import Usage
@@ -106,6 +107,11 @@ class StoredStep:
         """What it wrote to the state's public keys, but for `messages`."""
         others = ((key, item) for key, item in self.writes if key != "messages")
         return {key: item for key, item in others if not key.startswith(("_", "branch:", "join:"))}
+
+    @property
+    def returned(self) -> Any:
+        """What the function of an `@entrypoint` gave back."""
+        return dict(self.writes).get(END)
 
     @cached_property
     def made(self) -> tuple[BaseMessage, ...]:
