@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.graph import START
@@ -18,7 +17,7 @@ from langgraph.graph import START
 from glassloop.base.upstream import private_names_of
 
 with private_names_of("langgraph"):
-    from langgraph._internal._constants import CONFIG_KEY_CALL, NULL_TASK_ID
+    from langgraph._internal._constants import NULL_TASK_ID
     from langgraph.channels.binop import _get_overwrite
     from langgraph.pregel._algo import _xxhash_str
 with private_names_of("langgraph-checkpoint"):
@@ -60,7 +59,7 @@ class StoredTask:
     """Its input, if a `Send` made it."""
     send_index: int | None = None
     approvals: list[Any] = field(default_factory=list)
-    """What the call gate asked in it and was told, as pairs."""
+    """What the call gate or a `@task` asked in it and was told, as pairs."""
     parts: list[Any] = field(default_factory=list)
     """The outputs of those of its calls that were stored on their own."""
 
@@ -137,7 +136,7 @@ def tasks_of(
         )
         inside = f"{namespace}|{node}:{task_id}".removeprefix("|")
         slot = writes.get(str(uuid.uuid5(uuid.NAMESPACE_OID, inside + _APPROVALS)), ())
-        approvals = dict(slot).get(RESUME, [])
+        approvals = list(dict(slot).get(RESUME, []))
         return StoredTask(node, task_id, writes[task_id], approvals=approvals, parts=parts[task_id])
 
     def with_handler(found: StoredTask) -> list[StoredTask]:
@@ -150,12 +149,17 @@ def tasks_of(
         return [found]
 
     values, channels = _news(saved, before), saved.checkpoint["channel_versions"]
+    values |= {key: item for key, item in given_writes(saved) if key.startswith(_TRIGGER)}  # a goto
     joins = [channel for channel in channels if channel.startswith(_JOIN)]
     for node in sorted({node for channel in values if (node := _node_of(channel))}):
         own_joins = [join for join in joins if _node_of(join) == node]
         triggers = [START] if node == START else sorted([_TRIGGER + node, *own_joins])
         node = _entry(following or saved) if node == START else node
         found = task(node, _PULL, *triggers)
+        if triggers == [START] and node != START and (found.finished or found.error):
+            # It is an `@entrypoint`, so all other tasks are its `@task`s.
+            inner = (StoredTask(node, id, own) for id, own in writes.items() if id != found.id)
+            found.approvals.extend((q, a) for t in inner for q in t.questions for a in t.answers)
         if following:
             is_due = _seen(following, node) != _seen(saved, node)
         else:
@@ -177,12 +181,6 @@ def as_edited(call: ToolCall, state: Mapping[str, Any]) -> ToolCall:
     """The call as it runs. That middleware leaves the model's reply as it was."""
     edit = (state.get(EDITED_CALLS) or {}).get(call["id"])
     return {**call, "name": edit["name"], "args": edit["args"]} if edit else call
-
-
-def running_node(config: RunnableConfig) -> Any:
-    """The node whose task has this config, to hold a stored task against."""
-    loop = config["configurable"][CONFIG_KEY_CALL].keywords["schedule_task"].__self__
-    return loop.nodes[config["metadata"]["langgraph_node"]].bound
 
 
 def took_input(before: CheckpointTuple, after: CheckpointTuple) -> bool:

@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -16,10 +16,12 @@ from glassloop.base.errors import UsageError
 from glassloop.base.text import one_line
 from glassloop.experiments.replay.compare import Difference, is_open
 from glassloop.experiments.replay.player import Live
-from glassloop.experiments.replay.stage import Stage, as_run, why_not
+from glassloop.experiments.replay.stage import Stage, parts_of
 from glassloop.experiments.sources import opened
 from glassloop.experiments.subjects import Graph
 from glassloop.threads.reading import choose_turn, read_turns, thread_ids
+
+_NO_STEPS = 'its steps are not stored, as after pruning or under durability="exit"'
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,13 +97,19 @@ def play(stage: Stage, agent_for: Any, turn: int | None) -> Replay:
     count, difference, answer, notes = 0, None, "", list[str]()
     for index in range(len(turns)) if turn is None else [only]:
         stored, number = turns[index], index + 1
-        if reason := why_not(stored):
-            notes.append(f"Turn {number} cannot be replayed: {reason}.")
+        if not (parts := parts_of(stored)):
+            notes.append(f"Turn {number} cannot be replayed: {_NO_STEPS}.")
             continue
         count += 1
-        difference, answer, left_out = stage.play(agent_for(stored), as_run(stored), number)
-        notes += left_out
+        for part in parts:
+            difference, answer, left_out = stage.play(agent_for(stored), part, number)
+            notes += left_out
+            if difference:
+                break
         if difference:
+            earlier = (step for step in stored.steps if step.started < part.steps[0].started)
+            before = 0 if difference.agent else sum(step.kind == "model" for step in earlier)
+            difference = replace(difference, turn=number, step=before + difference.step)
             break
         if is_open(stored):
             end = f"ended as {stored.stop_reason}" if stored.is_cut_short else "is unfinished"

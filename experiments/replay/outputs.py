@@ -93,7 +93,9 @@ class Outputs:
         is_plain = not (onward or update["messages"][1:] or update.keys() - {"messages"})
         return result if is_plain else Command(update=update, goto=onward)
 
-    def of_node(self, step: StoredStep, place: Place, is_ours: bool) -> Command[Any]:
+    def of_node(self, step: StoredStep, place: Place, is_ours: bool) -> Any:
+        if step.returned is not None:
+            return copy.deepcopy(step.returned)
         keys, turn = {*step.update, "messages"}, place.turn
         writes = [(key, copy.deepcopy(item)) for key, item in step.writes if key in keys]
         # Another agent's routes lead to nodes that this one lacks. A jump is in the state.

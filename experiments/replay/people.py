@@ -50,10 +50,12 @@ def _answer(places: Places, place: Place, question: Any) -> list[Any]:
                     places.take(place, step)
                     return [pause.answer] if pause.is_answered else []
         return []
-    pauses = place.step.pauses[place.answers_given :] if place.step else ()
-    answers = [pause.answer for pause in pauses[:1] if pause.is_answered]
-    place.answers_given += len(answers)
-    return answers
+    pauses = place.step.pauses if place.step else ()
+    left = [pause for pause in pauses if pause.is_answered and id(pause) not in place.answered]
+    # Those of several `@task`s are stored in no order, so one with another question comes last.
+    left.sort(key=lambda pause: repr(pause.question) not in ("None", repr(question)))
+    place.answered.update(map(id, left[:1]))
+    return [pause.answer for pause in left[:1]]
 
 
 def _start_of(place: Place) -> str:

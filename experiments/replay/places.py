@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
@@ -50,7 +50,8 @@ class Place:
     """It asked for one, and none is stored."""
     mismatch: Mismatch | None = None
     """What it asked of a gate otherwise than it did then."""
-    answers_given: int = 0
+    answered: set[int] = field(default_factory=set)
+    """The ids of the stored pauses whose answers it was given."""
     is_live: bool = False
     """It runs one of the `live_tools`, which may call what it likes."""
     is_spared: bool = False

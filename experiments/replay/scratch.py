@@ -24,6 +24,9 @@ class Past:
         self.by_id = {_id(saved): saved for branch in self.branches.values() for saved in branch}
         self.serde = source.serde
 
+    def input_at(self, checkpoint_id: str) -> Any:
+        return self.by_id[checkpoint_id].checkpoint["channel_values"].get(START)
+
 
 class Scratch(InMemorySaver):
     """The thread as a turn found it. Only its last checkpoints are copied, whatever its length.
@@ -32,13 +35,13 @@ class Scratch(InMemorySaver):
     be it a fork, an edit or the healing of a crash, is there as it was.
     """
 
-    def __init__(self, past: Past, turn_id: str) -> None:
+    def __init__(self, past: Past, turn_id: str, entrypoint: str | None) -> None:
         super().__init__(serde=past.serde)
         self._past, self._messages = past, dict[str, Any]()
         for namespace, branch in past.branches.items():
             if before := branch[: bisect_right(branch, turn_id, key=_id)]:
                 self._messages[_id(before[-1])] = messages_at(before)
-                self._add(before[-1] if namespace else _without_input(before[-1]))
+                self._add(before[-1] if namespace else _without_input(before[-1], entrypoint))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         wanted = config["configurable"].get("checkpoint_id", "")
@@ -64,9 +67,13 @@ class Scratch(InMemorySaver):
             self.put_writes(saved.config, [w[1:] for w in writes], task, f"{place:09}")
 
 
-def _without_input(saved: CheckpointTuple) -> CheckpointTuple:
+def _without_input(saved: CheckpointTuple, entrypoint: str | None) -> CheckpointTuple:
+    """An `@entrypoint` is noted as having taken it. Only so is its name known to a reader."""
     values = {k: v for k, v in saved.checkpoint["channel_values"].items() if k != START}
     checkpoint: Any = {**saved.checkpoint, "channel_values": values}
+    if entrypoint:
+        taken = {START: checkpoint["channel_versions"][START]}
+        checkpoint["versions_seen"] = {**checkpoint["versions_seen"], entrypoint: taken}
     return saved._replace(checkpoint=checkpoint, pending_writes=[])
 
 

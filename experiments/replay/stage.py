@@ -1,6 +1,7 @@
 """Playing one stored turn, in memory, from the state that it started from."""
 
 import asyncio
+from bisect import bisect
 from contextvars import Context
 from dataclasses import replace
 from functools import cache, partial
@@ -10,6 +11,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import ASYNC, SYNC, run_now
@@ -26,7 +28,6 @@ from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
 from glassloop.threads.reading import Saver, StoredStep, StoredTurn, read_requests, read_turns
 
-_NO_ENTRYPOINT = "Only the runs of a StateGraph can be replayed"
 _CHANGED_REPLY = (
     "Your code changes a reply, which is stored only with that change. "
     "That change and the answer, and the requests after it, were not checked."
@@ -40,29 +41,24 @@ class Played(NamedTuple):
     """What was left out of the comparison."""
 
 
-def why_not(turn: StoredTurn) -> str | None:
-    """What keeps a turn from being replayed."""
-    if turn.input is None and all(step.kind == "update" for step in turn.steps[:1]) and turn.visits:
-        return "it began with update_state, and not with an input"
-    if turn.input is None or not turn.visits:
-        return 'its steps are not stored, as after pruning or under durability="exit"'
-    if turn.visits[0].node != START:
-        return f"it is a run of an @entrypoint. {_NO_ENTRYPOINT}"
-    kept = {step.task_id for step in as_run(turn).visits}
-    later = (step for step in turn.visits if step.task_id not in kept)
-    if any(step.status in ("finished", "failed") or step.pauses or step.nested for step in later):
-        return "its state was edited while it was under way"
-    return None
-
-
-def as_run(turn: StoredTurn) -> StoredTurn:
-    """The turn up to the first change to its state that a replay cannot make again."""
-    updates = (step for step in turn.steps if step.kind == "update")
-    if not (edit := next((one for one in updates if not _came_with_an_answer(one, turn)), None)):
-        return turn
-    steps = tuple(step for step in turn.steps if step.started < edit.started)
-    was_over = steps and steps[-1].status == "finished" and not steps[-1].went_to
-    return replace(turn, steps=steps, stop_reason=turn.stop_reason if was_over else None)
+def parts_of(turn: StoredTurn) -> list[StoredTurn]:
+    """The turn, cut where a person changed its state. Each part starts from what they left."""
+    edits = [s for s in turn.steps if s.kind == "update" and not _came_with_an_answer(s, turn)]
+    times, parts = [edit.started for edit in edits], []
+    for index, edit in enumerate([None, *edits]):
+        steps = (s for s in turn.steps if s is not edit and bisect(times, s.started) == index)
+        part = replace(turn, steps=tuple(steps))
+        has_run = any(s.status in ("finished", "failed") or s.pauses for s in part.all_steps())
+        if not part.visits or (not has_run if edit else turn.input is None):
+            continue
+        first, last = part.visits[0], part.steps[-1]
+        if edit:
+            command: Any = Command(update=list(edit.writes))
+            input = command if edit.checkpoint_id == first.checkpoint_id else None
+            part = replace(part, input=input, checkpoint_id=first.checkpoint_id)
+        ends_turn = index == len(edits) or (last.status == "finished" and not last.went_to)
+        parts.append(part if ends_turn else replace(part, stop_reason=None))
+    return parts
 
 
 def _came_with_an_answer(update: StoredStep, turn: StoredTurn) -> bool:
@@ -91,7 +87,11 @@ class Stage:
 
     def play(self, agent: Any, stored: StoredTurn, number: int, *, requests: bool = True) -> Played:
         """`requests`: whether they are compared."""
-        agent, scratch = _compiled(agent), Scratch(self._past, stored.checkpoint_id)
+        agent = _compiled(agent)
+        if stored.input is None:  # an edit may have come before the input was taken
+            stored = replace(stored, input=self._past.input_at(stored.checkpoint_id))
+        entrypoint = None if START in agent.nodes else next(iter(agent.nodes))
+        scratch = Scratch(self._past, stored.checkpoint_id, entrypoint)
         outputs = Outputs(stored)
         player = Player(stored, outputs, self.recorded, self.live)
         player.compares_requests = requests
@@ -130,7 +130,6 @@ class Stage:
             return self.play(agent, stored, number, requests=False)
         answer = stored.answer if changed and not difference else played.answer
         notes = player.notes + _unknown_stops(played, player, number)
-        difference = difference and replace(difference, turn=number)
         return Played(difference, answer, notes + [_CHANGED_REPLY] * bool(changed))
 
     def _run(self, graph: Graph, stored: StoredTurn, watch: Watch) -> BaseException | None:
@@ -187,8 +186,6 @@ def _compiled(agent: Any) -> Graph:
     graph = agent.compile() if isinstance(agent, StateGraph) else agent
     if not isinstance(graph, Pregel):
         raise UsageError(f"Pass an agent or a graph to replay, not a {type(agent).__name__}.")
-    if START not in graph.nodes:
-        raise UsageError(f"{_NO_ENTRYPOINT}, and not those of an @entrypoint.")
     return graph
 
 

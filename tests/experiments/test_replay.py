@@ -556,17 +556,29 @@ def test_an_update_that_came_with_an_answer_is_given_again(history):
     assert (result.same, result.notes) == (True, ()), result
 
 
+@pytest.mark.parametrize("history", ["delta", "full"])
 @pytest.mark.parametrize("by_command", [True, False])
-def test_any_other_change_of_the_state_within_a_turn_is_named(by_command):
-    options = {**SIGNED, "interrupt_before": ["tools"]}
+def test_a_turn_goes_on_from_the_state_that_a_person_left(by_command, history):
+    options = {**SIGNED, "interrupt_before": ["tools"], "history": history}
     first = agent([call("add", a=1, b=2), "Three."], checkpointer=InMemorySaver(), **options)
     first.invoke("Add", THREAD)
     if not by_command:
         first.update_state(THREAD, {"signer": "Ann"})
     first.invoke(Command(update={"signer": "Ann"}) if by_command else None, THREAD)
     ran.clear()
-    with pytest.raises(UsageError, match="its state was edited while it was under way"):
-        replay(agent(**options), first)
+    result = replay(agent(**options), first)
+    assert (result.same, result.answer, result.notes) == (True, "Three.", ()), result
+    result = replay(agent(**{**options, "system_prompt": "nobody"}), first)
+    assert where(result) == ("request", 1, 2, "")
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_run_that_began_with_no_input(by_command):
+    first, question = agent(["Hi."], checkpointer=InMemorySaver()), {"messages": [("user", "Hi")]}
+    first.update_state(THREAD, question, as_node="guard" if by_command else START)
+    first.invoke(Command(goto="agent") if by_command else None, THREAD)
+    assert replay(agent(), first).answer == "Hi."
+    assert where(replay(agent(system_prompt="Be brief."), first)) == ("request", 1, 1, "")
 
 
 def test_a_thread_that_was_given_a_past():
@@ -576,15 +588,39 @@ def test_a_thread_that_was_given_a_past():
     assert str(replay(agent(), first, turn=1)) == "Thread t is the same (1 turn)."
 
 
-def test_an_entrypoint_is_refused_by_name():
-    @entrypoint(checkpointer=InMemorySaver())
-    def flow(question):
-        return final_answer(agent(["Hi."]).invoke(question))
+def flow_of(worker, ending="", critic=None):
+    @task
+    def confirm(question):
+        return interrupt(question)
 
-    flow.invoke("Hi", THREAD)
-    for today, source in ((flow, flow), (agent(), flow), (flow, stored(agent(["Hi."])))):
-        with pytest.raises(UsageError, match="@entrypoint"):
-            replay(today, source)
+    @task
+    def work(question):
+        return final_answer(worker.invoke(question))
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def flow(question, previous=None):
+        said = [interrupt("Who?"), confirm("When?").result(), confirm("Where?").result()]
+        answer = work(f"{question} {said}").result()
+        return (previous or "") + answer + (critic.invoke(answer).text if critic else ending)
+
+    return flow
+
+
+def test_an_entrypoint_with_its_pauses_and_its_memory():
+    first = flow_of(agent([*sums(), "Two."], name="worker"))
+    for question in "AB":
+        first.invoke(question, THREAD)
+        for answer in ("Ann", "Now", "Here"):
+            first.invoke(Command(resume=answer), THREAD)
+    ran.clear()
+    result = replay(flow_of(agent()), first)
+    assert (result.same, result.turns, result.answer) == (True, 2, "Ten.Two."), result
+    changed = agent(system_prompt="Be brief.")
+    assert where(replay(flow_of(changed), first)) == ("request", 1, 1, "worker")
+    assert where(replay(flow_of(agent(), "!"), first)) == ("answer", 1, 1, "")
+    result = replay(flow_of(agent(), critic=ScriptedModel([])), first)
+    assert result.same
+    assert "The node flow calls the model ScriptedModel" in str(result)
 
 
 # A real model

@@ -235,6 +235,11 @@ def act(graph, chance):
         state.values.get("messages"),
     )
     if (state.interrupts or state.next) and chance.random() < 0.8:
+        if messages and chance.random() < 0.25:
+            graph.update_state(
+                THREAD, {"messages": [messages[0].model_copy(update={"name": "Bo"})]}
+            )
+            return graph.invoke(None, THREAD)
         answers = {pause.id: answer_to(pause.value, pick) for pause in state.interrupts}
         answers = dict.fromkeys(answers, "malformed") if chance.random() < 0.1 else answers
         return graph.invoke(Command(resume=answers) if answers else None, THREAD)

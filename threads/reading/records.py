@@ -200,6 +200,8 @@ class StoredTurn:
         state: dict[str, Any] = {}
         thread: dict[Any, BaseMessage] = {}
         for step in self.visits or self.steps:
+            if isinstance(step.returned, str):
+                return step.returned
             state |= step.update
             thread |= {message.id or id(message): message for message in step.messages}
             thread |= {new.id: new for _, new in step.edits if new.id in thread}

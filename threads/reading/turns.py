@@ -256,7 +256,7 @@ class _Reader:
             own = tuple((key, item) for task, key, item in stored if task not in followed)
             calls = self._answered(change["messages"])
             step = StoredStep(kind, "", when, when, writes=own, calls=calls, **change)
-            return [step] if any(change.values()) or step.update else []
+            return [step] if any(change.values()) or step.update or "messages" in dict(own) else []
 
         messages, steps = change["messages"], []
         asked = max((i + 1 for i, m in enumerate(messages) if is_question(m)), default=0)
