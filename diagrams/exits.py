@@ -49,6 +49,17 @@ def add_exits(picture: Picture, builder: Any, source: str, subgraphs: list[Compi
         _add_review(picture, builder, source)
 
 
+def add_ways_out_of_loops(picture: Picture, builder: Any) -> None:
+    """A loop that does not pass the agent is left for the guard, from any of its nodes."""
+    if not (isinstance(builder, AgentGraph) and builder.roles.agent and builder.roles.guard):
+        return
+    apart = {builder.roles.agent, builder.roles.guard}
+    for (source, target), edge in list(picture.edges.items()):
+        if target not in apart and source in picture.reach(target, without=apart):
+            edge.conditional = True
+            picture.connect(source, builder.entry(builder.roles.guard), LIMIT)
+
+
 def _add_review(picture: Picture, builder: AgentGraph, guard: str) -> None:
     """A wrap-up passes the nodes that follow any reply, before it takes the guard's own way."""
     limits = getattr(builder.nodes[guard].runnable, "limits", None)

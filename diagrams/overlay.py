@@ -141,8 +141,9 @@ def _note_work(node: DrawnNode, visits: list[StoredStep]) -> None:
     is_tools = node.kind == "tools" and any(visit.messages for visit in finished)
     count = counted(results, "call") if is_tools else counted(len(finished), "run")
     seconds = _seconds_in(finished)
+    bound = "at most " * any(visit.shares_time for visit in finished)
     if finished:
-        node.note(count if seconds is None else f"{count}, {duration(seconds)}", "run")
+        node.note(count if seconds is None else f"{count}, {bound}{duration(seconds)}", "run")
 
 
 def _seconds_in(visits: list[StoredStep]) -> float | None:

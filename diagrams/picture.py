@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -87,6 +87,13 @@ class Picture:
         if reason and reason not in edge.reasons:
             edge.reasons.append(reason)
         return edge
+
+    def reach(self, start: str, without: Collection[str]) -> set[str]:
+        """The nodes that one edge or more lead to, on ways that avoid some nodes."""
+        found, latest = set[str](), {start}
+        while latest := {to for at, to in self.edges if at in latest} - {*found, *without}:
+            found |= latest
+        return found
 
     def of_kind(self, kind: Kind) -> list[str]:
         return [name for name, node in self.nodes.items() if node.kind == kind]

@@ -1,4 +1,4 @@
-"""What a node's code can get at, itself or through its helpers: graphs, models, `interrupt`."""
+"""What a node's code can get at, itself or through its helpers: graphs, models, tasks, pauses."""
 
 import dis
 import inspect
@@ -13,7 +13,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import interrupt
 
-from glassloop.base.upstream.drawing import Compiled, body_of, unwrapped
+from glassloop.base.upstream.drawing import Compiled, TaskFunction, body_of, unwrapped
 from glassloop.diagrams.source import Source, attribute
 from glassloop.tools.loading import is_library
 
@@ -51,7 +51,7 @@ class Reach:
         ]
         self._words |= variables | members
         self._values += used
-        self._direct |= used if source.depth == 0 else ()
+        self._direct |= used if not source.callers else ()
         return [helper for _, value in used if steps and (helper := source.helper(value))]
 
     @property
@@ -69,6 +69,11 @@ class Reach:
     def calls_a_model(self) -> bool:
         has_model = any(isinstance(value, BaseChatModel) for _, value in self._values)
         return has_model and bool(self._words & _RUNS)
+
+    @property
+    def tasks(self) -> list[str]:
+        found = (value for _, value in self._values if isinstance(value, TaskFunction))
+        return sorted({getattr(task, "__name__", "(unnamed)") for task in found})
 
     @property
     def interrupts(self) -> bool:

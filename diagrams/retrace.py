@@ -4,8 +4,7 @@ The messages say when the model, the tools and the guard ran. Other nodes leave 
 they are filled in only where the graph has one way through them.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache, partial
 from itertools import pairwise
@@ -117,14 +116,12 @@ def _is_guards(message: BaseMessage) -> bool:
 
 def _only_way(picture: Picture, known: set[str], start: str, end: str, replied: bool) -> list[str]:
     """The nodes between two known ones. Some are passed only after a reply."""
-    onward, back = defaultdict(list), defaultdict(list)
-    for source, target in picture.edges:
-        onward[source].append(target)
-        back[target].append(source)
-    leading = _reach(back[end], back, known)
+    unknown = picture.nodes.keys() - known
+    leading = {node for node in unknown if end in picture.reach(node, without=known - {end})}
     way: list[str] = []
     while True:
-        options = [n for n in onward[way[-1] if way else start] if n == end or n in leading]
+        here = way[-1] if way else start
+        options = [to for at, to in picture.edges if at == here and to in {end, *leading}]
         if not way:
             fit = [n for n in options if (REPLY in picture.edges[start, n].reasons) == replied]
             options = fit or options
@@ -133,16 +130,6 @@ def _only_way(picture: Picture, known: set[str], start: str, end: str, replied: 
         if options == [end]:
             return way
         way += options
-
-
-def _reach(starts: Iterable[str], edges: Mapping[str, list[str]], known: set[str]) -> set[str]:
-    found: set[str] = set()
-    frontier = list(starts)
-    while frontier:
-        if (node := frontier.pop()) not in found and node not in known:
-            found.add(node)
-            frontier += edges[node]
-    return found
 
 
 def _seconds(messages: list[BaseMessage]) -> float | None:

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from glassloop.base.errors import UsageError
 from glassloop.base.text_files import read_text
+from glassloop.base.upstream.drawing import TaskFunction
 from glassloop.diagrams.conditions import When, condition
 from glassloop.tools.loading import is_library
 
-MAX_CALLS = 3
-"""How many calls deep a function's helpers are read."""
+MAX_EXPRESSIONS = 300
+"""How many are read for one result. The ways through helpers can multiply at each level."""
 _FRAMEWORKS = ("glassloop", "langchain", "langchain_core", "langgraph")
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -27,7 +28,7 @@ class Source:
 
     def __init__(self, given: Any, caller: "Source | None" = None) -> None:
         self.function, self.scope = _opened(given)
-        self.depth: int = caller.depth + 1 if caller else 0
+        self.callers: tuple[Any, ...] = (*caller.callers, caller.function) if caller else ()
         self.arguments: dict[str, Expression] = {}
         self.package = str(getattr(self.function, "__module__", "")).partition(".")[0]
         self.is_framework = self.package in _FRAMEWORKS
@@ -35,7 +36,7 @@ class Source:
     def helper(self, called: Any) -> "Source | None":
         """The source of what this function calls, if that is the same project's."""
         found = Source(called, self)
-        if not found.function or found.depth > MAX_CALLS or found.is_framework:
+        if not found.function or found.function in found.callers or found.is_framework:
             return None
         is_own = found.package == self.package or not is_library(found.function.__globals__)
         return found if is_own else None
@@ -113,6 +114,8 @@ class Expression(NamedTuple):
                 options = [self.part(value)]
             case ast.Name(id=variable):
                 options = self.source.assigned(variable)
+            case ast.Call() if len(seen) > MAX_EXPRESSIONS:
+                pass
             case ast.Call() as call if helper := self.source.helper(self.part(call.func).value()):
                 helper.arguments = self._arguments(call, helper)
                 options = helper.returns()
@@ -165,6 +168,7 @@ def _opened(given: Any) -> tuple[FunctionType | None, dict[str, Any]]:
     """The plain function behind a callable, and the values of the names that it does not set."""
     args: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = {}
+    given = given.func if isinstance(given, TaskFunction) else given
     if isinstance(given, functools.partial):
         given, args, keywords = given.func, given.args, given.keywords
     if not isinstance(given, type) and inspect.ismethod(call := attribute(given, "__call__")):

@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from glassloop.base.errors import UsageError
 from glassloop.base.limits import Limits
 from glassloop.base.upstream.drawing import Compiled, tools_of, unwrapped
-from glassloop.diagrams.exits import ANY_NODE, add_exits
+from glassloop.diagrams.exits import ANY_NODE, add_exits, add_ways_out_of_loops
 from glassloop.diagrams.picture import WIDTH, DrawnNode, Picture, plain
 from glassloop.diagrams.reach import Reach
 from glassloop.nodes.agent import AgentNode
@@ -58,6 +58,7 @@ def picture_of(graph: Compiled, depth: int | None, around: tuple[Compiled, ...] 
     if builder := getattr(graph, "builder", None):
         for name in [START, *subgraphs]:
             add_exits(picture, builder, name, subgraphs.get(name, []))
+        add_ways_out_of_loops(picture, builder)
     else:  # the functional API, or a bare Pregel
         for edge in graph.get_graph().edges:
             is_choice = edge.conditional and len(subgraphs) > 1
@@ -94,6 +95,8 @@ def _describe(node: DrawnNode, graph: Compiled, reach: Reach) -> None:
         node.note("builds a subgraph as it runs")
     elif reach.calls_a_model and not reach.graphs:
         node.note("calls a model")
+    for line in _first(reach.tasks, MAX_TOOL_NAMES):
+        node.note(f"task: {line}")
     if _is_among(node.name, graph.interrupt_before_nodes):
         node.note("interrupt before", "pause")
     asks = reach.interrupts or any(Reach(tool).interrupts for tool in (tools or {}).values())

@@ -99,7 +99,7 @@ def _cost(step: StoredStep, message: BaseMessage | None) -> str:
     if step.kind == "input":
         return ""
     seconds = message.response_metadata.get(DURATION) if message else None
-    if seconds is None and len(step.messages) == bool(message):
+    if seconds is None and not step.shares_time and len(step.messages) == bool(message):
         seconds = step.seconds
     parts = [] if seconds is None else [duration(seconds)]
     if message is None or message is (step.reply or step.made[-1]):

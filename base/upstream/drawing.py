@@ -9,7 +9,14 @@ from typing import Any
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.pregel import Pregel
 
+from glassloop.base.upstream import private_names_of
+
+with private_names_of("langgraph"):
+    from langgraph.func import _TaskFunction
+
 Compiled = Pregel[Any, Any, Any, Any]
+TaskFunction = _TaskFunction
+"""What `@task` makes of a function."""
 
 
 def unwrapped(runnable: Any) -> Any:

@@ -1,6 +1,5 @@
 """The page's list of steps: a row for each, with those of nested agents after their caller's."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +11,6 @@ from glassloop.diagrams.page.wording import (
     begins_step,
     facts_of,
     problem_of,
-    seconds_of,
     summary_of,
     title_of,
 )
@@ -59,13 +57,12 @@ class Rows:
         """`level` is the part of the picture that shows this turn's graph, if any does."""
         sent = self._sent_in(turn.namespace)
         around = [] if parent is None else self.rows[parent].lit[:1]
-        number, together = 0, Counter(step.checkpoint_id for step in turn.visits)
+        number = 0
         for step in steps_to_show(turn):
             node = level.nodes.get(step.node) if level else None
             number += begins_step(step, turn)
             sections = self._sections.of(step, turn, sent)
-            is_shared = together[step.checkpoint_id] > 1
-            seconds = seconds_of(step, is_shared=is_shared)
+            seconds = None if step.shares_time else step.seconds
             self.rows.append(
                 Row(
                     step.kind,
@@ -76,7 +73,7 @@ class Rows:
                     begins_step(step, turn),
                     seconds,
                     "" if seconds is None else duration(seconds),
-                    facts_of(step, start, seconds),
+                    facts_of(step, start),
                     plain(problem_of(step, turn)),
                     step.status in ("paused", "held", "pending")
                     and turn.is_latest

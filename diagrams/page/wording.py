@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from glassloop.base.metadata_keys import DURATION, STOP_REASON
+from glassloop.base.metadata_keys import STOP_REASON
 from glassloop.base.tally import COUNT, TURN
 from glassloop.diagrams.page.content import as_text, fields_of
 from glassloop.diagrams.picture import DrawnNode, counted, duration, plain
@@ -132,27 +132,15 @@ def problem_of(step: StoredStep, turn: StoredTurn) -> str:
     return f"{turn.name or 'The agent'} stopped: {why(reason)} ({reason})" if reason else ""
 
 
-def seconds_of(step: StoredStep, *, is_shared: bool) -> float | None:
-    """Its own time. That of a superstep which it shared with others says nothing about it."""
-    if step.kind == "input":
-        return None
-    if step.seconds is not None and not is_shared:
-        return step.seconds
-    own = [message.response_metadata.get(DURATION) for message in step.made]
-    known = [t for t in own if t is not None] or [t.seconds for t in step.nested if t.seconds]
-    return sum(known) if known else None
-
-
-def facts_of(step: StoredStep, start: datetime, seconds: float | None) -> list[tuple[str, str]]:
+def facts_of(step: StoredStep, start: datetime) -> list[tuple[str, str]]:
     facts = []
     if step.node:
         facts.append(("node", DrawnNode(step.node).title))
         facts += [("went to", targets(step))] if step.status == "finished" else []
         facts.append(("at", duration((step.started - start).total_seconds())))
-    if seconds is not None:
-        facts.append(("took", duration(seconds)))
-    elif step.seconds is not None and step.kind != "input":
-        facts.append(("took, with the steps beside it", duration(step.seconds)))
+    if step.seconds is not None:
+        label = "took, with the steps beside it" if step.shares_time else "took"
+        facts.append((label, duration(step.seconds)))
     if used := tokens(step.usages, in_and_out=True):
         facts.append(("used", used))
     for message in step.made:

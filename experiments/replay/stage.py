@@ -47,7 +47,7 @@ def parts_of(turn: StoredTurn) -> list[StoredTurn]:
     times, parts = [edit.started for edit in edits], []
     for index, edit in enumerate([None, *edits]):
         steps = (s for s in turn.steps if s is not edit and bisect(times, s.started) == index)
-        part = replace(turn, steps=tuple(steps))
+        part = replace(turn, steps=tuple(step for step in steps if step.stop != "edited"))
         has_run = any(s.status in ("finished", "failed") or s.pauses for s in part.all_steps())
         if not part.visits or (not has_run if edit else turn.input is None):
             continue

@@ -150,6 +150,15 @@ def test_a_variable_that_passes_through_a_helper():
     assert exits(routed(router)) == {"b": "if late", "c": "otherwise"}
 
 
+@pytest.mark.parametrize("calls", ["h{0}(s)", "h{0}(s) if s.late else h{0}(s)"])
+def test_helpers_are_followed_at_any_depth(tmp_path, calls):
+    lines = [f"def h{n}(s): return {calls.format(n + 1)}" for n in range(30)]
+    (tmp_path / "deep.py").write_text("\n".join([*lines, "def h30(s): return 'b'"]))
+    found = exits(routed(runpy.run_path(str(tmp_path / "deep.py"))["h0"]))
+    assert found["b"] != "?"
+    assert ("c" in found) == ("if" in calls)  # a billion ways are not all read
+
+
 def test_a_router_that_is_too_deep_to_read_can_lead_anywhere(tmp_path):
     (tmp_path / "deep.py").write_text(f"route = lambda s: 'b' if {'s + ' * 600}s else 'c'")
     router = runpy.run_path(str(tmp_path / "deep.py"))["route"]

@@ -78,7 +78,7 @@ def test_turns(make, saver):
     assert (first.step_count, first.stop_reason, first.supersteps) == (2, "done", 3)
     assert (texts(second), second.step_count) == (["Thanks.", "Bye."], 1)
     assert first.started <= first.steps[0].ended <= first.ended <= second.started
-    assert all(visit.seconds >= 0 for visit in first.visits)
+    assert all(visit.seconds >= 0 for visit in first.visits[1:])
     assert_same_thread(agent)
 
 

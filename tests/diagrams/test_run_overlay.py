@@ -208,3 +208,11 @@ def test_a_failure_counts_once_however_often_a_subgraph_gets_it_back():
     parent.invoke({"messages": ["Again."]}, THREAD)
     for depth in (0, None):
         assert "failed" not in draw(parent, thread="t", depth=depth)
+
+
+def test_a_node_beside_another_has_its_own_time_or_a_bound():
+    graph = chain("plain").add_node("worker", create_agent(ScriptedModel(["Hi."])))
+    graph = graph.add_edge(START, "worker").compile(InMemorySaver())
+    graph.invoke({"messages": "Hi"}, THREAD)
+    assert re.fullmatch(r"1 run, at most [\d.]+ m?s", notes(graph, "plain", thread="t")[0])
+    assert re.fullmatch(r"1 run, [\d.]+ m?s", notes(graph, "worker", thread="t")[0])

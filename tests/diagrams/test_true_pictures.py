@@ -7,7 +7,7 @@ from kit import add
 from langchain.agents import create_agent as prebuilt
 from langchain.agents.middleware import after_model, before_model
 from langchain_core.runnables import RunnableLambda
-from langgraph.func import entrypoint
+from langgraph.func import entrypoint, task
 from langgraph.graph import END, START
 from langgraph.types import Command, Send
 from picture_kit import around, chain, edges, graph_of, notes, nothing
@@ -126,7 +126,7 @@ def test_an_inserted_nodes_goto_replaces_its_edge_and_passes_the_approval():
         "approve": "if step_count",
         "guard": "limit reached",
     }
-    assert exits(graph, "approve") == {"tools": ""}
+    assert exits(graph, "approve") == {"tools": "", "guard": "limit reached"}  # round by `hurry`
 
 
 @pytest.mark.parametrize(
@@ -312,6 +312,35 @@ def test_a_graph_that_calls_itself_is_opened_once():
     graph = None
     graph = around(recurse).compile()
     assert notes(graph, "inner") == ["subgraph"]
+
+
+def test_the_tasks_of_an_entrypoint_are_named_and_read():
+    inner = chain("deep").compile()
+
+    @task(name="look up")
+    def search(question):
+        return inner.invoke(question)
+
+    @task
+    def write(question):
+        return search(question).result()
+
+    @entrypoint()
+    def work(question):
+        return write(question).result()
+
+    assert notes(work, "work") == ["task: look up", "task: write"]
+    assert "--> deep" in draw(work)
+
+
+def test_a_loop_that_does_not_pass_the_agent_has_its_way_to_the_guard():
+    def plan(state):
+        return Command(goto="plan") if state["messages"] else None
+
+    graph = build_graph(ScriptedModel(["Hi."]), [add]).insert_before("agent", "plan", plan)
+    assert exits(graph, "plan")["guard"] == "limit reached"
+    result = graph.compile().invoke("Hi", {"recursion_limit": 12})
+    assert result["stop_reason"] == "recursion_limit"
 
 
 def test_the_functional_api():

@@ -1,4 +1,4 @@
-"""Naming the runs of one node that went side by side, by what each was given."""
+"""Telling apart the steps that ran side by side: by what each was given, and by its time."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,8 +7,22 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from glassloop.base.metadata_keys import DURATION
 from glassloop.base.text import one_line
 from glassloop.threads.reading.records import StoredStep
+
+
+def with_own_times(superstep: list[StoredStep]) -> list[StoredStep]:
+    """LangGraph times only the superstep. A step's messages or nested turns may have their own."""
+
+    def timed(step: StoredStep) -> StoredStep:
+        own = [message.response_metadata.get(DURATION) for message in step.made]
+        known = [t for t in own if t is not None] or [t.seconds for t in step.nested if t.seconds]
+        if known and step.kind != "input":
+            return replace(step, seconds=sum(known))
+        return replace(step, shares_time=step.seconds is not None)
+
+    return [timed(step) if superstep[1:] or step.seconds is None else step for step in superstep]
 
 
 def with_branch_names(superstep: list[StoredStep]) -> list[StoredStep]:

@@ -32,8 +32,9 @@ TurnStatus = Literal[
 ]
 """Unfinished: it still runs, or its process died."""
 
-Stop = Literal["held", "own", "unknown"]
+Stop = Literal["held", "own", "edited", "unknown"]
 """Held: by an agent's interrupt point. Own: by a pause, an error or a fork, or it went no further.
+Edited: `update_state` ended the superstep, and the steps in it that had not finished are gone.
 Unknown: the run was taken up again, after an interrupt point or a crash that left no trace."""
 
 _TURN_STATUS: dict[StepStatus, TurnStatus] = {
@@ -61,7 +62,7 @@ class StoredStep:
     started: datetime
     ended: datetime
     seconds: float | None = None
-    """A tool call's own time, or else its superstep's. Never a wait for a person."""
+    """Never a wait for a person."""
     status: StepStatus = "finished"
     superstep: int | None = None
     """The same for steps that ran side by side. None if this is no stored run of a node."""
@@ -94,6 +95,8 @@ class StoredStep:
     usages: tuple[Usage, ...] = ()
     """One for each of its model calls, without those of the agents inside it.
     Among steps that ran side by side, only the sum is exact."""
+    shares_time: bool = False
+    """Its own time is not stored, and `seconds` is that of the slowest step beside it."""
     stop: Stop | None = None
     """Why the run stopped at its superstep, if it did."""
 

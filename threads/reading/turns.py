@@ -26,7 +26,7 @@ from glassloop.threads.reading.branches import (
 )
 from glassloop.threads.reading.calls import Pause, StoredCall, has_failed
 from glassloop.threads.reading.following import CallFollower, Change, MessageFollower
-from glassloop.threads.reading.parallel import with_branch_names
+from glassloop.threads.reading.parallel import with_branch_names, with_own_times
 from glassloop.threads.reading.records import (
     StepKind,
     StepStatus,
@@ -104,7 +104,8 @@ class _Reader:
         was_left = ran and any(stored_tasks.tasks_of(ran[-1], None, before))
         is_over = not was_left and all(step.status == "finished" for step in steps)
         # On a plain graph, the model gate ends a turn by a reply that says why.
-        replies = [step.reply.response_metadata for step in steps if step.reply and not step.nested]
+        work = [step for step in steps if step.node] or steps
+        replies = [step.reply.response_metadata for step in work if step.reply and not step.nested]
         said = replies[-1].get(STOP_REASON) if replies else None
         stop_reason = (said or "done") if is_over else None
         if is_ours := "step_count" in written and not only_passes_on:
@@ -145,8 +146,10 @@ class _Reader:
             tasks = list(stored_tasks.tasks_of(saved, result, before))
             steps += self._given(saved)
             stop = _stop(tasks, saved, result)
-            found = with_branch_names([self._step(task, saved, result, stop) for task in tasks])
-            steps += [step for step in found if step.status == "finished"]
+            found = [self._step(task, saved, result, stop) for task in tasks]
+            found = with_own_times(with_branch_names(found))
+            done = [step for step in found if step.status == "finished"]
+            steps += [replace(step, stop="edited") for step in done] if source == "update" else done
             left = [step for step in found if step.status != "finished"]
             is_edit = saved.metadata.get("source") == "update" and not progress.was_left(saved)
             if not (is_edit and unfinished and left and all(s.status == "pending" for s in left)):
@@ -357,7 +360,9 @@ def _seconds(
     saved: CheckpointTuple,
     result: CheckpointTuple | None,
 ) -> float | None:
-    only = messages[0] if len(messages) == 1 and task.node != START else None
+    if task.node == START:
+        return None
+    only = messages[0] if len(messages) == 1 else None
     seconds: float | None = only.response_metadata.get(DURATION) if only else None
     is_exact = isinstance(only, ToolMessage) and seconds is not None
     if result and not is_exact and not stored_tasks.was_resumed(saved, result):
