@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from glassloop.base.errors import UsageError
 
@@ -56,6 +56,9 @@ McpConfig = Annotated[
 System = Annotated[str | None, Option("--system", "-s", help="The system prompt.")]
 Thread = Annotated[
     str | None, Option("--thread", "-t", metavar="ID", help="Go on with this thread, or start it.")
+]
+StoredThread = Annotated[
+    str | None, Argument(metavar="[ID]", help="The thread.", show_default="the latest")
 ]
 Db = Annotated[
     str | None,

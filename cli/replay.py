@@ -24,9 +24,7 @@ DIFFERS = 3
 
 def command(
     context: typer.Context,
-    thread: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="The thread.", show_default="the latest")
-    ] = None,
+    thread: options.StoredThread = None,
     db: options.Db = None,
     graph: Annotated[
         str | None,
@@ -60,10 +58,10 @@ def command(
     """
     from glassloop.cli.rebuilt import Changes
     from glassloop.cli.toolset import gather_tools
-    from glassloop.experiments.replay import latest_thread, play
+    from glassloop.experiments.replay import play
     from glassloop.experiments.replay.player import Live
     from glassloop.experiments.replay.stage import Stage
-    from glassloop.threads.reading import thread_ids
+    from glassloop.threads.reading import latest_thread, thread_ids
     from glassloop.threads.stores.opening import open_checkpointer
 
     if every and (thread is not None or turn is not None):

@@ -6,16 +6,13 @@ import webbrowser
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from glassloop.base.errors import UsageError
 from glassloop.cli import draw, options
 
 
 def command(
-    thread: Annotated[
-        str | None, Argument(metavar="[ID]", help="The thread.", show_default="the latest")
-    ] = None,
+    thread: options.StoredThread = None,
     db: options.Db = None,
     graph: Annotated[
         str | None,
@@ -33,20 +30,15 @@ def command(
     ] = True,
 ) -> None:
     """Write a stored thread as one HTML page, to step through in a browser."""
+    from glassloop import open_checkpointer
+    from glassloop.threads.reading import latest_thread
+
     if thread is None:
         db = db or options.DEFAULT_DB
-        thread = _latest_thread(db)
+        with open_checkpointer(db, create=False) as saver:
+            thread = latest_thread(saver)
     name = re.sub(r"[^\w-]+", "_", thread)[:50]
     out = out or Path(f"glassloop-{name}.html")
     draw.command(graph, out, format="html", thread=thread, turn=turn, db=db)
     if open_it and sys.stdout.isatty():
         webbrowser.open(out.expanduser().resolve().as_uri())
-
-
-def _latest_thread(db: str) -> str:
-    from glassloop import open_checkpointer
-
-    with open_checkpointer(db, create=False) as saver:
-        for thread in saver.thread_ids(1):
-            return thread
-    raise UsageError("No thread is stored there yet. `glassloop demo` stores one.")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from glassloop.base.limits import DEFAULT_LIMITS, Limits
 from glassloop.graph.factory import create_agent
 from glassloop.models.scripted import ScriptedModel
 from glassloop.tools import bookshop
@@ -11,6 +10,6 @@ from glassloop.tools import bookshop
 DEMO_TOOLS: Sequence[Any] = bookshop.TOOLS
 
 
-def default_agent(tools: Sequence[Any] = (), limits: Limits = DEFAULT_LIMITS) -> Any:
+def default_agent(tools: Sequence[Any] = ()) -> Any:
     """What `create_agent` builds, by default around the demo's tools."""
-    return create_agent(ScriptedModel([]), tools or DEMO_TOOLS, limits=limits)
+    return create_agent(ScriptedModel([]), tools or DEMO_TOOLS)

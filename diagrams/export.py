@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START
 
@@ -42,7 +43,7 @@ def draw(
     depth: int | None = None,
     horizontal: bool = False,
     run: Any = None,
-    thread: str | None = None,
+    thread: str | RunnableConfig | None = None,
     turn: int | None = None,
     checkpointer: Saver | None = None,
 ) -> Any:
@@ -56,7 +57,8 @@ def draw(
         depth: How many levels of subgraphs to open. The default is all.
         horizontal: Lay the graph out from left to right.
         run: What an agent's `invoke` returned, to lay over the graph.
-        thread: The id of a stored thread, to lay a turn of it over the graph.
+        thread: The id of a stored thread, to lay a turn of it over the graph. Or its config,
+            in which a `checkpoint_id` chooses the branch that ends there.
         turn: Which one: 1 is the first, and -1, the default, is the latest. A page has
             every turn by default.
         checkpointer: Where the thread is stored. The default is the graph's own.
@@ -74,7 +76,7 @@ def draw(
     graph = None if graph is None and thread is not None else compiled(graph)
     if thread is not None:
         saver = _saver_of(graph, checkpointer)
-        content = _of_thread(graph, depth, horizontal, ending, saver, str(thread), turn)
+        content = _of_thread(graph, depth, horizontal, ending, saver, thread, turn)
     else:
         picture = picture_of(graph, depth)
         if run is not None:
@@ -111,10 +113,14 @@ def _of_thread(
     horizontal: bool,
     ending: str,
     saver: Saver,
-    thread: str,
+    given: str | RunnableConfig,
     number: int | None,
 ) -> str | bytes:
-    turns = read_turns(saver, thread)
+    where = given.get("configurable", {}) if isinstance(given, dict) else {"thread_id": given}
+    thread, until = str(where.get("thread_id")), where.get("checkpoint_id")
+    if until and not saver.get_tuple({"configurable": {**where, "checkpoint_ns": ""}}):
+        raise UsageError(f"Thread {thread!r} has no checkpoint {until!r}. See get_state_history.")
+    turns = read_turns(saver, thread, until)
     index = choose_turn(turns, number)
     shows_all = ending == "html" and number is None
     chosen = dict(enumerate(turns, 1)) if shows_all else {index + 1: turns[index]}

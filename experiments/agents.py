@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from glassloop.experiments.rows import grouped
 from glassloop.threads.reading import StoredTurn
 
 COLUMNS = ("agent", "turns", "steps", "most steps", "tokens", "stop reasons")
@@ -42,9 +43,6 @@ def label(agent: str) -> str:
 
 def summaries(turns: Iterable[Any]) -> list[Sequence[object]]:
     """A line under `COLUMNS` for each agent. Steps and tokens are means for a turn."""
-    by_name: dict[str, list[AgentTurn]] = {}
-    for turn in turns:
-        by_name.setdefault(turn.agent, []).append(turn)
     return [
         [
             label(name),
@@ -54,7 +52,7 @@ def summaries(turns: Iterable[Any]) -> list[Sequence[object]]:
             f"{fmean(turn.tokens for turn in own):,.0f}",
             _counted(turn.stop_reason or "unfinished" for turn in own),
         ]
-        for name, own in by_name.items()
+        for name, own in grouped(turns, lambda turn: turn.agent).items()
     ]
 
 

@@ -1,7 +1,5 @@
 """Finding a graph's least `recursion_limit` by running it."""
 
-from bisect import bisect_left
-
 from glassloop.base.errors import UsageError
 from glassloop.experiments.scenarios import Scenario
 from glassloop.experiments.scripted import ScriptedRow, play
@@ -36,10 +34,7 @@ def needed_recursion_limit(build: Build, *, rounds: int) -> int:
         return row.outcome == free.outcome and not _obstacle(row, rounds)
 
     # The answer lies just above the supersteps that the free run took, so the search starts there.
-    too_low, enough, stride = 0, max(free.supersteps, 1), 1
-    while enough < ample and not is_enough(enough):
-        too_low, enough, stride = enough, min(enough + stride, ample), stride * 2
-    return bisect_left(range(enough), True, lo=too_low + 1, key=is_enough)
+    return next(filter(is_enough, range(max(free.supersteps, 1), ample)), ample)
 
 
 def _obstacle(row: ScriptedRow, rounds: int) -> str | None:

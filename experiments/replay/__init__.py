@@ -19,7 +19,7 @@ from glassloop.experiments.replay.player import Live
 from glassloop.experiments.replay.stage import Stage, parts_of
 from glassloop.experiments.sources import opened
 from glassloop.experiments.subjects import Graph
-from glassloop.threads.reading import choose_turn, read_turns, thread_ids
+from glassloop.threads.reading import choose_turn, latest_thread, read_turns
 
 _NO_STEPS = 'its steps are not stored, as after pruning or under durability="exit"'
 
@@ -82,12 +82,6 @@ def replay(
     with opened(source) as saver:
         thread = latest_thread(saver) if thread is None else str(thread)
         return play(Stage(saver, thread, live, config, context), lambda _: agent, turn)
-
-
-def latest_thread(saver: Any) -> str:
-    if not (ids := thread_ids(saver)):
-        raise UsageError("No thread is stored there yet, so there is nothing to replay.")
-    return ids[0]
 
 
 def play(stage: Stage, agent_for: Any, turn: int | None) -> Replay:

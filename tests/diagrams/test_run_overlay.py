@@ -216,3 +216,16 @@ def test_a_node_beside_another_has_its_own_time_or_a_bound():
     graph.invoke({"messages": "Hi"}, THREAD)
     assert re.fullmatch(r"1 run, at most [\d.]+ m?s", notes(graph, "plain", thread="t")[0])
     assert re.fullmatch(r"1 run, [\d.]+ m?s", notes(graph, "worker", thread="t")[0])
+
+
+def test_a_config_chooses_the_branch_of_a_fork():
+    agent = create_agent(ScriptedModel([ADD, "Old.", "New."]), [add], checkpointer=InMemorySaver())
+    agent.invoke("Go.", THREAD)
+    old, *_, start = agent.get_state_history(THREAD)
+    agent.invoke(None, start.config)
+    assert ("agent", "tools") not in taken(agent, thread=THREAD)
+    assert taken(agent, thread=old.config)["agent", "tools"] == 1
+    page = draw(agent, format="html", thread=old.config)
+    assert ("Old." in page, "New." in page) == (True, False)
+    with pytest.raises(UsageError, match="has no checkpoint 'x'"):
+        draw(agent, thread={"configurable": {"thread_id": "t", "checkpoint_id": "x"}})

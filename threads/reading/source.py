@@ -28,15 +28,21 @@ from glassloop.threads.stores.checkpointer import Checkpointer
 Saver = BaseCheckpointSaver[Any]
 
 
-def thread_ids(checkpointer: Saver) -> list[str]:
+def thread_ids(checkpointer: Saver, limit: int | None = None) -> list[str]:
     """Every thread's id, the most recently used first."""
     if isinstance(checkpointer, Checkpointer):
-        return checkpointer.thread_ids()
+        return checkpointer.thread_ids(limit)
     latest: dict[str, str] = {}
     for saved in checkpointer.list(None):
         thread_id = saved.config["configurable"]["thread_id"]
         latest[thread_id] = max(latest.get(thread_id, ""), saved.checkpoint["id"])
-    return sorted(latest, key=latest.__getitem__, reverse=True)
+    return sorted(latest, key=latest.__getitem__, reverse=True)[:limit]
+
+
+def latest_thread(checkpointer: Saver) -> str:
+    if not (ids := thread_ids(checkpointer, 1)):
+        raise UsageError("No thread is stored there yet. `glassloop demo` stores one.")
+    return ids[0]
 
 
 def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
@@ -57,11 +63,15 @@ def read_messages(checkpointer: Saver, thread_id: str) -> list[BaseMessage]:
     return thread
 
 
-def read_turns(checkpointer: Saver, thread_id: str) -> list[StoredTurn]:
-    """The turns of the thread's current branch, oldest first, with all that ran inside them."""
+def read_turns(checkpointer: Saver, thread_id: str, until: str | None = None) -> list[StoredTurn]:
+    """The turns of the thread's current branch, oldest first, with all that ran inside them.
+
+    With a checkpoint's id as `until`, the branch is the one that ends there.
+    """
 
     async def read() -> dict[str, Branch]:
-        return read_branches(checkpointer.list({"configurable": {"thread_id": str(thread_id)}}))
+        stored = checkpointer.list({"configurable": {"thread_id": str(thread_id)}})
+        return read_branches(s for s in stored if not until or s.checkpoint["id"] <= until)
 
     if "" not in (found := run_now(despite_pruning(read))):
         raise _unknown(checkpointer, thread_id)
