@@ -32,13 +32,11 @@ async def run_turn(
                 return  # without loading the thread once more
             state = await io.either(graph.get_state, graph.aget_state, config)
             asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
-            if said := {p.id: a for p, place in asked for a in _answer(places, place, p.value)}:
-                update = updates.pop(_start_of(asked[0][1]), ())
-                input = Command(resume=said, update=copy.deepcopy(list(update)) or None)
-            elif state.next and went_further and not asked:  # past an interrupt point
-                input = None
-            else:
+            said = {p.id: a for p, place in asked for a in _answer(places, place, p.value)}
+            if not (said or (state.next and went_further and not asked)):  # past an interrupt point
                 return
+            update = copy.deepcopy(list(updates.pop(places.latest_checkpoint(), ())))
+            input = Command(resume=said or None, update=update or None) if said or update else None
 
 
 def _answer(places: Places, place: Place, question: Any) -> list[Any]:
@@ -56,10 +54,3 @@ def _answer(places: Places, place: Place, question: Any) -> list[Any]:
     left.sort(key=lambda pause: repr(pause.question) not in ("None", repr(question)))
     place.answered.update(map(id, left[:1]))
     return [pause.answer for pause in left[:1]]
-
-
-def _start_of(place: Place) -> str:
-    """The stored checkpoint, of the thread's own graph, from which a task follows."""
-    while place.outer:
-        place = place.outer
-    return place.step.checkpoint_id if place.step else ""

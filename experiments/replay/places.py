@@ -120,6 +120,11 @@ class Places:
         visits = (step for step in (turn.visits if turn else ()) if step.kind != "input")
         return [step for step in visits if step.task_id not in self._taken]
 
+    def latest_checkpoint(self) -> str:
+        """The stored one, of the thread's own graph, that the replay has come to."""
+        steps = (place.step for place in self._places.values() if not place.outer)
+        return max((step.checkpoint_id for step in steps if step), default="")
+
     def by_task(self) -> dict[str, Place]:
         """By the id that each task has in the replay."""
         return {namespace.rpartition(":")[2]: place for namespace, place in self._places.items()}

@@ -43,7 +43,7 @@ class Played(NamedTuple):
 
 def parts_of(turn: StoredTurn) -> list[StoredTurn]:
     """The turn, cut where a person changed its state. Each part starts from what they left."""
-    edits = [s for s in turn.steps if s.kind == "update" and not _came_with_an_answer(s, turn)]
+    edits = [s for s in turn.steps if s.kind == "update" and not _resumed_a_task(s, turn)]
     times, parts = [edit.started for edit in edits], []
     for index, edit in enumerate([None, *edits]):
         steps = (s for s in turn.steps if s is not edit and bisect(times, s.started) == index)
@@ -61,12 +61,13 @@ def parts_of(turn: StoredTurn) -> list[StoredTurn]:
     return parts
 
 
-def _came_with_an_answer(update: StoredStep, turn: StoredTurn) -> bool:
-    """Whether it is the `update` of a `Command(resume=...)`, and so can be given again."""
-    beside = (step for step in turn.visits if step.checkpoint_id == update.checkpoint_id)
-    steps = (inner for step in beside for inner in step.walk())
+def _resumed_a_task(update: StoredStep, turn: StoredTurn) -> bool:
+    """Whether a `Command` gave it to a task that had begun. It is then given again there."""
+    beside = [step for step in turn.visits if step.checkpoint_id == update.checkpoint_id]
+    inner = [one for step in beside for nested in step.nested for one in nested.all_steps()]
     has_goto = any(key.startswith((TRIGGER, "__")) for key, _ in update.writes)
-    return not has_goto and any(step.pauses for step in steps if step.kind != "tool")
+    has_asked = any(step.pauses for step in (*beside, *inner) if step.kind != "tool")
+    return not has_goto and (has_asked or any(step.stop == "held" for step in inner))
 
 
 class Stage:

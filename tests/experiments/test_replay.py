@@ -581,6 +581,16 @@ def test_a_run_that_began_with_no_input(by_command):
     assert where(replay(agent(system_prompt="Be brief."), first)) == ("request", 1, 1, "")
 
 
+def test_an_update_that_came_while_a_nested_agent_was_held():
+    def workflow(script=()):
+        inner = agent(script, interrupt_before=["tools"])
+        return StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile()
+
+    inputs = {"messages": [("user", "Add")]}, Command(update={"messages": [("user", "More")]})
+    result = replay(workflow(), stored(workflow([call("add", a=1, b=2), "Three."]), *inputs))
+    assert (result.same, result.notes) == (True, ()), result
+
+
 def test_a_thread_that_was_given_a_past():
     first = agent(["Hi."], checkpointer=InMemorySaver())
     first.update_state(THREAD, {"messages": [("user", "I am Ann."), ("ai", "Noted.")]})
