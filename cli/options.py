@@ -47,7 +47,8 @@ ToolNames = Annotated[
     Option(
         "--tool",
         metavar="NAME",
-        help="A ready-made tool: calculator, current_time, read_file, python or web_search.",
+        help="A ready-made tool: calculator, current_time, read_file, python or web_search. "
+        "read_file:hidden reads hidden files too.",
     ),
 ]
 McpConfig = Annotated[

@@ -38,12 +38,13 @@ def words(name, count):
     return "".join(f"<{name} word {next(SERIALS):07}>" for _ in range(count))
 
 
-def names_in_the_bytes(file):
-    """A second copy of a word fails too: it would outlast its thread's deletion."""
+def words_in_the_bytes(file):
     content = b"".join(path.read_bytes() for path in (file, file.with_name(f"{file.name}-wal")))
-    found = re.findall(rb"<\d\d word \d{7}>", content)
-    assert len(found) == len(set(found))
-    return {word[1:3].decode() for word in found}
+    return re.findall(rb"<\d\d word \d{7}>", content)
+
+
+def names_in_the_bytes(file):
+    return {word[1:3].decode() for word in words_in_the_bytes(file)}
 
 
 def fill(saver, chance, names, steps):
@@ -82,6 +83,8 @@ def test_deleted_text_is_in_no_file_and_the_file_is_not_written_anew(file, seed,
             saver.delete_thread(names.pop())
             assert names_in_the_bytes(file) == set(names)
             assert rows(saver, names) == others
+            found = words_in_the_bytes(file)
+            assert len(found) == len(set(found))  # a stray copy would outlast its thread
     assert not any("VACUUM" in statement for statement in statements)
 
 

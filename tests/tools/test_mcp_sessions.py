@@ -139,8 +139,9 @@ def test_tools_that_share_a_name_or_are_switched_off(caplog):
 @pytest.mark.parametrize("key", ["disabledTools", "disabled_tools", "excludeTools"])
 def test_a_tool_is_not_left_switched_on_in_silence(key):
     said = []
-    with mcp_tools({"odd": {**ODD, key: ["die", "spwan"]}}, on_skip=said.append) as tools:
-        assert "die" not in [tool.name for tool in tools]
+    config = {"odd": {**ODD, "tools": ["*"], key: ["die", "spwan"]}}
+    with mcp_tools(config, on_skip=said.append) as tools:
+        assert {"die", "spawn"} & {tool.name for tool in tools} == {"spawn"}
     assert ["'spwan'. Did you mean 'spawn'?" in sentence for sentence in said] == [True]
 
 
@@ -148,6 +149,7 @@ def test_a_tool_is_not_left_switched_on_in_silence(key):
     ("choice", "offered"),
     [
         ({"includeTools": ["spawn", "die", "spwan"], "excludeTools": ["die"]}, ["spawn"]),
+        ({"tools": ["spawn", "spwan"]}, ["spawn"]),
         ({"enabled_tools": []}, []),
     ],
 )

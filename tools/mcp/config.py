@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from dotenv import dotenv_values
-from pydantic import AliasChoices, BaseModel, Field, HttpUrl, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, HttpUrl, ValidationError, model_validator
 
 from glassloop.base.errors import UsageError
 from glassloop.base.secrets import SHORTEST_SECRET, secrets_among
@@ -52,6 +52,14 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True, hide_input_in_errors=T
     enabled_tools: list[str] | None = Field(
         None, validation_alias=AliasChoices("includeTools", "enabledTools", "enabled_tools")
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_listed_tools(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        """Some clients list the tools to offer under `tools`. Others keep settings there."""
+        names = entry.get("tools")
+        is_choice = isinstance(names, list) and all(isinstance(n, str) and n != "*" for n in names)
+        return {"enabled_tools": names, **entry} if is_choice else entry
 
     def offers(self, tool: str) -> bool:
         is_enabled = self.enabled_tools is None or tool in self.enabled_tools
