@@ -5,7 +5,7 @@ tests/diagrams/test_reading_threads.py fails when LangGraph's format changes.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -113,7 +113,7 @@ class StoredTask:
 
 def tasks_of(
     saved: CheckpointTuple, following: CheckpointTuple | None, before: CheckpointTuple | None = None
-) -> Iterator[StoredTask]:
+) -> list[StoredTask]:
     """The tasks that start from a checkpoint.
 
     `following` is its superstep's result, if any, and `before` the end of the turn before its own.
@@ -151,24 +151,28 @@ def tasks_of(
     values, channels = _news(saved, before), saved.checkpoint["channel_versions"]
     values |= {key: item for key, item in given_writes(saved) if key.startswith(_TRIGGER)}  # a goto
     joins = [channel for channel in channels if channel.startswith(_JOIN)]
+    tasks: list[StoredTask] = []
     for node in sorted({node for channel in values if (node := _node_of(channel))}):
         own_joins = [join for join in joins if _node_of(join) == node]
         triggers = [START] if node == START else sorted([_TRIGGER + node, *own_joins])
         node = _entry(following or saved) if node == START else node
         found = task(node, _PULL, *triggers)
-        if triggers == [START] and node != START and (found.finished or found.error):
-            # It is an `@entrypoint`, so all other tasks are its `@task`s.
-            inner = (StoredTask(node, id, own) for id, own in writes.items() if id != found.id)
-            found.approvals.extend((q, a) for t in inner for q in t.questions for a in t.answers)
         if following:
             is_due = _seen(following, node) != _seen(saved, node)
         else:
             is_due = bool(found.writes) or any(_is_ready(name, values) for name in triggers)
         if is_due:
-            yield from with_handler(found)
+            tasks += with_handler(found)
     for index, send in enumerate(values.get(TASKS, ())):
         found = task(send.node, _PUSH, str(index))
-        yield from with_handler(replace(found, sent=send.arg, send_index=index))
+        tasks += with_handler(replace(found, sent=send.arg, send_index=index))
+
+    # A `@task` does not name its caller. That is known if only one task has paused with it.
+    match [one for one in tasks if one.paused]:
+        case [only] if (only.finished or only.error) and not (only.calls or only.parts):
+            inner = (StoredTask("", id, own) for id, own in writes.items() if id != only.id)
+            only.approvals.extend((q, a) for t in inner for q in t.questions for a in t.answers)
+    return tasks
 
 
 def given_writes(saved: CheckpointTuple) -> list[tuple[str, Any]]:

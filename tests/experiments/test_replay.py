@@ -616,6 +616,17 @@ def flow_of(worker, ending="", critic=None):
     return flow
 
 
+def test_a_task_of_a_node_gets_its_answer():
+    @task
+    def confirm():
+        return interrupt("Sure?")
+
+    graph = StateGraph(MessagesState).add_edge(START, "ask")
+    graph = graph.add_node("ask", lambda _: {"messages": [("ai", confirm().result())]}).compile()
+    result = replay(graph, stored(graph, {"messages": "Hi"}, Command(resume="Yes")))
+    assert (result.same, result.answer) == (True, "Yes"), result
+
+
 def test_an_entrypoint_with_its_pauses_and_its_memory():
     first = flow_of(agent([*sums(), "Two."], name="worker"))
     for question in "AB":

@@ -143,7 +143,7 @@ class _Reader:
                 unfinished = []
                 continue
             result = after if source == "loop" else None
-            tasks = list(stored_tasks.tasks_of(saved, result, before))
+            tasks = stored_tasks.tasks_of(saved, result, before)
             steps += self._given(saved)
             stop = _stop(tasks, saved, result)
             found = [self._step(task, saved, result, stop) for task in tasks]
