@@ -384,7 +384,7 @@ def _but_for_steps(spent: Spent) -> Spent:
 
 def depth_of(config: RunnableConfig) -> int:
     """How many graphs a task is inside."""
-    parts = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
+    parts: list[str] = config.get("configurable", {}).get("checkpoint_ns", "").split("|")
     return len(parts) - parts.count("") - sum(map(str.isdecimal, parts))
 
 

@@ -26,9 +26,7 @@ def meter_for(graph: Any, config: RunnableConfig, depth: int) -> Meter:
         settings = {**settings, "budget": built_in["budget"]}
     config = {**config, "configurable": settings}
     nodes = [_bare(spec.runnable) for spec in graph.builder.nodes.values()] if graph.builder else []
-    roles = {
-        getattr(node, "loop_role", None): node for node in reversed(nodes)
-    }  # the first of each
+    roles = {getattr(n, "loop_role", None): n for n in reversed(nodes)}  # the first of each
     name = None if graph.name == "LangGraph" else graph.name
     if agent := roles.get("agent"):
         name = name or agent.model_call.name

@@ -133,7 +133,9 @@ class Exit(Node):
         routes = [step for route in routes for step in follow(route, state, turn, self.loop)]
 
         goes_round = any(getattr(route, "node", route) in self.own_loop for route in routes)
-        if self.agent and goes_round and not turn.is_stopped:
+        if goes_round and turn.is_stopped and _is_last_superstep(config):
+            routes = []  # a loop on the guard's own way has no guard left to go to
+        elif self.agent and goes_round and not turn.is_stopped:
             if reason := self.agent.limit_elsewhere(config):
                 write_state(config, {TURN: replace(turn, last=AtLimit(reason)).dump()})
                 routes = [self.loop.guard]
@@ -176,6 +178,10 @@ class Exit(Node):
             limit = turn.last.reason if isinstance(turn.last, AtLimit) else None
             write_state(config, {"stop_reason": turn.outcome or limit or "done"})
         return []
+
+
+def _is_last_superstep(config: RunnableConfig) -> bool:
+    return bool(read_state(config, ["remaining_steps"], own_writes=False)["remaining_steps"] < 2)
 
 
 _KEYS = ["messages", "stop_reason", TURN]

@@ -127,14 +127,16 @@ class Player(StandIn):
                 if found.stored is found.step.calls[0]:
                     _count(found.step)
                 return output
-        return self._without_result(place, call)
+        return self._without_result(place, call, is_wrapped)
 
-    def _without_result(self, place: Place, call: ToolCall) -> ToolMessage | None:
+    def _without_result(self, place: Place, call: ToolCall, is_wrapped: bool) -> ToolMessage | None:
         stored = {call_key(one.call): one for one in (place.step.calls if place.step else ())}
         twin = stored.get(call_key(call))
         if twin and twin.fate == Refused("limit") and call["name"] not in self.live.tools:
             self.notes.append(f"A call of {call['name']} was past a limit then, and is not today.")
             return twin.result  # It may have been a `Budget`. If not, the turn ends otherwise.
+        if twin and twin.result and is_wrapped and place.step and place.step.pauses:
+            return twin.result  # A wrapper asked a person, and a replay does not run wrappers.
         was_due, then = twin or not stored, [one.call for one in stored.values()]
         if not (was_due and place.turn and is_open(place.turn)):
             unknown = f"{in_words([call])}, which has no stored result"

@@ -459,6 +459,7 @@ def test_replaced_tools_run_inside_the_wrappers_of_middleware(run, kind):
     state = run(agent, Command(resume=answers), THREAD)
     assert ([r.status for r in results(state)], ran) == (["success", "success", "error"], [1, 200])
     assert_valid(state["messages"])
+    assert replay(agent, agent.checkpointer, THREAD["configurable"]["thread_id"])
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,15 @@ def test_so_does_a_loop_of_sends(run):
     assert run(agent, "Go.", {"recursion_limit": 12})["stop_reason"] == "recursion_limit"
 
 
+@pytest.mark.parametrize("limit", [11, 12])
+def test_a_loop_on_the_way_to_the_end_is_left_though_the_guard_passes_it_too(run, limit):
+    graph = build_graph(ScriptedModel(["Draft.", "The best so far."]))
+    graph.insert_before(END, "polish", lambda _: Command(goto="polish"))
+    state = run(graph.compile(), "Go.", {"recursion_limit": limit})
+    assert state["stop_reason"] == "recursion_limit"
+    assert_valid(state["messages"])
+
+
 def graph():
     return build_graph(ScriptedModel([ADD], loop=True), [add])
 
