@@ -15,6 +15,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphDrained
 
 from glassloop.base import workers
+from glassloop.base.alarm import alarm
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.io import Io, run_now
 from glassloop.base.shared_loop import in_shared_loop
@@ -27,6 +28,9 @@ from glassloop.base.upstream.loops import loop_of
 
 POLL_SECONDS = 0.1
 """Between looks at what no timeout covers: an `abort_reason`, Ctrl-C, and the end of the run."""
+
+RUNG_POLL_SECONDS = 1
+"""The same in an async run whose `abort_reason` rings the alarm when it comes."""
 
 RUNS_DEADLINE = "__glassloop_deadline"
 """In a run's config: its `Deadline`."""
@@ -50,7 +54,9 @@ class Deadline:
         abort_reason: Callable[[], str | None] | None = None,
         *,
         outer: "Deadline | None" = None,
+        abort_rings: bool = False,
     ) -> None:
+        self._poll_seconds = RUNG_POLL_SECONDS if abort_rings else POLL_SECONDS
         self._seconds = math.inf if seconds is None else seconds
         self._abort_reason, self._outer = abort_reason, outer or self._innermost()
         self._depth: int = self._outer._depth + 1 if self._outer else 0
@@ -176,11 +182,10 @@ class Deadline:
         awaited = asyncio.wrap_future(call) if io.is_async else call
         try:
             while not awaited.done():
-                left = self._seconds_left()
-                if io.is_async:  # the end of an async run arrives as a cancellation
-                    left = min(left, POLL_SECONDS if self._abort_reason else self._seconds)
-                    await asyncio.wait([awaited], timeout=None if left == math.inf else left)
+                if io.is_async:
+                    await self._wait_a_while(awaited)
                 else:
+                    left = self._seconds_left()
                     with suppress(TimeoutError, CancelledError):
                         call.exception(min(left, POLL_SECONDS))
         except BaseException:
@@ -193,6 +198,15 @@ class Deadline:
             raise RuntimeError("the tool was cancelled from within")
         awaited.exception()  # or asyncio reports it as never retrieved
         return call.result()  # not asyncio's copy, which strips a TimeoutError of its traceback
+
+    async def _wait_a_while(self, call: asyncio.Future[Any]) -> None:
+        """The end of an async run arrives as a cancellation, so only an abort is looked for."""
+        ends = [call, alarm()] if self._abort_reason else [call]
+        left = min(
+            self._seconds_left(), self._poll_seconds if self._abort_reason else self._seconds
+        )
+        timeout = None if left == math.inf else left
+        await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     def _seconds_left(self) -> float:
         """It raises if the work is no longer wanted."""

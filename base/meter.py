@@ -20,6 +20,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
+from glassloop.base.alarm import ring
 from glassloop.base.budget import Budget
 from glassloop.base.counter import UsageCallback, with_callback
 from glassloop.base.frozen import replace
@@ -115,6 +116,7 @@ class Meter:
     def cancel(self) -> None:
         """End this run's turn, and those of the agents in it, as `cancelled`. From any thread."""
         self._is_cancelled = True
+        ring()
 
     # What is allowed
 

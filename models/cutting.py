@@ -48,8 +48,9 @@ class Line(BaseCallbackHandler):
 
 async def until_aborted(meter: Meter, logic: Callable[[Io], Awaitable[T]], io: Io) -> T:
     """Raises `LimitReached` as soon as the run is cancelled or out of time."""
+    deadline = Deadline(None, meter.abort_reason, abort_rings=not meter.has_deadline)
     try:
-        return cast(T, await Deadline(None, meter.abort_reason).run(logic, io))
+        return cast(T, await deadline.run(logic, io))
     except ToolTimeout:
         if reason := meter.aborted():
             raise meter.stopped(reason) from None

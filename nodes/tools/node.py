@@ -142,7 +142,8 @@ class ToolsNode(ToolNodeBase):
             each = [limits.timeout_for(name, is_agent=IS_AGENT in mark) for name, mark in pairs]
             seconds = None if None in each else sum(filter(None, each))
         abort_reason = meter.abort_reason if meter.can_abort and not all_ours else None
-        return Deadline(seconds, abort_reason, outer=run.deadline)
+        rings = bool(abort_reason) and not meter.has_deadline
+        return Deadline(seconds, abort_reason, outer=run.deadline, abort_rings=rings)
 
     async def _answer(self, request: ToolCallRequest, refusal: Any, gate: Gate, io: Io) -> Any:
         call, run, started = request.tool_call, gate.run, time.perf_counter()

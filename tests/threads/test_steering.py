@@ -264,11 +264,13 @@ def test_another_process_steers_and_stops(where):
         (in_durable_workflow, "model"),
     ],
 )
-def test_stop_ends_a_hung_turn_and_no_later_one(build, run, memory, hangs_in):
+def test_stop_ends_a_hung_turn_and_no_later_one(build, run, memory, hangs_in, monkeypatch):
+    monkeypatch.setattr("glassloop.base.deadline.RUNG_POLL_SECONDS", 600)  # a stop must wake it
     release = threading.Event()
 
     def hang(_=None):
         """Never end."""
+        time.sleep(0.02)  # until the run waits for it
         assert Threads(memory).stop("t")
         release.wait(60)
         return "Late."
