@@ -11,7 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.tally import TURN
-from glassloop.base.upstream.graphs import Branch, BranchWithoutState
+from glassloop.base.upstream.graphs import Branch, BranchWithoutState, with_last_writer
 from glassloop.base.upstream.nodes import function_of
 from glassloop.graph.rewiring import own_nodes, passes
 from glassloop.graph.rewiring.own_routers import OwnRouter, Undeclared
@@ -102,8 +102,7 @@ def follow_every_route(agent: CompiledAgent, graph: LoopGraph) -> None:
             agent=graph.node(roles.agent) if roles.guard else None,
             parallel_loop_nodes=None if feeds_join else () if is_ours else in_loop - {name},
         )
-        node = agent.nodes[name]
-        agent.nodes[name] = node.copy({"writers": [*node.writers, exit]})
+        agent.nodes[name] = with_last_writer(agent.nodes[name], exit)
 
 
 def _copy(builder: LoopGraph) -> LoopGraph:

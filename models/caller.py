@@ -218,9 +218,9 @@ def _backend_for(model: Model, setup: Setup) -> Backend:
 
 
 def _with_log(reply: AIMessage, log: Log) -> AIMessage:
-    if len(log.sent) == 1 and not log.events and reply.usage_metadata:
-        return reply
     usages = [usage for sent in log.sent if sent.reply and (usage := sent.reply.usage_metadata)]
     usage = reduce(add_usage, usages[1:], usages[0]) if usages else reply.usage_metadata
+    if not log.events and len(log.sent) == 1 and (reply.usage_metadata or not usage):
+        return reply
     metadata = {**reply.response_metadata, **log.events}
     return reply.model_copy(update={"usage_metadata": usage, "response_metadata": metadata})

@@ -119,7 +119,7 @@ class Reliable(BaseChatModel):
         if message.id in _IDS.of(request.state.get("messages") or request.messages):
             message.id = str(uuid.uuid4())  # or it would replace that message instead of following
         reply = output.read(message, native=is_native) if output else Reply([message])
-        return reply.settled(failures)
+        return reply.settled(failures) if failures else reply
 
     def check_priced(self, config: RunnableConfig) -> None:
         """Refuse a model that a cap on cost could not count. A replay pays for nothing."""

@@ -92,13 +92,13 @@ class StreamFilter:
 
     def __init__(self, handler: Any, new_sieve: NewSieve, line: Line | None = None) -> None:
         self._handler, self._line = handler, line or Line()
-        self.run_inline, self.ignore_llm = handler.run_inline, handler.ignore_llm  # read per token
         self._new_sieve = new_sieve
         self._runs: dict[UUID, _Run] = {}
         self._ends: list[tuple[LLMResult, dict[str, Any]]] = []
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._handler, name)
+        found = vars(self)[name] = getattr(self._handler, name)  # two are read for each token
+        return found
 
     # A model streams only for a handler whose class has these two.
     def tap_output_iter(self, run_id: UUID, output: Any) -> Any:

@@ -121,14 +121,17 @@ def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool)
     """Those of the keys that the state has, whatever the task's input schema is."""
     if not (read := config.get("configurable", {}).get(CONFIG_KEY_READ)):
         return {}
-    _, channels, managed, _ = read.args
-    keys = [key for key in keys if key in channels or key in managed]
-    state: dict[str, Any] = read(keys, False)
-    for key in keys if own_writes else ():  # LangGraph's way copies every channel
-        if written := [item for name, item in _writes_of(config) if name == key]:
-            channel = channels[key].copy()
-            channel.update(written)
-            state[key] = channel.get()
+    scratchpad, channels, managed, task = read.args
+    state: dict[str, Any] = {}
+    for key in keys:
+        if key in managed:
+            state[key] = managed[key].get(scratchpad)
+        elif (channel := channels.get(key)) is not None:
+            if own_writes and (written := [item for name, item in task.writes if name == key]):
+                channel = channel.copy()  # LangGraph's own way copies every channel
+                channel.update(written)
+            if channel.is_available():
+                state[key] = channel.get()
     return state
 
 

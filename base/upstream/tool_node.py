@@ -104,19 +104,28 @@ def with_body_inside(
     async def body(*args: Any, **kwargs: Any) -> Any:
         return await around(tool._arun(*args, **kwargs))
 
-    body.__dict__["__signature__"], body.__annotations__ = _asks_for(type(tool)._arun)
+    return with_body(tool, "_arun", body)
+
+
+def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
+    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
+    body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
     getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
     twin = copy.copy(tool)
-    vars(twin)["_arun"] = body
+    vars(twin)[name] = body
     return twin
 
 
+def takes_manager(tool: BaseTool) -> bool:
+    return "run_manager" in _asks_for(type(tool)._run)[1]
+
+
 @cache
-def _asks_for(arun: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+def _asks_for(body: Callable[..., Any], *more: str) -> tuple[inspect.Signature, dict[str, Any]]:
     """All that LangChain reads of a body at each call: whether it takes a manager and a config."""
-    config = _get_runnable_config_param(arun)
+    config = _get_runnable_config_param(body)
     hints: dict[str, Any] = {config: RunnableConfig} if config else {}
-    if "run_manager" in _signature_parameters(arun):
+    if "run_manager" in (*_signature_parameters(body), *more):
         hints["run_manager"] = object
     kind = inspect.Parameter.KEYWORD_ONLY
     named = [inspect.Parameter(name, kind, annotation=hint) for name, hint in hints.items()]

@@ -1,14 +1,15 @@
 """Ending the trace of a sync tool that was given up. Left alone, it reports success, if ever."""
 
 import copy
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
 from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForToolRun
+from langchain_core.tools import StructuredTool
 from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from glassloop.base.upstream.tool_node import takes_manager, with_body
 
 
 @contextmanager
@@ -16,15 +17,15 @@ def traced_to_its_end(request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     """The request to run. If the block raises while the tool is at work, tracers get that error."""
     tool, at_work = request.tool, dict[str, CallbackManagerForToolRun]()
     handlers = getattr(request.runtime.config.get("callbacks"), "handlers", ())
-    if not tool or not (tool.callbacks or any(not one.ignore_agent for one in handlers)):
+    is_traced = tool and (tool.callbacks or any(not one.ignore_agent for one in handlers))
+    # The copy spares LangChain a slow look at the body's types, and a plain tool cannot tell.
+    if not (tool and (is_traced or type(tool) is StructuredTool)) or "_run" in vars(tool):
         yield request
         return
-    own = inspect.signature(tool._run)
 
-    @wraps(tool._run)
     def body(*args: Any, run_manager: CallbackManagerForToolRun, **kwargs: Any) -> Any:
         at_work["trace"] = run_manager
-        if "run_manager" in own.parameters:
+        if takes_manager(tool):
             kwargs["run_manager"] = run_manager
         try:
             return tool._run(*args, **kwargs)
@@ -32,14 +33,8 @@ def traced_to_its_end(request: ToolCallRequest) -> Iterator[ToolCallRequest]:
             if not at_work.pop("trace", None):  # it has been ended
                 run_manager.handlers = []
 
-    if "run_manager" not in own.parameters:  # LangChain passes it only to a body that names it
-        named = inspect.Parameter("run_manager", inspect.Parameter.KEYWORD_ONLY, default=None)
-        parameters = sorted([*own.parameters.values(), named], key=lambda one: one.kind)
-        vars(body)["__signature__"] = own.replace(parameters=parameters)
-    twin = copy.copy(tool)
-    vars(twin)["_run"] = body
     try:
-        yield request.override(tool=twin)
+        yield request.override(tool=with_body(tool, "_run", body, "run_manager"))
     except BaseException as error:
         trace = copy.copy(at_work.get("trace"))
         if trace and at_work.pop("trace", None):
