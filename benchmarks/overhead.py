@@ -2,9 +2,9 @@
 
     python benchmarks/overhead.py [--only ROW...] [--patience FACTOR] [--plot FILE]
 
-The model is scripted and instant, and each tool result is 1 KB. The subjects take turns until a
-row's seconds are spent, and a ratio is the median of those turns' own ratios. It exits with 1 if
-a row misses its target.
+The model is scripted, and instant in all rows but one. Each tool result is 1 KB. The subjects take
+turns until a row's seconds are spent, and a ratio is the median of those turns' own ratios. It
+exits with 1 if a row misses its target.
 """
 
 import argparse
@@ -76,6 +76,7 @@ ROWS = [
     Row(Turns(store="SQLite", turn=150, has_window=True), PAIR, 7),
     Row(Turns(store="SQLite", at_once=200, is_async=True), PAIR, 24, target=1.0),
     Row(Turns(store="Postgres", at_once=200, is_async=True), PAIR, 30, target=1.0),
+    Row(Turns(store="SQLite", at_once=200, model_seconds=1, is_async=True), PAIR, 30),
     Row(StreamedReply(), PAIR, 4, target=1.9),
     Row(ColdStart(), PAIR, 12, target=1.0),
     Row(Turns(1, is_traced=True), PAIR, 0),

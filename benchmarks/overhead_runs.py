@@ -77,6 +77,7 @@ class Turns:
     parallel: int = 1
     turn: int = 1
     at_once: int = 1
+    model_seconds: float = 0
     has_window: bool = False
     is_first: bool = False
     """The first turn of its process. Building the agent is then timed too."""
@@ -91,6 +92,7 @@ class Turns:
             f"{self.rounds} round{'s' * (self.rounds > 1)}" * (self.turn == self.at_once == 1),
             f"{self.tools} tools" * (self.tools > 1),
             f"{self.parallel} calls at once" * (self.parallel > 1),
+            f"{self.model_seconds:g} s a reply" * (self.model_seconds > 0),
             "sliding window" * self.has_window,
             self.store,
             "new process" * self.is_first,
@@ -206,7 +208,7 @@ def check(is_done: bool, work: Work) -> None:
 
 
 def build(subject: str, work: Turns, tools: list[Any], saver: Any) -> Any:
-    model = Rounds(rounds=work.rounds, parallel=work.parallel)
+    model = Rounds(rounds=work.rounds, parallel=work.parallel, seconds=work.model_seconds)
     middleware = [sliding_window] if work.has_window else []
     return SUBJECTS[subject](model, tools, checkpointer=saver, middleware=middleware)
 

@@ -1,5 +1,6 @@
 """What overhead.py compares: eight ways to run one scripted model over the same tools."""
 
+import asyncio
 import random
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -50,6 +51,8 @@ class Rounds(BaseChatModel):
 
     rounds: int
     parallel: int
+    seconds: float = 0
+    """That an async reply takes on average."""
     barrier: list[Any] = Field(default_factory=list)
     """Put an `asyncio.Barrier` here, and each async turn waits at it before its answer."""
 
@@ -70,6 +73,8 @@ class Rounds(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+        if self.seconds:
+            await asyncio.sleep(self.seconds * random.uniform(0.5, 1.5))
         if self.barrier and messages[-1].type == "tool":
             await self.barrier[0].wait()
         return self._generate(messages)
