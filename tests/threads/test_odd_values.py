@@ -14,7 +14,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
-from glassloop import ScriptedModel, Threads, create_agent, open_checkpointer
+from glassloop import AgentState, ScriptedModel, Threads, create_agent, open_checkpointer
 
 BIG = -(10**30)
 APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
@@ -40,6 +40,18 @@ def test_a_large_argument_outlasts_a_pause_and_a_prune(saver, run, history, capl
     Threads(saver).prune()
     assert agent.get_state(THREAD).values["messages"][1].tool_calls[0]["args"]["a"] == BIG
     assert not caplog.records
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("-inf"), "a\0b"], ids=repr)
+def test_a_key_whose_whole_value_is_no_json_is_stored(saver, run, value):
+    class State(AgentState):
+        note: object
+
+    agent = create_agent(ScriptedModel(["One.", "Two."]), state_schema=State, checkpointer=saver)
+    run(agent, {"messages": "Go.", "note": value}, THREAD)
+    run(agent, "Again.", THREAD)
+    Threads(saver).prune()
+    assert repr(agent.get_state(THREAD).values["note"]) == repr(value)
 
 
 def test_a_plain_saver_loads_large_integers(tmp_path):

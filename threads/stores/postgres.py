@@ -11,6 +11,7 @@ from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, ClassVar, TypeVar
 
+import ormsgpack
 import psycopg
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 POOL_SIZE = 8
 
+_NOT_IN_JSONB = re.compile("[\0\ud800-\udfff]")
 _SET_UP_LOCK = 0x676C6173736C6F6F
 _HAS_INDEX = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(?) AND indisvalid"
 _MAY_USE = """
@@ -177,7 +179,17 @@ class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
         sql(_UNUSED_BLOBS, thread_id)
 
     def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
-        return super()._as_write(method, _for_json(config) if method == "put" else config, *args)
+        if method == "put":
+            values = {key: self._for_jsonb(one) for key, one in args[0]["channel_values"].items()}
+            config, args = _for_json(config), ({**args[0], "channel_values": values}, *args[1:])
+        return super()._as_write(method, config, *args)
+
+    def _for_jsonb(self, value: Any) -> Any:
+        """LangGraph puts text and numbers into `jsonb`. What that refuses goes in a blob."""
+        is_odd_text = isinstance(value, str) and _NOT_IN_JSONB.search(value)
+        if is_odd_text or (isinstance(value, float) and not math.isfinite(value)):
+            return ormsgpack.Fragment(self.serde.dumps_typed(value)[1])
+        return value
 
     def _commit(self, writes: builtins.list[Write]) -> None:
         merged = Statements()
