@@ -2,7 +2,7 @@
 
     python tests/threads/keep_database.py
 
-Run it once for each version that changes what is stored. Never write a released file anew.
+Run it once for each version that changes what is stored. It leaves a file that exists alone.
 """
 
 import os
@@ -15,9 +15,14 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy
+from langchain_core.tools import tool
+from langgraph.types import Command, interrupt
+
 from glassloop import Limits, ScriptedModel, Threads, create_agent, open_checkpointer
 
 KEPT = Path(__file__).with_name("kept")
+COUNTED = numpy.datetime64("2024-02-29T12:00", "ns")
 
 
 def stock(title: str) -> str:
@@ -72,7 +77,34 @@ def write_a_waiting_message(file):
         os._exit(not Threads(saver).steer("steered", "Emma"))
 
 
+def asking_shop(saver, counted):
+    """Both calls need an approval, and `order` then asks a question of its own."""
+
+    @tool(response_format="content_and_artifact")
+    def stock(title: str):
+        """Count the copies of a book."""
+        return f"2 of {title}", counted
+
+    def order(title: str) -> str:
+        """Order a book."""
+        return f"ordered {title} {interrupt('How?')}"
+
+    return shop(saver, [stock, order], approve=["stock", "order"])
+
+
+def write_half_settled_rounds(file):
+    with open_checkpointer(file) as saver:
+        agent = asking_shop(saver, COUNTED)
+        for thread in ("paused", "updated"):
+            agent.invoke("Dune", config := {"configurable": {"thread_id": thread}})
+            agent.invoke(Command(resume={"decisions": [{"type": "approve"}] * 2}), config)
+        agent.update_state(config, {"stop_reason": None})
+    os._exit(0)
+
+
 def keep(folder, write):
+    if (kept := folder / f"{version('glassloop')}.sqlite").exists():
+        return
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "threads.db")
         if os.fork() == 0:
@@ -82,9 +114,10 @@ def keep(folder, write):
         with closing(sqlite3.connect(file)) as connection:
             connection.execute("VACUUM")
         folder.mkdir(exist_ok=True)
-        print(shutil.copy(file, folder / f"{version('glassloop')}.sqlite"))
+        print(shutil.copy(file, kept))
 
 
 if __name__ == "__main__":
     keep(KEPT, write_threads)
     keep(KEPT / "steered", write_a_waiting_message)
+    keep(KEPT / "settled", write_half_settled_rounds)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from keep_database import KEPT, shop
+from keep_database import COUNTED, KEPT, asking_shop, shop
 from kit import assert_valid
 from langgraph.types import Command
 from storage_kit import on, outcomes, texts
@@ -75,3 +75,17 @@ def test_a_message_that_waited_is_delivered(release, tmp_path):
     with open_checkpointer(copy, create=False) as saver:
         approval = Command(resume={"decisions": [{"type": "approve"}]})
         assert texts(shop(saver).invoke(approval, on("steered"))) == DUNE[:3] + EMMA
+
+
+@pytest.mark.parametrize("thread", ["paused", "updated"])
+@pytest.mark.parametrize("release", sorted({"0.3.0", *(f.stem for f in KEPT.glob("settled/*"))}))
+def test_a_half_settled_round_goes_on_with_its_approval_and_its_result(release, thread, tmp_path):
+    copy = shutil.copy(KEPT / "settled" / f"{release}.sqlite", tmp_path)
+    with open_checkpointer(copy, create=False) as saver:
+        agent = asking_shop(saver, counted="again")
+        assert [pause.value for pause in agent.invoke(None, on(thread))["__interrupt__"]] == [
+            "How?"
+        ]
+        state = agent.invoke(Command(resume="by post"), on(thread))
+    assert texts(state) == ["Dune", "2 of Dune", "ordered Dune by post", "Done."]
+    assert repr(state["messages"][2].artifact) == repr(COUNTED)
