@@ -16,7 +16,7 @@ from glassloop.base.io import Io, Node
 from glassloop.base.limits import DEFAULT_LIMITS, LimitReached, Limits, check_limits
 from glassloop.base.limits_in_config import AGENT_NAMES, check_names
 from glassloop.base.messages import open_calls, repair
-from glassloop.base.metadata_keys import CUT_SHORT, DURATION, RETURN_DIRECT, STOP_REASON
+from glassloop.base.metadata_keys import CUT_SHORT, RETURN_DIRECT, STOP_REASON
 from glassloop.base.meter import Meter
 from glassloop.base.repeats import times_in_a_row
 from glassloop.base.spending import Spent
@@ -31,7 +31,7 @@ from glassloop.nodes.run import Logic, Run
 from glassloop.nodes.state import OUR_REASONS, view, with_our_keys
 from glassloop.nodes.tools.convert import Tools, as_tools
 from glassloop.nodes.tools.gate import closing_result
-from glassloop.nodes.turn import AtLimit, Ended, Replied, Turn
+from glassloop.nodes.turn import AtLimit, Ended, Replied, Turn, seconds_of_round
 
 State = Mapping[str, Any]
 
@@ -93,8 +93,8 @@ class AgentNode(Node):
         state, reply = {**input, "messages": thread}, Reply([])
         calls, results = turn.round_in(thread)
         if results and meter.limits.max_seconds:  # 0.2.0 kept a round's time only in its results
-            slowest = max(result.response_metadata.get(DURATION, 0) for result in results)
-            meter.tally.start_from(meter.tally.stored, max(slowest - meter.spent.seconds, 0))
+            uncounted = max(seconds_of_round(results) - meter.spent.seconds, 0)
+            meter.tally.start_from(meter.tally.stored, uncounted)
         ended, held = self.ended(turn, results), turn.held
         turn = turn.after_round(calls, results, meter.repeatable)
 

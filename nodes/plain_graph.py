@@ -8,12 +8,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from glassloop.base.metadata_keys import DURATION
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import channels_of
 from glassloop.nodes.run import Run
 from glassloop.nodes.state import OUR_REASONS
-from glassloop.nodes.turn import NEW, Ended, Replied, Turn
+from glassloop.nodes.turn import NEW, Ended, Replied, Turn, seconds_of_round
 
 State = Mapping[str, Any]
 
@@ -38,8 +37,7 @@ def begin_visit(state: State, run: Run, config: RunnableConfig) -> tuple[State, 
         if turn.visit or turn.steps:  # or else `durable` has begun the turn, and has counted since
             turn, state = Turn(), {**state, TURN: {NEW: True}}
     if not run.is_durable:  # so no meter has lasted from one node to the next
-        results = turn.round_in(messages)[1]
-        in_tools = max((result.response_metadata.get(DURATION, 0) for result in results), default=0)
+        in_tools = seconds_of_round(turn.round_in(messages)[1])
         since = time.time() - turn.clock if is_same_run and turn.clock else in_tools
         run.meter.tally.start_from(state.get(TURN) or {}, since)
     elif NEW in state.get(TURN, ()):

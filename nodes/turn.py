@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.frozen import replace
 from glassloop.base.messages import last_round
-from glassloop.base.metadata_keys import NOT_RUN
+from glassloop.base.metadata_keys import DURATION, NOT_RUN
 from glassloop.base.repeats import add_round, fingerprint
 from glassloop.base.tally import COUNT, TOTALS, TURN, with_count
 
@@ -172,6 +172,11 @@ class Turn:
 _NEW_TURN = Turn()
 _AS_THEY_ARE = dict.fromkeys(name for name in Turn.__annotations__ if name != "last")
 _ZEROS = [("steps", 0), ("room", 0)]
+
+
+def seconds_of_round(results: Sequence[ToolMessage]) -> float:
+    """Its calls ran side by side, so those of the slowest."""
+    return float(max((result.response_metadata.get(DURATION, 0) for result in results), default=0))
 
 
 def value(state: Any, key: str, default: Any = None) -> Any:
