@@ -4,7 +4,7 @@ import asyncio
 import random
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import anyio
 import pytest
@@ -143,6 +143,30 @@ async def test_an_async_tool_is_cancelled_with_its_run(saver):
         await entered.wait()
         group.cancel_scope.cancel()
     await asyncio.wait_for(ended.wait(), PATIENCE)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_node_that_catches_its_cancellation_does_not_keep_the_thread(saver, streams):
+    entered, later = asyncio.Event(), []
+
+    async def stubborn(state):
+        entered.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+    builder = StateGraph(MessagesState).add_sequence([stubborn, ("later", later.append)])
+    graph = durable(builder.add_edge(START, "stubborn").compile(saver))
+
+    async def read_values():
+        return [state async for state in graph.astream("first", THREAD)]
+
+    run = asyncio.create_task(read_values() if streams else graph.ainvoke("first", THREAD))
+    await entered.wait()
+    run.cancel()
+    await asyncio.wait([run], timeout=PATIENCE)
+    assert (run.cancelled(), later) == (True, [])
+    async with lock_thread(graph, THREAD, timeout=0):
+        pass
 
 
 class Payments:

@@ -100,10 +100,12 @@ class Sheltered:
         async with aclosing(chunks):
             await self._wanted.wait()
             async for chunk in chunks:
-                if not self._seconds:  # or else nobody reads it
+                if not self._has_left:
                     self._wanted.clear()
                     self._hand_over(chunk)
                     await self._wanted.wait()
+                elif not self._seconds:  # a node has caught the cancellation
+                    return
 
     def _hand_over(self, chunk: Any) -> None:
         if not self._next.done():
