@@ -135,6 +135,8 @@ class Durable(CompiledBase):
         yield await super().ainvoke(input, config, **kwargs)
 
     async def _ainvoke(self, input: Any, config: RunnableConfig | None, **kwargs: Any) -> Any:
+        if type(self) is not CompiledAgent:  # a user's own `ainvoke` may change what is to be run
+            return await super().ainvoke(input, config, **kwargs)
         [result] = [one async for one in self._arun(input, config, kwargs, only_result=True)]
         return result
 

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, interrupt
 
 from glassloop import (
@@ -146,6 +147,17 @@ async def test_it_is_still_a_compiled_graph():
     model = ScriptedModel([call("echo", task="Hi"), "Done."])
     boss = create_agent(model, [as_tool(graph)], checkpointer=InMemorySaver())
     assert boss.invoke("Go.", THREAD)["messages"][2].text == "re: Hi"
+
+
+async def test_the_ainvoke_of_a_subclass_comes_before_the_run():
+    class OneThread(CompiledStateGraph):
+        async def ainvoke(self, input, config=None):
+            return await super().ainvoke(input, THREAD)
+
+    plain = chain(MessagesState, echo).compile(InMemorySaver())
+    plain.__class__ = OneThread
+    assert final_answer(await durable(plain).ainvoke("Hi")) == "re: Hi"
+    assert final_answer(plain.get_state(THREAD).values) == "re: Hi"
 
 
 def test_the_loops_nodes_keep_their_limits_in_each_turn():
