@@ -122,6 +122,28 @@ def test_a_file_from_another_saver_is_written_anew_once(file, is_async):
     assert vacuums == 1
 
 
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "INDEX mine ON checkpoints (json_extract(CAST(metadata AS TEXT), '$.run_id'))",
+        "INDEX mine ON checkpoints (thread_id) WHERE instr(metadata, CAST('title' AS BLOB))",
+        "INDEX mine ON writes (value)",
+        "TRIGGER mine AFTER DELETE ON Checkpoints BEGIN SELECT json(old.metadata || ''); END",
+    ],
+)
+def test_an_index_or_a_trigger_of_the_users_own_never_sees_a_blanked_row(file, addition):
+    saver, _ = opened(file)
+    with saver:
+        saver.conn.execute(f"CREATE {addition}")
+        fill(saver, random.Random(0), names := NAMES[:4], 200)
+        saver.prune(names[:1])
+        while names:
+            others = rows(saver, names[:-1])
+            saver.delete_thread(names.pop())
+            assert (names_in_the_bytes(file), rows(saver, names)) == (set(names), others)
+            assert saver.query("PRAGMA integrity_check") == [("ok",)]
+
+
 def test_the_messages_that_waited_for_a_deleted_thread_are_in_no_file(file):
     saver, _ = opened(file)
     with saver:

@@ -13,6 +13,14 @@ from itertools import chain, groupby
 from sqlite3 import Connection
 from typing import Any
 
+CLEAN = "glassloop_no_scraps"
+"""A view, which takes no page. It marks a file in which no stray copy of a row is left."""
+MARK_AS_CLEAN = f"CREATE VIEW IF NOT EXISTS {CLEAN} AS SELECT 1"
+
+_ADDED_BY_USER = """
+    SELECT 1 FROM sqlite_master WHERE type IN ('index', 'trigger') AND lower(tbl_name) = ?
+    AND sql IS NOT NULL AND name != 'glassloop_recency'
+"""
 _BLOBS = {"checkpoints": ("checkpoint", "metadata"), "writes": ("value",)}
 _CHANGE = re.compile(r"(?:DELETE FROM|UPDATE) (checkpoints|writes) .*?WHERE (.*)", re.DOTALL)
 _REPLACE = re.compile(r"INSERT OR REPLACE INTO (\w+) \((.*?)\)")
@@ -25,6 +33,9 @@ def execute(db: Connection, statement: str, values: Sequence[object]) -> list[An
     if not (change := _CHANGE.match(statement)):
         return db.execute(statement, values).fetchall()
     table, where = change.groups()
+    if db.execute(_ADDED_BY_USER, [table]).fetchall():  # which would read the blanks
+        db.execute(f"DROP VIEW IF EXISTS {CLEAN}")
+        return db.execute(statement, values).fetchall()
     found = db.execute(f"SELECT rowid FROM {table} WHERE {where}", values)
     for _, group in groupby(sorted(rowid for (rowid,) in found), lambda n: n // _ROWS_AT_A_TIME):
         rowids = list(group)

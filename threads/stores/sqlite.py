@@ -42,10 +42,6 @@ _SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for empty, an
 ERASE_SECONDS = 5
 """How long a deletion waits for another program's read, which keeps the deleted pages in use."""
 
-_NO_SCRAPS = "glassloop_no_scraps"
-"""A view, which takes no page. It marks a file in which no stray copy of a row is left."""
-_MARK_NO_SCRAPS = f"CREATE VIEW IF NOT EXISTS {_NO_SCRAPS} AS SELECT 1"
-
 _NO_ROOM = "Free some space or check the disk; what was stored before is safe."
 _FAULTS = {
     sqlite3.SQLITE_NOTADB: "it is not a SQLite database. Check the path, or name a new file.",
@@ -123,7 +119,7 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         with suppress(sqlite3.OperationalError):  # no right or room: all works, but more slowly
             self.conn.execute(f"CREATE INDEX IF NOT EXISTS {RECENCY_INDEX}")
             if is_new:
-                self.conn.execute(_MARK_NO_SCRAPS)
+                self.conn.execute(scraps.MARK_AS_CLEAN)
 
     def close(self) -> None:
         if self._pid == os.getpid():
@@ -201,14 +197,14 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         """Deleted rows are zeros by now. Copies are left in the inbox's pages and in the log."""
         self.transaction(_write_inbox_anew)
         self._free_room()
-        is_marked = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", _NO_SCRAPS)
+        is_marked = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", scraps.CLEAN)
         is_erased, deadline = False, time.monotonic() + ERASE_SECONDS
         with self.lock, self._explained():
             self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000:.0f}")
             try:
                 with suppress(sqlite3.OperationalError):
                     if not is_marked:
-                        self.conn.executescript(f"VACUUM; {_MARK_NO_SCRAPS}")
+                        self.conn.executescript(f"VACUUM; {scraps.MARK_AS_CLEAN}")
                     while not (is_erased := self._empty_log()) and time.monotonic() < deadline:
                         time.sleep(0.01)  # SQLite does not wait for another process's checkpoint
             finally:
