@@ -122,12 +122,11 @@ def answer_only_what_was_shown(config: RunnableConfig) -> None:
 
     def take_if_shown(consume: bool = False) -> Any:
         asker = get_config()
-        settings, its_loop = asker["configurable"], loop_of(asker)
+        settings, loops = asker["configurable"], _up_to_root(loop_of(asker))
         id = _interrupt_id(settings["checkpoint_ns"], len(settings[CONFIG_KEY_SCRATCHPAD].resume))
-        # A question gets a new id after `update_state`, and in a graph that stores nothing.
-        is_renamed = (
-            its_loop.checkpoint_metadata.get("source") == "update" or not its_loop.checkpointer
-        )
+        # A question gets a new id after `update_state`, and under a graph that stores nothing.
+        is_edited = loops[0].checkpoint_metadata.get("source") == "update"
+        is_renamed = is_edited or not all(one.checkpointer for one in loops)
         is_shown = id in questions_in(root.checkpoint_pending_writes)
         return take(consume) if is_shown or is_renamed else None
 
@@ -135,9 +134,12 @@ def answer_only_what_was_shown(config: RunnableConfig) -> None:
 
 
 def _root_of(loop: Any) -> Any:
-    while loop.is_nested and (outer := loop_of(loop.config)):
-        loop = outer
-    return loop
+    return _up_to_root(loop)[-1]
+
+
+def _up_to_root(loop: Any) -> list[Any]:
+    outer = loop.is_nested and loop_of(loop.config)
+    return [loop, *_up_to_root(outer)] if outer else [loop]
 
 
 def _plain_answer(root: Any) -> Any:

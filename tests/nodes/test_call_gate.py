@@ -543,3 +543,17 @@ def test_a_nested_question_that_gets_a_new_id_keeps_its_answer(is_stored):
         inside = parent.get_state(THREAD, subgraphs=True).tasks[0].state.config
         parent.update_state(inside, {"messages": []})
     assert results(parent.invoke(Command(resume="Yes."), THREAD))[0].text == "Yes."
+
+
+def test_so_does_one_under_a_graph_that_stores_nothing():
+    def confirm() -> str:
+        """Ask a person."""
+        return interrupt("Sure?")
+
+    model = ScriptedModel([lambda sent: "ok" if sent[1:] else call("confirm")], loop=True)
+    graph = create_agent(model, [confirm])
+    for saver in (False, InMemorySaver()):
+        around = StateGraph(MessagesState).add_node("inner", graph).add_edge(START, "inner")
+        graph = around.compile(saver)
+    graph.invoke(GO, THREAD)
+    assert [r.text for r in results(graph.invoke(Command(resume="Yes."), THREAD))] == ["Yes."]
