@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -57,11 +57,12 @@ def _follow(request: Any) -> None:
 
 
 @contextmanager
-def shutting_sockets() -> Iterator[None]:
-    """At the block's end, end the requests that were begun inside it and are still under way."""
+def shutting_sockets(unless: Callable[[], object]) -> Iterator[None]:
+    """At the block's end, end the requests that were begun inside it, and refuse later ones."""
     token = _requests.set(requests := _Requests())
     try:
         yield
     finally:
         _requests.reset(token)
-        requests.shut()
+        if not unless():
+            requests.shut()

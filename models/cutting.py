@@ -64,11 +64,13 @@ async def reply_in_time(
     meter = Meter.of(request.config)
     if not meter.can_abort:
         return await ask(request, io)
-    line = Line()
+    line, whole = Line(), None
     request = replace(request, config=with_callback(request.config, line))
-    with shutting_sockets():  # a server that is silent sends no token to hang up at
+    # A silent server sends no token to hang up at. After a reply, any request is a callback's.
+    with shutting_sockets(unless=lambda: whole):
         try:
-            return await until_aborted(meter, partial(ask, request), io)
+            whole = await until_aborted(meter, partial(ask, request), io)
+            return whole
         except LimitReached as error:
             line.is_given_up = True
             if not (words := "".join(line.words)).strip():

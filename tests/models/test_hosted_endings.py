@@ -25,6 +25,7 @@ from langchain.agents.middleware import wrap_model_call
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.load import dumps, loads
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -272,6 +273,19 @@ def test_a_call_that_ends_in_time_leaves_its_connection_for_the_next(host):
     server = host(OpenAI, calls(SUM), "3")
     create_agent(server.model(), [add]).invoke("Add.", {"configurable": {"budget": Budget()}})
     assert server.asked[0].port == server.asked[1].port
+
+
+def test_and_leaves_alone_a_request_that_a_callback_makes_later(host):
+    class Grader(BaseCallbackHandler):
+        def on_llm_end(self, *_, **__):
+            self.grade = pool.submit(lambda: has_ended.wait(30) and model.invoke("Grade it."))
+
+    model, has_ended = host(OpenAI, "Hello.", "Good.").model(), threading.Event()
+    agent = create_agent(model.with_config(callbacks=[grader := Grader()]))
+    with ContextThreadPoolExecutor() as pool:
+        agent.invoke("Hi.", {"configurable": {"budget": Budget()}})
+        has_ended.set()
+    assert grader.grade.result().text == "Good."
 
 
 def test_a_paused_reply_goes_on(host, run):
