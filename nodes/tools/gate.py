@@ -205,6 +205,13 @@ def with_finished(messages: Sequence[Any], turn: Turn, outputs: Sequence[Any]) -
     return [*records.values()]
 
 
+def finished_outputs(messages: Sequence[Any], turn: Turn) -> list[Any]:
+    """Those that `with_finished` has kept, of the calls that are still open."""
+    records = records_for(_latest_reply(messages), turn.approved)
+    kept = (records.get(call["id"]) for call in open_calls(messages))
+    return [record["output"] for record in kept if record and "output" in record]
+
+
 def _latest_reply(messages: Sequence[Any]) -> AIMessage:
     """Decisions are kept by its id, which a reducer of the user's own may not have given it."""
     reply = last_reply(messages) or AIMessage("", id="none")

@@ -195,6 +195,25 @@ def test_a_new_message_after_the_update_keeps_their_results(paused, sent):
     assert state["log"] == ["x"]
 
 
+@pytest.mark.parametrize("wire", [build_graph, by_hand])
+def test_and_what_they_said_beside_their_results(wire):
+    def show(runtime: ToolRuntime) -> Command:
+        """Show a chart."""
+        done = ToolMessage("shown", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [done, ("user", "The chart.")]})
+
+    def thread_after_new_message(edits):
+        model = ScriptedModel([[call("show"), call("ask")], "ok"])
+        agent = durable(wire(model, [show, ask]).compile(InMemorySaver()))
+        agent.invoke(GO, THREAD)
+        for _ in range(edits):
+            agent.update_state(THREAD, {"messages": []})
+        return [message.text for message in agent.invoke(GO, THREAD)["messages"]]
+
+    assert "The chart." in (edited := thread_after_new_message(1))
+    assert edited == thread_after_new_message(0)
+
+
 def test_a_fork_from_before_a_finished_round_runs_it_again(paused, sent):
     before = paused.get_state(THREAD).config
     paused.invoke(Command(resume="Yes."), THREAD)

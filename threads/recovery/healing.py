@@ -22,7 +22,7 @@ from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.loops import unbound, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
-from glassloop.nodes.tools.gate import closing_result
+from glassloop.nodes.tools.gate import closing_result, finished_outputs
 from glassloop.nodes.turn import Turn
 from glassloop.threads.recovery.progress import never_started
 
@@ -51,6 +51,10 @@ async def _heal(
     nested = await _said_in_subgraphs(saved, graph, before, saver, io)
     tasks = applicable([*upstream.unapplied_writes(saved, keys), *calls_ended, *nested], before)
     after = applied([write for task in tasks for write in task], before)
+    turn = Turn.load(after[TURN].get() if TURN in after and after[TURN].is_available() else {})
+    if kept := finished_outputs(messages_in(after), turn):  # by an `update_state`
+        tasks = applicable([*tasks, *([*writes_in(output)] for output in kept)], before)
+        after = applied([write for task in tasks for write in task], before)
     messages = messages_in(after)
 
     last = next((m for m in reversed(messages) if not isinstance(m, ToolMessage)), None)
@@ -59,7 +63,6 @@ async def _heal(
         otherwise: Any = outcome_unknown
         if await never_started(saved, is_new, graph, saver, io):
             otherwise = partial(not_run, why="a new message came first")
-        turn = Turn.load(after[TURN].get() if TURN in after and after[TURN].is_available() else {})
         result_for = closing_result(messages, turn, otherwise)
         if isinstance(after["messages"], LastValue):  # with no reducer, a write is the whole list
             tasks = [[write for write in task if write[0] != "messages"] for task in tasks]
