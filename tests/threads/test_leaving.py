@@ -126,6 +126,33 @@ async def test_a_slow_write_keeps_the_lock_until_it_has_landed(where, saver, is_
     assert (await agent.aget_state(THREAD)).values == state
 
 
+def test_no_thread_stays_locked_when_its_event_loop_shuts_down(saver):
+    async def wait(state):
+        get_stream_writer()("waiting")
+        await asyncio.Event().wait()
+
+    graph = durable(StateGraph(MessagesState).add_node(wait).add_edge(START, "wait").compile(saver))
+
+    async def serve(name, has_read):
+        async for _ in graph.astream("first", on(name), stream_mode="custom"):
+            has_read.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                for _ in range(name):  # so that the run hears of it at each point of its clean-up
+                    await asyncio.sleep(0)
+
+    async def leave_behind(name):
+        run = asyncio.create_task(serve(name, has_read := asyncio.Event()))
+        await has_read.wait()
+        return run
+
+    for name in range(12):
+        assert asyncio.run(leave_behind(name)).cancelled()
+        with lock_thread(graph, on(name), timeout=0):
+            pass
+
+
 async def test_an_async_tool_is_cancelled_with_its_run(saver):
     entered, ended = asyncio.Event(), asyncio.Event()
 

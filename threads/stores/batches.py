@@ -95,10 +95,16 @@ class Batches(Generic[T]):
         return call.outcome()
 
     async def ended(self, is_meant: Callable[[T], bool]) -> None:
-        """Wait for those of this event loop's calls whose item is meant."""
-        loop, awaited = asyncio.get_running_loop(), self._awaited.copy()
-        ends = {end for call, end in awaited.items() if is_meant(call.item)}
-        await wait_out([end for end in ends if end.get_loop() is loop])
+        """Wait until those of this event loop's calls whose item is meant have returned."""
+        loop = asyncio.get_running_loop()
+        while ends := {
+            end
+            for call, end in self._awaited.copy().items()
+            if is_meant(call.item) and end.get_loop() is loop
+        }:
+            await wait_out(ends)
+            wake_in_turn([after_their_callers := loop.create_future()])
+            await wait_out([after_their_callers])
 
     def _join(self, call: _Call) -> _Batch:
         with self._joining:
