@@ -4,8 +4,8 @@
   `usage`, `spending`, `tally`, `repeats`, `notices` and `limits_in_config` are its parts.
 - Messages: `messages` pairs calls with results, `failures` words a result that is not the tool's
   own, `fates` reads it back, and `metadata_keys` and `recorded` name what is stored.
-- Waiting: `io` writes logic once for sync and async; `deadline`, `workers`, `sockets` and
-  `shared_loop` let a run go on without a call that hangs.
-- `errors`, `secrets`, `schemas`, `functions`, `text` and `text_files` are small helpers, `stand_in`
-  is where an experiment steps in, and `upstream/` has the private names of our dependencies.
+- Waiting: `io` writes logic once for sync and async; `deadline`, `alarm`, `workers`, `sockets`
+  and `shared_loop` let a run go on without a call that hangs.
+- `errors`, `secrets`, `schemas`, `functions`, `frozen`, `text` and `text_files` are small helpers,
+  `stand_in` is where an experiment steps in, and `upstream/` has our dependencies' private names.
 """
