@@ -35,6 +35,9 @@ PARALLEL_CALLS = 64
 _EDIT = "__glassloop_edit"
 """In the config of an `update_state`."""
 
+_ONLY_RESULT = "_glassloop_only_result"
+"""An argument of `astream`: its one chunk is the result of `ainvoke`, since each has a cost."""
+
 _IS_PREPARED = "_glassloop_is_prepared"
 """An argument that LangGraph's `ainvoke` hands on to `astream`."""
 
@@ -77,7 +80,7 @@ def check_compiled(graph: object) -> None:
 
 
 class Durable(CompiledBase):
-    """What `durable` adds to a graph's own class. Every run goes through `stream` or `_arun`.
+    """What `durable` adds to a graph's own class. Every run goes through `stream` or `astream`.
 
     It has no attributes of its own, because `copy` and `with_config` would drop them.
     """
@@ -104,22 +107,22 @@ class Durable(CompiledBase):
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
 
-    def astream(
+    async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
+        chunks: Any
         if kwargs.pop(_IS_PREPARED, False):
-            return super().astream(input, config, **kwargs)
-        return self._arun(input, config, kwargs, only_result=False)
-
-    async def _arun(
-        self, input: Any, config: RunnableConfig | None, kwargs: Any, *, only_result: bool
-    ) -> AsyncIterator[Any]:
-        """A stream. Under `ainvoke` its one chunk is the result, since each chunk has a cost."""
+            chunks = super().astream(input, config, **kwargs)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+            return
+        only_result = kwargs.pop(_ONLY_RESULT, False)
         full = full_config(self, config)
         graph, input = self._to_run(input, full), self._as_input(input)
         given, session, listener = await graph._prepare(input, config, full, kwargs, ASYNC)
         start = graph._result_alone if only_result else super(Durable, graph).astream
-        chunks: Any = start(input, given, **kwargs)
+        chunks = start(input, given, **kwargs)
         chunks = listener.aduring(chunks) if listener else chunks
         with _ending(given):
             chunks = session.astream(chunks, given) if session else chunks
@@ -137,7 +140,8 @@ class Durable(CompiledBase):
     async def _ainvoke(self, input: Any, config: RunnableConfig | None, **kwargs: Any) -> Any:
         if type(self) is not CompiledAgent:  # a user's own `ainvoke` may change what is to be run
             return await super().ainvoke(input, config, **kwargs)
-        [result] = [one async for one in self._arun(input, config, kwargs, only_result=True)]
+        kwargs[_ONLY_RESULT] = True
+        [result] = [one async for one in self.astream(input, config, **kwargs)]
         return result
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Annotated, TypedDict
 import pytest
 from kit import THREAD, add, assert_valid, call, runaway
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
@@ -147,6 +148,11 @@ async def test_it_is_still_a_compiled_graph():
     model = ScriptedModel([call("echo", task="Hi"), "Done."])
     boss = create_agent(model, [as_tool(graph)], checkpointer=InMemorySaver())
     assert boss.invoke("Go.", THREAD)["messages"][2].text == "re: Hi"
+
+
+async def test_astream_is_still_known_as_a_generator():
+    graph = durable(chain(MessagesState, echo).compile())
+    assert [list(chunk) async for chunk in RunnableLambda(graph.astream).astream("Hi")] == [["n0"]]
 
 
 async def test_the_ainvoke_of_a_subclass_comes_before_the_run():
