@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 from langgraph.runtime import get_runtime
@@ -27,6 +27,8 @@ with private_names_of("langgraph-prebuilt"):
     _ = ToolNode._extract_state, ToolNode._combine_tool_outputs
 
 InvalidArguments = ToolInvocationError
+
+_LANGCHAINS_TOOLS = {kind.__module__ for kind in (BaseTool, StructuredTool, Tool)}
 
 
 class ToolNodeBase(Node, ToolNode):
@@ -108,7 +110,13 @@ def with_body_inside(
 
 
 def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
-    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
+    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`.
+
+    A class with a way of its own to the body may change its tool there, so that gets no copy.
+    """
+    ways = ("invoke", "run") if name == "_run" else ("ainvoke", "arun")
+    if any(getattr(type(tool), way).__module__ not in _LANGCHAINS_TOOLS for way in ways):
+        return tool
     body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
     getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
     twin = copy.copy(tool)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import pytest
 from kit import THREAD, add, assert_valid, call, results
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -303,3 +304,28 @@ async def test_an_agent_that_a_tool_leaves_in_the_background_outlives_the_turn()
     await create_agent(ScriptedModel([call("start"), "ok"]), [start]).ainvoke("go")
     turn_is_over.set()
     assert final_answer(await jobs[0]) == "Found it."
+
+
+def test_what_a_tool_changes_of_itself_on_the_way_to_its_body_is_kept(run):
+    class Counting(BaseTool):
+        name: str = "count"
+        description: str = "Count."
+        uses: int = 0
+
+        def run(self, *args, **kwargs):
+            self.uses += 1
+            return super().run(*args, **kwargs)
+
+        async def arun(self, *args, **kwargs):
+            self.uses += 1
+            return await super().arun(*args, **kwargs)
+
+        def _run(self) -> int:
+            return self.uses
+
+        async def _arun(self) -> int:
+            return self.uses
+
+    agent = create_agent(ScriptedModel([call("count"), call("count"), "Done."]), [Counting()])
+    state = run(agent, "Count.", {"callbacks": [BaseCallbackHandler()]})
+    assert [result.text for result in results(state)] == ["1", "2"]
