@@ -77,6 +77,11 @@ class Dialogue:
             self._settings[CONFIG_KEY_SEND]([(RESUME, [answer for _, answer in self.answered])])
 
     def ask(self, question: Any) -> NoReturn:
+        if not all(loop.checkpointer for loop in _up_to_root(self._loop)[1:-1]):
+            raise UsageError(
+                "The agent must ask a person, but a graph around it has checkpointer=False, so no "
+                "answer could reach it. Compile that graph with no checkpointer argument."
+            )
         if self.answered:
             self._slot.put(self.answered)
         raise GraphInterrupt([Interrupt(question, id=self._id(len(self.answered)))])

@@ -557,3 +557,12 @@ def test_so_does_one_under_a_graph_that_stores_nothing():
         graph = around.compile(saver)
     graph.invoke(GO, THREAD)
     assert [r.text for r in results(graph.invoke(Command(resume="Yes."), THREAD))] == ["Yes."]
+
+
+def test_an_approval_that_no_answer_could_reach_is_refused():
+    graph = create_agent(ScriptedModel([call("add", a=1, b=2)]), [add], approve=["add"])
+    for saver in (False, InMemorySaver()):
+        around = StateGraph(MessagesState).add_node("inner", graph).add_edge(START, "inner")
+        graph = around.compile(saver)
+    with pytest.raises(UsageError, match="checkpointer=False"):
+        graph.invoke(GO, THREAD)
