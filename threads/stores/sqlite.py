@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -17,6 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from glassloop.threads.errors import StorageError, StoreUnavailable
 from glassloop.threads.locks.files import locks_beside
 from glassloop.threads.stores import scraps
+from glassloop.threads.stores.batches import Batches
 from glassloop.threads.stores.checkpointer import (
     CREATE_INBOX,
     INBOX,
@@ -65,6 +67,7 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
     def __init__(self, where: str, *, create: bool = True) -> None:
         Checkpointer.__init__(self, workers=1)
         self._where = where
+        self._reads: Batches[Callable[[], Any]] = Batches(self._workers)
         self._is_read_only = False
         with self._explained():
             SqliteSaver.__init__(self, self._connect(create), serde=serializer())
@@ -139,6 +142,11 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
             if not self.conn.in_transaction:  # as it is after a user's own statement on `conn`
                 cursor.execute("BEGIN IMMEDIATE" if transaction else "BEGIN")
             yield cursor
+
+    async def aget_tuple(self, config: Any) -> Any:
+        """There is one connection, so the reads that wait for it may as well share a thread hop."""
+        self.check_usable()
+        return await self._reads.acall(_call_each, partial(self.get_tuple, config))
 
     def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
         """Read in pages, so that a caller in the middle of the list does not block the saver."""
@@ -243,6 +251,10 @@ def _write_inbox_anew(sql: Sql) -> None:
     sql(f"DELETE FROM {INBOX}")
     for row in waiting:
         sql(f"INSERT INTO {INBOX} VALUES (?, ?, ?, ?, ?)", *row)
+
+
+def _call_each(functions: list[Callable[[], T]]) -> list[T]:
+    return [function() for function in functions]
 
 
 def _code(error: sqlite3.Error) -> int:
