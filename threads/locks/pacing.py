@@ -2,20 +2,15 @@
 
 A loop runs all that is ready before it looks at its sockets again. Runs that started together
 would stay in step, and each of their steps would hold up the loop for as long as all of them take.
-What a step allocates would also live that long, and cost the garbage collector twice the time.
 """
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
-FEWEST_RUNS, MOST_RUNS = 2, 16
-"""That go on in one pass of the loop."""
-
-SECONDS_FOR_A_RUN = 0.01
-"""A pass that took long wakes more of them, so that a loop with other work does not starve them."""
+RUNS_AT_A_TIME = 16
+"""Fewer would hold up the loop for less long, but make smaller batches and take more CPU time."""
 
 _lines: WeakValueDictionary[object, deque[asyncio.Future[None]]] = WeakValueDictionary()
 """For each event loop, the runs that wait to go on. Its next `_wake_some` keeps the line alive."""
@@ -28,7 +23,7 @@ def wake_in_turn(runs: Iterable[asyncio.Future[None]]) -> None:
         line.extend(runs)
     else:
         _lines[loop] = line = deque(runs)
-        loop.call_soon(_wake_some, line, time.monotonic())
+        loop.call_soon(_wake_some, line)
 
 
 async def give_way() -> None:
@@ -37,10 +32,9 @@ async def give_way() -> None:
     await woken
 
 
-def _wake_some(line: deque[asyncio.Future[None]], since: float) -> None:
-    now = time.monotonic()
-    for _ in range(min(len(line), MOST_RUNS, FEWEST_RUNS + int((now - since) / SECONDS_FOR_A_RUN))):
+def _wake_some(line: deque[asyncio.Future[None]]) -> None:
+    for _ in range(min(len(line), RUNS_AT_A_TIME)):
         if not (run := line.popleft()).cancelled():
             run.set_result(None)
     if line:
-        asyncio.get_running_loop().call_soon(_wake_some, line, now)
+        asyncio.get_running_loop().call_soon(_wake_some, line)

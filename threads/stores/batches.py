@@ -19,7 +19,7 @@ from glassloop.threads.locks.pacing import wake_in_turn
 
 T = TypeVar("T")
 
-MOST_PASSES = 32
+MOST_PASSES = 8
 """Of an event loop, for which a batch stays open while each pass adds to it."""
 
 DoAll = Callable[[list[T]], Sequence[Any] | None]
