@@ -9,5 +9,5 @@ else:
     def replace(item, /, **changes):
         """For a dataclass with no `__post_init__`, since that is not called."""
         twin = object.__new__(type(item))
-        vars(twin).update(vars(item), **changes)
+        object.__setattr__(twin, "__dict__", item.__dict__ | changes)
         return twin

@@ -62,7 +62,10 @@ def last_round(
 
 
 def last_reply(messages: Sequence[Any]) -> AIMessage | None:
-    return next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return message
+    return None
 
 
 def open_calls(messages: Sequence[Any]) -> list[ToolCall]:

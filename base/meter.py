@@ -123,6 +123,8 @@ class Meter:
     def limits_for(self, own: Limits | None) -> Limits | None:
         """The `Limits` in force for a node that was built with `own`, with a person's grants."""
         stored = self.tally.stored
+        if not (self._given or "limits" in stored or "granted" in stored):
+            return own
         own = choice(own) if (choice := self._choice) else own
         return own.raised_by(stored["granted"]) if own and "granted" in stored else own
 
@@ -358,6 +360,8 @@ class Meter:
             self.counter.end_all()
         limits = self.limits
         count = self.tally.take_count(with_seconds=bool(limits.max_seconds or limits.stop_when))
+        if not (self._given or self.setting):
+            return count
         kept = to_keep(self._given(self.own_limits) if self._given else None, self.setting)
         return count | {key: kept[key] for key in kept if kept[key] != self.tally.stored.get(key)}
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from glassloop.base.errors import UsageError
+from glassloop.base.frozen import replace
 
 AMOUNTS = ("max_tool_calls", "max_steps", "max_seconds", "max_total_tokens", "max_cost")
 
@@ -27,14 +28,15 @@ class Spent:
         return self.cost if self.total_tokens and not self.unpriced else None
 
     def __add__(self, other: "Spent") -> "Spent":
-        return Spent(
-            self.steps + other.steps,
-            self.tool_calls + other.tool_calls,
-            self.total_tokens + other.total_tokens,
-            self.seconds + other.seconds,
-            self.cost + other.cost,
-            self.is_estimate or other.is_estimate,
-            self.unpriced or other.unpriced,
+        return replace(
+            self,
+            steps=self.steps + other.steps,
+            tool_calls=self.tool_calls + other.tool_calls,
+            total_tokens=self.total_tokens + other.total_tokens,
+            seconds=self.seconds + other.seconds,
+            cost=self.cost + other.cost,
+            is_estimate=self.is_estimate or other.is_estimate,
+            unpriced=self.unpriced or other.unpriced,
         )
 
 

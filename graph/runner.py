@@ -201,6 +201,9 @@ class Durable(CompiledBase):
         listener, steering = listener_for(self, input, full, run)
         settings |= steering
         given = run.meter.counting({**(config or {}), "recursion_limit": self._limit_in(full)})
+        if type(full["metadata"]) is not dict and "thread_id" in full["metadata"]:
+            # LangGraph adds this itself, but to a `ChainMap`, which is slow in every task.
+            given["metadata"] = {"thread_id": full["metadata"]["thread_id"]}
         if not (io.is_async or full.get("max_concurrency")):
             given["max_concurrency"] = PARALLEL_CALLS
         given["configurable"] = {**given.get("configurable", {}), **settings}

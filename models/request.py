@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from glassloop.base.messages import with_sound_calls
+from glassloop.base.messages import last_reply, with_sound_calls
 from glassloop.base.metadata_keys import DURATION
 
 Model = Runnable[Any, Any]
@@ -100,7 +100,7 @@ class Reply:
 
     @property
     def message(self) -> AIMessage | None:
-        return next((m for m in reversed(self.messages) if isinstance(m, AIMessage)), None)
+        return last_reply(self.messages)
 
     @property
     def calls(self) -> list[ToolCall]:

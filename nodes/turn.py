@@ -181,7 +181,8 @@ def seconds_of_round(results: Sequence[ToolMessage]) -> float:
 
 def value(state: Any, key: str, default: Any = None) -> Any:
     """A key of a state, which may be a mapping, a pydantic model or a dataclass."""
-    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
+    is_mapping = isinstance(state, (dict, Mapping))  # the first is much quicker to tell
+    return state.get(key, default) if is_mapping else getattr(state, key, default)
 
 
 def hold(commands: Sequence[Any]) -> dict[str, Any]:

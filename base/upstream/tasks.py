@@ -169,8 +169,8 @@ def take_back_writes(config: RunnableConfig, is_unwanted: Callable[[str], bool])
 
 
 def routes_of(config: RunnableConfig) -> list[Route]:
-    chosen = (write for write in _writes_of(config) if _is_route(write[0]))
-    return [item if key == TASKS else key.removeprefix(TRIGGER) for key, item in chosen]
+    writes = _writes_of(config)
+    return [item if k == TASKS else k.removeprefix(TRIGGER) for k, item in writes if _is_route(k)]
 
 
 def _is_route(channel: str) -> bool:

@@ -9,6 +9,7 @@ from langchain_core.callbacks import CallbackManagerForToolRun
 from langchain_core.tools import StructuredTool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
+from glassloop.base.frozen import replace
 from glassloop.base.upstream.tool_node import takes_manager, with_body
 
 
@@ -34,7 +35,7 @@ def traced_to_its_end(request: ToolCallRequest) -> Iterator[ToolCallRequest]:
                 run_manager.handlers = []
 
     try:
-        yield request.override(tool=with_body(tool, "_run", body, "run_manager"))
+        yield replace(request, tool=with_body(tool, "_run", body, "run_manager"))
     except BaseException as error:
         trace = copy.copy(at_work.get("trace"))
         if trace and at_work.pop("trace", None):

@@ -16,6 +16,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import not_run
+from glassloop.base.frozen import replace
 from glassloop.base.io import Handler, Io, run_now, wrapped
 from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
@@ -154,7 +155,7 @@ class ToolsNode(ToolNodeBase):
             if (edited := gate.to_run(call)) is not call:
                 request = self.request(call := edited, request.state, request.runtime.config)
             # A tool that changes its arguments in place must not change the stored reply.
-            request = request.override(tool_call={**call, "args": copy.deepcopy(call["args"])})
+            request = replace(request, tool_call={**call, "args": _copy_of(call["args"])})
             try:
                 attempt = self._run_wrapped if self._around else self._run_tool
                 with run.meter.working("tool", tool_calls=1):
@@ -220,8 +221,12 @@ class ToolsNode(ToolNodeBase):
             except NotImplementedError:  # how a BaseTool says that it is async only
                 if hasattr(tool, "func") or not has_async_body(tool):
                     raise
-        request = request.override(tool=with_body_inside(survive, tool))
+        request = replace(request, tool=with_body_inside(survive, tool))
         return await timer().run_async(partial(self.aexecute, request), io)
+
+
+def _copy_of(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {k: v if type(v) in (str, int) else copy.deepcopy(v) for k, v in arguments.items()}
 
 
 def _comes_from_tool(error: BaseException | None) -> bool:

@@ -44,13 +44,14 @@ class IndexedReducer:
             return False
         keys, (seen, known) = set(_keys(messages)), self._index
         try:
-            if thread[: len(seen)] != seen:  # this compares addresses, while they are the same
-                seen, known = [], {}
-            known.update(dict.fromkeys(_keys(thread[len(seen) :])))
+            if thread != seen:  # this compares addresses, while they are the same
+                if thread[: len(seen)] != seen:
+                    seen, known = [], {}
+                known.update(dict.fromkeys(_keys(thread[len(seen) :])))
+                self._index = thread.copy(), known
         except Exception:  # a raw value, or an artifact that does not compare
             self._index = [], {}
             return False
-        self._index = thread.copy(), known
         are_distinct = len(keys) == 2 * len(messages) and None not in keys
         return are_distinct and known.keys().isdisjoint(keys)
 
