@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from abc import ABCMeta
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any, cast
@@ -12,6 +13,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 from langgraph.runtime import get_runtime
+from pydantic import BaseModel
 
 from glassloop.base.io import Node
 from glassloop.base.upstream import private_names_of
@@ -110,18 +112,31 @@ def with_body_inside(
 
 
 def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
-    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`.
-
-    A class with a way of its own to the body may change its tool there, so that gets no copy.
-    """
+    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
+    body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
     ways = ("invoke", "run") if name == "_run" else ("ainvoke", "arun")
     if any(getattr(type(tool), way).__module__ not in _LANGCHAINS_TOOLS for way in ways):
-        return tool
-    body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
+        return _sharing_state(tool, name, body)
     getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
     twin = copy.copy(tool)
     vars(twin)[name] = body
     return twin
+
+
+def _sharing_state(tool: BaseTool, name: str, body: Any) -> BaseTool:
+    """A class with its own way to the body may assign to `self` there, which a copy would lose."""
+    twin: BaseTool = object.__new__(_with_slot(cast(Any, type(tool)), name))
+    for part in BaseModel.__slots__:
+        object.__setattr__(twin, part, getattr(tool, part))
+    object.__setattr__(twin, name, body)
+    return twin
+
+
+@cache
+def _with_slot(kind: Any, name: str) -> Any:
+    """A subclass that keeps this attribute outside `__dict__`. Pydantic need not build it anew."""
+    parts = {"__slots__": (name,), "__module__": kind.__module__}
+    return ABCMeta.__new__(type(kind), kind.__name__, (kind,), parts)
 
 
 def takes_manager(tool: BaseTool) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -321,11 +322,13 @@ def test_what_a_tool_changes_of_itself_on_the_way_to_its_body_is_kept(run):
             return await super().arun(*args, **kwargs)
 
         def _run(self) -> int:
-            return self.uses
+            return self.uses if self.uses < 3 else sys.exit(1)
 
         async def _arun(self) -> int:
-            return self.uses
+            return self.uses if self.uses < 3 else sys.exit(1)
 
-    agent = create_agent(ScriptedModel([call("count"), call("count"), "Done."]), [Counting()])
+    agent = create_agent(ScriptedModel([*[call("count")] * 3, "Done."]), [Counting()])
     state = run(agent, "Count.", {"callbacks": [BaseCallbackHandler()]})
-    assert [result.text for result in results(state)] == ["1", "2"]
+    *counts, ended = results(state)
+    assert [result.text for result in counts] == ["1", "2"]
+    assert "SystemExit" in ended.text
