@@ -2,12 +2,9 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
-
-from glassloop.base.upstream.models import traced_socket
 
 
 class HangUp(BaseException):
@@ -17,52 +14,43 @@ class HangUp(BaseException):
     """
 
 
-class _Requests:
-    """Those of one `shutting_sockets` block. A socket is theirs until its response is closed."""
+class Sockets:
+    """Those that the requests of one model call are using. `upstream/clients.py` reports them."""
 
     def __init__(self) -> None:
-        self._sockets: set[socket.socket] = set()
+        self._in_use: dict[object, socket.socket] = {}
         self._is_shut, self._lock = False, threading.RLock()
 
-    def trace(self, event: str, _: Any) -> None:
-        """httpx's `trace` extension. An HTTP/2 socket carries others' requests, and is left."""
+    def add(self, request: object, used: socket.socket | None) -> None:
+        """A request is about to be sent. With no socket of its own, it can only be refused."""
         with self._lock:
-            if self._is_shut and event.endswith("send_request_headers.started"):
-                raise HangUp  # The client is trying again.
-            if event == "http11.send_request_headers.started":
-                self._sockets |= traced_socket()
-            elif event == "http11.response_closed.started":
-                self._sockets -= traced_socket()
+            if self._is_shut:
+                raise HangUp
+            if used:
+                self._in_use[request] = used
+
+    def remove(self, request: object) -> None:
+        """The request's socket goes back to its pool, for anyone to use."""
+        with self._lock:
+            self._in_use.pop(request, None)
 
     def shut(self) -> None:
         with self._lock:
             self._is_shut = True
-            for one in [*self._sockets]:
+            for used in [*self._in_use.values()]:
                 with suppress(OSError):
-                    one.shutdown(socket.SHUT_RDWR)
+                    used.shutdown(socket.SHUT_RDWR)
 
 
-_requests: ContextVar[_Requests] = ContextVar("glassloop_requests")
-
-
-def watch(client: Any) -> None:
-    """Let `shutting_sockets` end the requests of a sync httpx client. Others stay as they are."""
-    if _follow not in (hooks := client.event_hooks["request"]):
-        hooks.append(_follow)
-
-
-def _follow(request: Any) -> None:
-    if requests := _requests.get(None):
-        request.extensions.setdefault("trace", requests.trace)
+SOCKETS: ContextVar[Sockets | None] = ContextVar("glassloop_sockets", default=None)
 
 
 @contextmanager
-def shutting_sockets(unless: Callable[[], object]) -> Iterator[None]:
-    """At the block's end, end the requests that were begun inside it, and refuse later ones."""
-    token = _requests.set(requests := _Requests())
+def shutting_sockets() -> Iterator[None]:
+    """At the block's end, end the requests of the model call inside it, and refuse later ones."""
+    token = SOCKETS.set(sockets := Sockets())
     try:
         yield
     finally:
-        _requests.reset(token)
-        if not unless():
-            requests.shut()
+        SOCKETS.reset(token)
+        sockets.shut()

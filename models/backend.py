@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.globals import get_llm_cache
@@ -15,8 +16,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from glassloop.base.counter import with_callback
 from glassloop.base.io import Io
 from glassloop.base.metadata_keys import DURATION, NOTE, NOTICE, RETRIES, ROOM, SANDBOX, SHRUNK
-from glassloop.base.sockets import watch
-from glassloop.base.upstream.models import client_tries, http_client
+from glassloop.base.upstream.models import client_tries
 from glassloop.models.binding import Binding, bind, bind_wrap_up
 from glassloop.models.blocks import (
     Block,
@@ -79,7 +79,13 @@ class Backend:
         """Of a model that only its maker runs. It makes native calls, behind a gateway too."""
         self._toolboxes: IdentityCache[Toolbox] = IdentityCache()
         self._bindings: IdentityCache[Binding] = IdentityCache()
-        self._is_watched = False
+
+    @cached_property
+    def can_hang_up(self) -> bool:
+        """On a sync request. Some models make their sync client only when it is asked for."""
+        from glassloop.base.upstream.clients import hook_client
+
+        return hook_client(self.model)
 
     async def has_native_output(self, with_tools: bool, io: Io) -> bool:
         """Whether the model can be held to a JSON schema through the `response_format` setting."""
@@ -215,14 +221,14 @@ class Backend:
                 await each.finish(reply, io)
 
     async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
-        if not (self._is_watched or io.is_async):
-            if client := http_client(self.model):
-                watch(client)
-            self._is_watched = True
         cache = getattr(self.model, "cache", None)
         is_cached = get_llm_cache() is not None if cache is None else cache is not False
         messages = list(map(_timeless, sent.messages) if is_cached else sent.messages)
         model, callbacks = sent.model, config.get("callbacks")
+        if not io.is_async and self.can_hang_up:
+            from glassloop.base.upstream.clients import reporting_sockets
+
+            model = reporting_sockets(model)
         is_heard = bool(getattr(callbacks, "handlers", callbacks))
         if is_heard or is_cached or getattr(self.model, "streaming", False):
             config = with_callback(config, StreamedCalls())

@@ -64,13 +64,11 @@ async def reply_in_time(
     meter = Meter.of(request.config)
     if not meter.can_abort:
         return await ask(request, io)
-    line, whole = Line(), None
+    line = Line()
     request = replace(request, config=with_callback(request.config, line))
-    # A silent server sends no token to hang up at. After a reply, any request is a callback's.
-    with shutting_sockets(unless=lambda: whole):
+    with shutting_sockets():  # A silent server sends no token to hang up at.
         try:
-            whole = await until_aborted(meter, partial(ask, request), io)
-            return whole
+            return await until_aborted(meter, partial(ask, request), io)
         except LimitReached as error:
             line.is_given_up = True
             if not (words := "".join(line.words)).strip():

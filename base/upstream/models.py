@@ -1,6 +1,5 @@
 """The private names of LangChain's chat models, and of the clients under them."""
 
-import socket
 import sys
 import traceback
 from collections.abc import Mapping
@@ -9,9 +8,6 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from glassloop.base.upstream import private_names_of
-
-_CLIENTS = ("client", "_client", "_api_client", "_httpx_client")
-"""The attributes that lead from a chat model, through its provider's SDK, to httpx."""
 
 
 def configured(model: Any, config: RunnableConfig) -> Runnable[Any, Any] | None:
@@ -36,7 +32,6 @@ def keeping_refusals(model: Any) -> Any:
     """A copy of a `ChatOpenAI` whose streamed reply has a refusal's words, as a whole one has."""
     with private_names_of("langchain-openai"):
         convert = model._convert_chunk_to_generation_chunk
-        _ = model._serialized  # which is kept, so that no copy has to work it out
 
     def with_refusal(chunk: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         converted = convert(chunk, *args, **kwargs)
@@ -45,30 +40,14 @@ def keeping_refusals(model: Any) -> Any:
                 converted.message.additional_kwargs["refusal"] = words
         return converted
 
-    return model.model_copy(update={"_convert_chunk_to_generation_chunk": with_refusal})
+    return with_methods(model, _convert_chunk_to_generation_chunk=with_refusal)
 
 
-def http_client(model: Any) -> Any:
-    """The sync httpx client that a chat model posts through. None if it has none that we know."""
-    kinds = tuple(sys.modules[name].Client for name in ("httpx", "httpx2") if name in sys.modules)
-    holders = [model]
-    for _ in range(3):
-        found = (getattr(holder, name, None) for holder in holders for name in _CLIENTS)
-        holders = [one for one in found if one is not None]
-        for one in holders:
-            if isinstance(one, kinds):
-                return one
-    return None
-
-
-def traced_socket() -> set[socket.socket]:
-    """Inside httpx's `trace`: the request's socket, which it names only for a new connection."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").endswith("._sync.http11"):
-            owner = frame.f_locals.get("self")  # the connection, or the body that it is reading
-            stream = getattr(getattr(owner, "_connection", owner), "_network_stream", None)
-            return {stream.get_extra_info("socket")} if stream else set()
-    return set()
+def with_methods(model: Any, **methods: Any) -> Any:
+    """A copy of a chat model, with these functions in the place of its own methods."""
+    with private_names_of("langchain-core"):
+        _ = model._serialized  # which is kept, so that no copy has to work it out
+    return model.model_copy(update=methods)
 
 
 def client_tries(error: BaseException | None) -> int:

@@ -3,12 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+
 from glassloop.base.io import Io
+from glassloop.base.sockets import shutting_sockets
+from glassloop.base.upstream.clients import reporting_sockets
 from glassloop.models.backend import Setup
 from glassloop.models.binding import Binding
 from glassloop.models.providers.anthropic import Anthropic
 from glassloop.models.providers.hosted import Hosted
-from glassloop.models.request import Request
+from glassloop.models.request import Request, Sent
 
 
 class Bedrock(Hosted):
@@ -33,3 +37,11 @@ class Bedrock(Hosted):
         if self._is_converse and is_forced and "tool" not in choices:
             request = replace(request, tool_choice="any" if "any" in choices else None)
         return super().bind(request)
+
+    async def invoke(self, sent: Sent, config: RunnableConfig, io: Io) -> Any:
+        """The client is sync in an async run too, where its thread outlives a cancelled task."""
+        if not (io.is_async and self.can_hang_up):
+            return await super().invoke(sent, config, io)
+        with shutting_sockets():
+            sent = replace(sent, model=reporting_sockets(sent.model))
+            return await super().invoke(sent, config, io)

@@ -5,7 +5,9 @@ import email.utils
 import json
 import threading
 import time
+from contextlib import nullcontext
 
+import httpx
 import pytest
 from fake_providers import (
     PROVIDERS,
@@ -251,39 +253,85 @@ def test_the_pieces_of_a_call_with_no_index_are_one_call(host):
     assert [result.text for result in results(state)] == ["3", "70"]
 
 
-@pytest.mark.parametrize("provider", [OpenAI, Responses, Anthropic, Gemini, Mistral])
+class Ended(BaseCallbackHandler):
+    def __init__(self):
+        self.has_ended = threading.Event()
+
+    def on_llm_error(self, error, **_):
+        self.has_ended.set()
+
+
+@each_provider
 @pytest.mark.parametrize("mode", ["values", "messages"])
 def test_a_sync_call_that_is_given_up_is_hung_up_and_not_sent_again(host, provider, mode):
-    class Ended(BaseCallbackHandler):
-        def on_llm_error(self, error, **_):
-            has_ended.set()
-
-    budget, has_ended = Budget(), threading.Event()
+    budget, ended = Budget(), Ended()
     silence = Silence(then=budget.cancel, after_headers=mode == "messages")
-    server = host(provider, calls(SUM), silence, "Hello.")  # the second is on a kept connection
-    agent = create_agent(server.model(max_retries=2, callbacks=[Ended()]), [add])
+    server = host(provider, "Hi.", calls(SUM), silence, "Hello.")  # on a kept connection
+    (model := server.model(max_retries=2, callbacks=[ended])).invoke("Hi.")
+    agent = create_agent(model, [add])
     list(agent.stream("Add.", {"configurable": {"budget": budget}}, stream_mode=mode))
     assert silence.is_hung_up.wait(30)
-    assert has_ended.wait(30)
-    assert len(server.asked) == 2
+    assert ended.has_ended.wait(30)
+    assert len(server.asked) == 3
     assert final_answer(agent.invoke("Hi.")) == "Hello."
 
 
-def test_a_call_that_ends_in_time_leaves_its_connection_for_the_next(host):
-    server = host(OpenAI, calls(SUM), "3")
+@pytest.mark.parametrize("mode", ["values", "messages"])
+def test_so_is_bedrocks_when_its_task_is_cancelled(host, mode):
+    async def main():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        silence.then = lambda: loop.call_soon_threadsafe(task.cancel)
+        async for _ in create_agent(server.model(max_retries=2)).astream("Hi.", stream_mode=mode):
+            pass
+
+    server = host(Bedrock, silence := Silence(None, after_headers=mode == "messages"))
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())  # which waits for the client's thread
+    assert silence.is_hung_up.wait(30)
+    assert len(server.asked) == 1
+
+
+def test_and_one_that_goes_through_a_transport_of_the_users(host):
+    class Logging(httpx.BaseTransport):
+        def __init__(self):
+            self.inner = httpx.HTTPTransport()
+
+        def handle_request(self, request):
+            return self.inner.handle_request(request)
+
+    budget = Budget()
+    server = host(OpenAI, silence := Silence(then=budget.cancel))
+    model = server.model(http_client=httpx.Client(transport=Logging()))
+    create_agent(model).invoke("Hi.", {"configurable": {"budget": budget}})
+    assert silence.is_hung_up.wait(30)
+
+
+@pytest.mark.parametrize("provider", [OpenAI, Bedrock])
+def test_a_call_that_ends_in_time_leaves_its_connection_for_the_next(host, provider):
+    server = host(provider, calls(SUM), "3")
     create_agent(server.model(), [add]).invoke("Add.", {"configurable": {"budget": Budget()}})
     assert server.asked[0].port == server.asked[1].port
 
 
-def test_and_leaves_alone_a_request_that_a_callback_makes_later(host):
+@pytest.mark.parametrize("provider", [OpenAI, Bedrock])
+@pytest.mark.parametrize("ending", ["reply", "error", "given up"])
+def test_a_request_that_a_callback_makes_is_left_alone(host, run, provider, ending):
     class Grader(BaseCallbackHandler):
-        def on_llm_end(self, *_, **__):
-            self.grade = pool.submit(lambda: has_ended.wait(30) and model.invoke("Grade it."))
+        def on_chat_model_start(self, *_, **__):
+            self.grade = pool.submit(model.invoke, "Grade it.", {"callbacks": []})
+            is_grading.wait(30)
 
-    model, has_ended = host(OpenAI, "Hello.", "Good.").model(), threading.Event()
+    def grade(_):
+        is_grading.set()
+        return has_ended.wait(30) and "Good."
+
+    budget, is_grading, has_ended = Budget(), threading.Event(), threading.Event()
+    endings = {"reply": "Hello.", "error": Failure(400, "No."), "given up": Silence(budget.cancel)}
+    model = host(provider, grade, endings[ending]).model()
     agent = create_agent(model.with_config(callbacks=[grader := Grader()]))
     with ContextThreadPoolExecutor() as pool:
-        agent.invoke("Hi.", {"configurable": {"budget": Budget()}})
+        with pytest.raises(Exception, match=r"No\.") if ending == "error" else nullcontext():
+            run(agent, "Hi.", {"configurable": {"budget": budget}})
         has_ended.set()
     assert grader.grade.result().text == "Good."
 
