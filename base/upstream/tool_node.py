@@ -1,6 +1,5 @@
 """The insides of `ToolNode` and of a tool."""
 
-import copy
 import inspect
 from abc import ABCMeta
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any, cast
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 from langgraph.runtime import get_runtime
@@ -29,8 +28,6 @@ with private_names_of("langgraph-prebuilt"):
     _ = ToolNode._extract_state, ToolNode._combine_tool_outputs
 
 InvalidArguments = ToolInvocationError
-
-_LANGCHAINS_TOOLS = {kind.__module__ for kind in (BaseTool, StructuredTool, Tool)}
 
 
 class ToolNodeBase(Node, ToolNode):
@@ -101,7 +98,7 @@ def has_async_body(tool: BaseTool) -> bool:
 def with_body_inside(
     around: Callable[[Awaitable[Any]], Awaitable[Any]], tool: BaseTool
 ) -> BaseTool:
-    """A copy of an async tool whose body `around` awaits, inside the task that LangChain starts."""
+    """A twin of an async tool whose body `around` awaits, inside the task that LangChain starts."""
     if cast(Any, type(tool))._arun is BaseTool._arun:
         return tool
 
@@ -112,19 +109,11 @@ def with_body_inside(
 
 
 def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
-    """A copy with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
+    """A twin with this in place of `_run` or `_arun`. It gets what that takes, and `more`.
+
+    It shares the tool's attributes: a copy would lose what the tool's own `run` assigns to `self`.
+    """
     body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
-    ways = ("invoke", "run") if name == "_run" else ("ainvoke", "arun")
-    if any(getattr(type(tool), way).__module__ not in _LANGCHAINS_TOOLS for way in ways):
-        return _sharing_state(tool, name, body)
-    getattr(tool, "_injected_args_keys", None)  # cached, so that no copy has to work it out
-    twin = copy.copy(tool)
-    vars(twin)[name] = body
-    return twin
-
-
-def _sharing_state(tool: BaseTool, name: str, body: Any) -> BaseTool:
-    """A class with its own way to the body may assign to `self` there, which a copy would lose."""
     twin: BaseTool = object.__new__(_with_slot(cast(Any, type(tool)), name))
     for part in BaseModel.__slots__:
         object.__setattr__(twin, part, getattr(tool, part))

@@ -19,7 +19,7 @@ def traced_to_its_end(request: ToolCallRequest) -> Iterator[ToolCallRequest]:
     tool, at_work = request.tool, dict[str, CallbackManagerForToolRun]()
     handlers = getattr(request.runtime.config.get("callbacks"), "handlers", ())
     is_traced = tool and (tool.callbacks or any(not one.ignore_agent for one in handlers))
-    # The copy spares LangChain a slow look at the body's types, and a plain tool cannot tell.
+    # The twin spares LangChain a slow look at the body's types, and a plain tool cannot tell.
     if not (tool and (is_traced or type(tool) is StructuredTool)) or "_run" in vars(tool):
         yield request
         return
