@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
-from langgraph.graph import END, START
+from langgraph.graph import END, START, StateGraph
 
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.upstream.graphs import GraphBase
@@ -19,6 +19,13 @@ class LoopGraph(GraphBase):
         self.nodes_with_managed_edges: set[str] = set()
         """The user's inserted or replaced nodes. A `goto` takes the place of their edges."""
         self.inserted_before: dict[str, str] = {}
+
+    @classmethod
+    def view_of(cls, builder: StateGraph[Any]) -> "LoopGraph":
+        """Any builder, to be read with these methods."""
+        view = cls.__new__(cls)
+        vars(view).update({"inserted_before": {}, **vars(builder)})
+        return view
 
     @property
     def roles(self) -> Roles:

@@ -35,9 +35,6 @@ PARALLEL_CALLS = 64
 _EDIT = "__glassloop_edit"
 """In the config of an `update_state`."""
 
-_ONLY_RESULT = "_glassloop_only_result"
-"""An argument of `astream`: its one chunk is the result of `ainvoke`, since each has a cost."""
-
 _IS_PREPARED = "_glassloop_is_prepared"
 """An argument that LangGraph's `ainvoke` hands on to `astream`."""
 
@@ -107,22 +104,21 @@ class Durable(CompiledBase):
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
 
-    async def astream(
+    def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        chunks: Any
         if kwargs.pop(_IS_PREPARED, False):
-            chunks = super().astream(input, config, **kwargs)
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    yield chunk
-            return
-        only_result = kwargs.pop(_ONLY_RESULT, False)
+            return super().astream(input, config, **kwargs)
+        return self._astream(input, config, kwargs, only_result=False)
+
+    async def _astream(
+        self, input: Any, config: RunnableConfig | None, kwargs: Any, *, only_result: bool
+    ) -> AsyncIterator[Any]:
         full = full_config(self, config)
         graph, input = self._to_run(input, full), self._as_input(input)
         given, session, listener = await graph._prepare(input, config, full, kwargs, ASYNC)
         start = graph._result_alone if only_result else super(Durable, graph).astream
-        chunks = start(input, given, **kwargs)
+        chunks: Any = start(input, given, **kwargs)
         chunks = listener.aduring(chunks) if listener else chunks
         with _ending(given):
             chunks = session.astream(chunks, given) if session else chunks
@@ -134,14 +130,14 @@ class Durable(CompiledBase):
                 yield chunk
 
     async def _result_alone(self, input: Any, config: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """A stream of one chunk, since each has a cost on its way past the lock."""
         kwargs[_IS_PREPARED] = True
         yield await super().ainvoke(input, config, **kwargs)
 
     async def _ainvoke(self, input: Any, config: RunnableConfig | None, **kwargs: Any) -> Any:
         if type(self) is not CompiledAgent:  # a user's own `ainvoke` may change what is to be run
             return await super().ainvoke(input, config, **kwargs)
-        kwargs[_ONLY_RESULT] = True
-        [result] = [one async for one in self.astream(input, config, **kwargs)]
+        [result] = [one async for one in self._astream(input, config, kwargs, only_result=True)]
         return result
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

@@ -5,7 +5,6 @@ and starts the step again, so the hooks before the model see it. And a route tha
 with an answer leads back to that node instead, if a message waits.
 """
 
-import copy
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -43,9 +42,7 @@ def add_steering(graph: Any, agent: str | None) -> Any:
     """Make a compiled graph take messages before each visit to this node, or to its `AgentNode`."""
     if not graph.builder or _is_agent(graph):
         return graph
-    routes = copy.copy(graph.builder)
-    routes.__class__ = LoopGraph  # only to read its edges
-    vars(routes).setdefault("inserted_before", {})
+    routes = LoopGraph.view_of(graph.builder)
     if agent is None:
         agents = routes.with_role("agent")
         agent = agents[0] if len(agents) == 1 and STEERED_IDS in graph.channels else None
