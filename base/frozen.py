@@ -1,4 +1,4 @@
-"""`dataclasses.replace` in a tenth of its time, for the values that each round copies."""
+"""`dataclasses.replace` with no call of `__init__`, for the values that each round copies."""
 
 from typing import TYPE_CHECKING
 

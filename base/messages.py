@@ -3,7 +3,6 @@
 Hosted providers reject a thread for good once that fails.
 """
 
-import operator
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -75,6 +74,14 @@ def open_calls(messages: Sequence[Any]) -> list[ToolCall]:
     return [call for call in calls if call["id"] not in answered]
 
 
+def starts_with(messages: list[Any], start: list[Any]) -> bool:
+    """It takes next to no time while they are the same objects. In doubt it says no."""
+    try:
+        return messages[: len(start)] == start
+    except Exception:  # an artifact that does not compare, such as an array
+        return False
+
+
 def is_paired(messages: Sequence[Any]) -> bool:
     """Whether the invariant holds."""
     waiting: list[str | None] = []
@@ -128,7 +135,7 @@ def repair(
     A caller that comes back in each step keeps the list `checked`. Only the rest is read.
     """
     checked = [] if checked is None else checked
-    if len(checked) > len(messages) or not all(map(operator.is_, checked, messages)):
+    if not starts_with(messages, checked):
         checked.clear()
     new = messages[len(checked) :]
     if not all(isinstance(message, BaseMessage) for message in new):

@@ -219,7 +219,8 @@ class Meter:
     def take_step(self) -> str | None:
         if self.budget and not self.budget.take_step(self.name):
             return "budget"
-        self.tally.add(Spent(steps=int(self.counts_steps)))
+        if self.counts_steps:
+            self.tally.add(Spent(steps=1))
         return None
 
     def take_tool_call(self, own: Limits | None = None) -> str | None:
@@ -367,7 +368,6 @@ class Meter:
 
     def store(self, config: RunnableConfig) -> None:
         """At the end of each of the run's tasks."""
-        self.catch_up(config)
         if TURN in channels_of(config):
             _write(self.take_count(), config)
 

@@ -11,7 +11,8 @@ from langgraph.graph import END, START, StateGraph
 from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import Node
 from glassloop.base.tally import TURN
-from glassloop.base.upstream.graphs import Branch, BranchWithoutState, with_last_writer
+from glassloop.base.upstream.graphs import Branch, BranchWithoutState
+from glassloop.base.upstream.node_tasks import with_last_writer
 from glassloop.base.upstream.nodes import function_of
 from glassloop.graph.rewiring import own_nodes, passes
 from glassloop.graph.rewiring.own_routers import OwnRouter, Undeclared

@@ -1,12 +1,10 @@
 """What we need of a builder beyond its public API."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.graph import START, StateGraph
+from langgraph.graph import StateGraph
 
-from glassloop.base.io import Io, Node
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.tasks import CompiledBase as CompiledBase
 
@@ -23,27 +21,6 @@ class BranchWithoutState(BranchSpec):
 
     def run(self, writer: Any, reader: Any = None) -> Any:
         return super().run(writer)
-
-
-def with_last_writer(node: Any, writer: Node) -> Any:
-    """A compiled node with one more writer. Its task runs them as one step, since each has a cost.
-
-    Pictures and `update_state` still see them one by one.
-    """
-    node = node.copy({"writers": [*node.writers, writer]})
-    if node.triggers != [START]:  # that node is only writers, and one alone would get no span
-        node.node = node.copy({"writers": [_InTurn(node.flat_writers)]}).node
-    return node
-
-
-class _InTurn(Node):
-    def __init__(self, writers: Sequence[Runnable[Any, Any]]) -> None:
-        self._writers = writers
-
-    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
-        for writer in self._writers:
-            input = await io.either(writer.invoke, writer.ainvoke, input, config)
-        return input
 
 
 class GraphBase(StateGraph[Any, Any, Any, Any]):

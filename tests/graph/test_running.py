@@ -1,8 +1,12 @@
 """Streams, batches, state edits and time travel. The models are scripted."""
 
+from contextvars import ContextVar
+
 import pytest
 from kit import THREAD, add, assert_valid, call, results
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
@@ -54,6 +58,35 @@ async def test_updates(stream, agent):
         ("tools", {"messages"}),
         ("agent", {"messages", "step_count", "stop_reason"}),
     ]
+
+
+@pytest.mark.parametrize("callbacks", [[], [BaseCallbackHandler()]], ids=["untraced", "traced"])
+async def test_a_models_and_a_tools_own_callbacks_hear_the_same_in_any_run(stream, callbacks):
+    heard = []
+
+    class Own(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, _, *, name, metadata, tags, **__):
+            heard.append((name, metadata["langgraph_node"], metadata["user"], "night" in tags))
+
+        on_tool_start = on_chat_model_start
+
+    model, adder = ScriptedModel([echo], loop=True), tool(add)
+    model.callbacks = adder.callbacks = [Own()]
+    config = {"callbacks": callbacks, "metadata": {"user": "u1"}, "tags": ["night"]}
+    await stream(create_agent(model, [adder]), "go", config)
+    assert heard == [(None, node, "u1", True) for node in ("agent", "tools", "agent")]
+
+
+async def test_a_context_variable_that_a_step_sets_stays_in_that_step(stream):
+    tenant, seen = ContextVar("tenant", default=None), []
+
+    def prompt(state):
+        seen.append(tenant.get())
+        tenant.set("a")
+        return state["messages"]
+
+    await stream(create_agent(ScriptedModel([echo], loop=True), [add], prompt=prompt), "go")
+    assert [*seen, tenant.get()] == [None, None, None]
 
 
 async def test_tokens_come_once(stream, agent):
