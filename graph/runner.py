@@ -182,9 +182,9 @@ class Durable(CompiledBase):
         """The config with the run's own parts in it; and its `Session` and `Listener`, if any."""
         settings, session = dict[str, Any](), None
         if self.checkpointer is True:
-            from glassloop.base.upstream.nesting import ParentTask
+            from glassloop.base.upstream.memory import place_in_memory
 
-            settings = await ParentTask(full).place_in_memory(self, io)
+            settings = await place_in_memory(self, full, io)
             full["configurable"] |= settings
         forget_old_answer(full)
         run = self._new_run(full)

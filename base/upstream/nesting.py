@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -21,19 +20,13 @@ from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.endings import is_ending
 from glassloop.base.upstream.loops import loop_of, unbound
 from glassloop.base.upstream.nodes import twin_node
-from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state, saver_of
+from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state
 
 with private_names_of("langgraph"):
-    from langgraph._internal._constants import (
-        CONFIG_KEY_CHECKPOINT_MAP,
-        CONFIG_KEY_REPLAY_STATE,
-        CONFIG_KEY_RESUMING,
-        CONFIG_KEY_RUNTIME,
-        CONFIG_KEY_SCRATCHPAD,
-    )
+    from langgraph._internal._constants import CONFIG_KEY_RUNTIME
     from langgraph.pregel._messages import StreamMessagesHandler, graph_namespace
 
-    _ = Command._update_as_tuples, Pregel._own_checkpoint_config
+    _ = Command._update_as_tuples
 
 Compiled = Pregel[Any, Any, Any, Any]
 
@@ -71,7 +64,7 @@ class ParentTask:
     """What a running task can find out about itself and its graph."""
 
     def __init__(self, config: RunnableConfig) -> None:
-        self._config = config
+        self.config = config
         self._settings = config.get("configurable", {})
         self._metadata = config.get("metadata", {})
         self._channels = channels_of(config)
@@ -79,7 +72,6 @@ class ParentTask:
         self.node: str = self._metadata.get("langgraph_node", "")
         self.path: str = self._settings.get("checkpoint_ns", "")
         """Names this task among all of its thread's, and stays the same when it is resumed."""
-        self.is_stored = saver_of(config) is not None
         self._loops: tuple[Any, ...] = self._settings.get(_LOOPS, ())
         if loop := loop_of(config):
             self._loops += (loop,)
@@ -106,7 +98,7 @@ class ParentTask:
 
     def read(self, key: str) -> dict[str, Any]:
         """The state, cut down to one key."""
-        return read_state(self._config, [key], own_writes=False)
+        return read_state(self.config, [key], own_writes=False)
 
     def replaces(self, key: str) -> bool:
         """Whether this is a plain key, where a write takes the place of the value."""
@@ -137,7 +129,7 @@ class ParentTask:
 
         There is one for each `stream_mode="messages"` that hears this task but no subgraph.
         """
-        handlers = getattr(self._config.get("callbacks"), "inheritable_handlers", ())
+        handlers = getattr(self.config.get("callbacks"), "inheritable_handlers", ())
         streams = [h for h in handlers if isinstance(h, StreamMessagesHandler) and not h.subgraphs]
         if not (streams and self.in_graph):
             return []
@@ -155,62 +147,10 @@ class ParentTask:
         relay.seen = handler.seen  # so that the task's update does not send a message again
         return relay
 
-    async def settings_for(self, child: Compiled, io: Io) -> dict[str, Any]:
+    def settings_for(self, child: Compiled) -> dict[str, Any]:
         """What a child's `configurable` needs beyond what it inherits."""
-        settings = {_LOOPS: self._loops, **await self.place_in_memory(child, io)}
+        settings: dict[str, Any] = {_LOOPS: self._loops}
         runtime = self._settings.get(CONFIG_KEY_RUNTIME)
         if runtime and runtime.store is None:  # which would hide the child's own
             settings[CONFIG_KEY_RUNTIME] = runtime.override(store=child.store)
         return settings
-
-    async def place_in_memory(self, child: Compiled, io: Io) -> dict[str, Any]:
-        """What it takes for a child that remembers to go on from the right place.
-
-        When a run resumes or a node is retried, LangGraph tells each child to ignore its input
-        and go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
-        retry it also takes the child for a second one, with a history of its own.
-        """
-        settings, saver = self._settings, saver_of(self._config)
-        if not (child.checkpointer is True and settings.get(CONFIG_KEY_RESUMING) and saver):
-            return {}
-        where = child._own_checkpoint_config(self._config)
-        latest = await io.either(saver.get_tuple, saver.aget_tuple, where)
-        parents = latest.metadata.get("parents", {}) if latest else {}
-        here = settings[CONFIG_KEY_CHECKPOINT_MAP]
-        is_forked = here.keys() == {""} and parents.get("") in await self._forked_from(saver, io)
-        changes: dict[str, Any] = {
-            CONFIG_KEY_RESUMING: is_forked or parents.items() <= here.items()
-        }
-        if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
-            if not is_forked:
-                return {}
-            replay._is_first_visit(where["configurable"]["checkpoint_ns"])  # for the later visits
-            changes[CONFIG_KEY_REPLAY_STATE] = None
-        if (info := settings[CONFIG_KEY_RUNTIME].execution_info) and info.node_attempt > 1:
-            first = replace(settings[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
-            changes[CONFIG_KEY_SCRATCHPAD] = first
-        return changes
-
-    async def _forked_from(self, saver: Any, io: Io) -> list[str]:
-        """The checkpoints that this step's is a copy of, if each was then the thread's latest.
-
-        A plain graph makes such a fork when it is resumed with `get_state(config).config`.
-        """
-        loop, found = self._loops[-1], list[str]()
-        fork, metadata = loop.checkpoint_config, loop.checkpoint_metadata
-        parent = loop.prev_checkpoint_config
-        thread = {
-            "configurable": {"thread_id": fork["configurable"]["thread_id"], "checkpoint_ns": ""}
-        }
-        while parent and metadata.get("source") == "fork":
-            if io.is_async:
-                before = [one async for one in saver.alist(thread, before=fork, limit=1)]
-            else:
-                before = list(saver.list(thread, before=fork, limit=1))
-            if [one.checkpoint["id"] for one in before] != [
-                parent["configurable"]["checkpoint_id"]
-            ]:
-                break
-            found.append(before[0].checkpoint["id"])
-            fork, _, metadata, parent, _ = before[0]
-        return found

@@ -34,6 +34,9 @@ _SUBTASK_OF, _APPROVALS = "glassloop_subtask_of", " dialogue approval"
 NO_TASK: str = NULL_TASK_ID
 """What the writes of a `Command` that is given as input are stored under."""
 
+CALLING_TASK = "glassloop_caller "
+"""With the namespace of a tool that remembers, a key in its checkpoints' metadata: a task's id."""
+
 EDITED_CALLS = "hitl_edited_tool_calls"
 """The key of the state in which `HumanInTheLoopMiddleware` keeps edits, by their calls' ids."""
 
@@ -220,6 +223,7 @@ def caller_of(saved: CheckpointTuple) -> Caller:
     parts = [part for part in own.split("|") if not part.isdecimal()]  # which numbers a task's runs
     outer = [part for part in around.split("|") if part and not part.isdecimal()]
     node, _, task_id = parts[min(len(outer), len(parts) - 1)].partition(":")
+    task_id = task_id or str(saved.metadata.get(CALLING_TASK + own, ""))
     return Caller(around, parents.get(around, ""), node, task_id)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.config import get_config
 
+from glassloop.base.upstream.stored_tasks import CALLING_TASK
 from glassloop.threads.reading import StoredStep, StoredTurn, content_key
 
 Kind = Literal["route", "call", "pause", "stop_reason", "request", "answer", "error"]
@@ -88,7 +89,7 @@ class Places:
             if isinstance(position, tuple):  # It has no stored step, and is part of its caller.
                 self._places[namespace] = self._places[namespace.rpartition("|")[0]]
             elif namespace not in self._places:
-                outer, turn = self._around(namespace, input)
+                outer, turn = self._around(namespace, metadata, input)
                 self._places[namespace] = place = Place(namespace, node, outer, turn)
                 steps = [step for step in self.left_in(turn) if step.node == node]
                 together = (step for step in steps if step.superstep == steps[0].superstep)
@@ -129,7 +130,9 @@ class Places:
         """By the id that each task has in the replay."""
         return {namespace.rpartition(":")[2]: place for namespace, place in self._places.items()}
 
-    def _around(self, namespace: str, input: Any) -> tuple[Place | None, StoredTurn | None]:
+    def _around(
+        self, namespace: str, metadata: Mapping[str, Any], input: Any
+    ) -> tuple[Place | None, StoredTurn | None]:
         """A namespace is that of the outer task, numbers for its several runs, and the task's."""
         if not (graph := namespace.rpartition("|")[0]):
             return None, self._turn
@@ -138,7 +141,8 @@ class Places:
         by_name = (
             p for p in reversed(self._places.values()) if _TASK_IDS.sub("", p.namespace) == task
         )
-        outer = self._places.get(task) or next(by_name, None)
+        caller = self.by_task().get(metadata.get(CALLING_TASK + graph, ""))
+        outer = self._places.get(task) or caller or next(by_name, None)
         if not (outer and outer.step):
             return outer, None
         if (run := (outer.namespace, graph)) not in self._runs:  # its first task has its input

@@ -10,6 +10,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphDrained
 
 from glassloop.base.io import Io
+from glassloop.base.upstream.memory import place_in_memory
 from glassloop.base.upstream.nesting import Compiled, ParentTask
 
 
@@ -24,9 +25,11 @@ async def run_child(
     is_quiet = TAG_NOSTREAM in (agent.config or {}).get("tags", ())
     config: RunnableConfig = {
         "callbacks": [] if is_quiet else task.relays(),
-        "configurable": await task.settings_for(agent, io),
+        "configurable": task.settings_for(agent),
         "metadata": {"lc_agent_name": name or task.node},
     }
+    if agent.checkpointer is True:
+        config["configurable"] |= await place_in_memory(agent, task.config, io)
     result: dict[str, Any] = await io.either(
         partial(_invoke_while_wanted, agent, task), agent.ainvoke, input, config
     )

@@ -10,6 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.messages import as_messages
+from glassloop.base.upstream.memory import using_memory
 from glassloop.base.upstream.nesting import Compiled, ParentTask, node_around
 from glassloop.graph.echoes import new_messages, without_echoes
 from glassloop.graph.embedding.child import own_name, run_child
@@ -44,8 +45,6 @@ def as_node(
 
     async def run(child: Compiled, state: Any, config: RunnableConfig, io: Io) -> Any:
         task = ParentTask(config)
-        if child.checkpointer is True:
-            _check_memory(task)
         if output is None and task.in_graph and not task.has_key("messages"):
             raise UsageError(
                 "The parent's state has no `messages` to take the answer. Say where it goes: "
@@ -61,20 +60,18 @@ def as_node(
             return {"messages": [*kept, *new_messages(given["messages"], result["messages"])]}
         return without_echoes(await io.call(output, result), given, task)
 
-    return node_around(agent.copy({"checkpointer": True}) if remember else agent, run)
+    async def run_alone(child: Compiled, state: Any, config: RunnableConfig, io: Io) -> Any:
+        async with using_memory(child, config, io) as is_free:
+            if (task := ParentTask(config)).sends_to_this_node() > 1 or not is_free:
+                raise UsageError(
+                    f"The agent in {task.node!r} remembers one conversation, so it cannot take "
+                    "several Sends, or several runs of its graph, at once. Send one at a time, or "
+                    "leave out remember=True."
+                )
+            return await run(child, state, config, io)
 
-
-def _check_memory(task: ParentTask) -> None:
-    if not task.is_stored:
-        raise UsageError(
-            "An agent that remembers keeps its turns in the parent's thread. Compile the "
-            "outermost graph with a checkpointer, or leave out remember=True."
-        )
-    if task.sends_to_this_node() > 1:
-        raise UsageError(
-            f"The agent in {task.node!r} remembers one conversation, so it cannot take several "
-            "Sends at once. Send one at a time, or leave out remember=True."
-        )
+    agent = agent.copy({"checkpointer": True}) if remember else agent
+    return node_around(agent, run_alone if agent.checkpointer is True else run)
 
 
 def _thread_of(state: Any) -> dict[str, Any]:

@@ -125,8 +125,6 @@ def test_wrong_arguments_fail_at_once():
     for name in (None, "two words", "x" * 65):
         with pytest.raises(UsageError, match=r"as_tool\(agent, name="):
             as_tool(create_agent(echo()), name=name)
-    with pytest.raises(UsageError, match="remember=True"):
-        as_tool(create_agent(echo(), checkpointer=True), name="child")
     with pytest.raises(UsageError, match="not a str"):
         as_tool("qwen3:4b", name="child")
 

@@ -32,7 +32,6 @@ def test_a_task_can_see_its_graph(is_async):
                 "triggers": (task.has_node("look"), task.has_node("absent")),
                 "sends": task.sends_to_this_node(),
                 "namespace": (task.path.startswith("look:"), task.has_outer_graph),
-                "checkpointer": task.is_stored,
                 "messages handler": len(task.relays()),
                 "the loop's exit stack": task.is_abandoned,
             }
@@ -48,7 +47,6 @@ def test_a_task_can_see_its_graph(is_async):
         "triggers": (True, False),
         "sends": 2,
         "namespace": (True, False),
-        "checkpointer": True,
         "messages handler": 1,
         "the loop's exit stack": False,
     }

@@ -1,0 +1,158 @@
+"""The private names of LangGraph that it takes for a nested graph to remember its earlier runs.
+
+With `checkpointer=True` it has one history for each thread, under its namespace less the task ids.
+"""
+
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+
+from glassloop.base.errors import UsageError
+from glassloop.base.io import Io
+from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.loops import loop_of, task_id_of
+from glassloop.base.upstream.storage import due_nodes
+from glassloop.base.upstream.stored_tasks import CALLING_TASK
+from glassloop.base.upstream.tasks import saver_of
+
+with private_names_of("langgraph"):
+    from langgraph._internal._constants import (
+        CONFIG_KEY_CHECKPOINT_MAP,
+        CONFIG_KEY_REPLAY_STATE,
+        CONFIG_KEY_RESUMING,
+        CONFIG_KEY_RUNTIME,
+        CONFIG_KEY_SCRATCHPAD,
+    )
+    from langgraph.pregel import Pregel
+
+    _ = Pregel._own_checkpoint_config
+
+Compiled = Pregel[Any, Any, Any, Any]
+
+
+@contextmanager
+def memory_named(name: str, child: Compiled) -> Iterator[RunnableConfig]:
+    """Inside this, the child's history is apart from that of the node's other children.
+
+    LangGraph tells them apart by a number, in the order in which they start. This one's comes from
+    its name, and inside another graph from its caller's too, since all tools run in one node.
+    """
+    config = ensure_config()
+    if loop_of(config).is_nested:
+        name = f"{config['metadata'].get('lc_agent_name', '')}/{name}"
+    around, task_id, _ = config["configurable"]["checkpoint_ns"].partition(task_id_of(config))
+    namespace = f"{around}{task_id}|{zlib.crc32(name.encode())}"
+    config["configurable"] |= {"checkpoint_ns": namespace, **_uncounted(config)}
+    config["metadata"][CALLING_TASK + _namespace(child, config)] = task_id
+    token = var_child_runnable_config.set(config)
+    try:
+        yield config
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+@asynccontextmanager
+async def using_memory(child: Compiled, config: RunnableConfig, io: Io) -> AsyncIterator[bool]:
+    """Around one turn of the child. False if another is under way, which this would write over."""
+    if saver_of(config) is None:
+        raise UsageError(
+            "An agent that remembers keeps its turns in the parent's thread. Compile the "
+            "outermost graph with a checkpointer, or leave out remember=True or checkpointer=True."
+        )
+    namespace, turn = _namespace(child, config), object()
+    turns = vars(_root_loop(config)).setdefault("glassloop_turns", {})
+    if turns.setdefault(namespace, turn) is not turn:
+        yield False
+        return
+    try:
+        yield not await _awaits_other(child, config, io)
+    finally:
+        del turns[namespace]
+
+
+async def _awaits_other(child: Compiled, config: RunnableConfig, io: Io) -> bool:
+    """Whether a task beside one of those around this has left a turn that it will resume."""
+    latest, here = await _latest(child, config, io), _parents_now(config)
+    parents = latest.metadata.get("parents", {}) if latest else {}
+    is_same_step = all(here.get(graph, step) == step for graph, step in parents.items())
+    return bool(is_same_step and parents.keys() - here.keys() and due_nodes(latest.checkpoint))
+
+
+async def place_in_memory(child: Compiled, config: RunnableConfig, io: Io) -> dict[str, Any]:
+    """What its `configurable` needs for the child to go on from the right place.
+
+    When a run resumes or a node is retried, LangGraph tells each child to ignore its input
+    and go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
+    retry it also takes the child for a second one, with a history of its own.
+    """
+    settings = config["configurable"]
+    if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
+        # With new input at an earlier checkpoint, it would load the turns that came after that.
+        start = _root_loop(config)._initial_checkpoint_config["configurable"]["checkpoint_id"]
+        replay.checkpoint_id = min(replay.checkpoint_id, start)
+    if not (settings.get(CONFIG_KEY_RESUMING) and saver_of(config)):
+        return {}
+    latest, here = await _latest(child, config, io), _parents_now(config)
+    parents = latest.metadata.get("parents", {}) if latest else {}
+    is_forked = here.keys() == {""} and parents.get("") in await _forked_from(config, io)
+    changes: dict[str, Any] = {CONFIG_KEY_RESUMING: is_forked or parents.items() <= here.items()}
+    if replay:
+        if not is_forked:
+            return {}
+        replay._is_first_visit(_namespace(child, config))  # for the later visits
+        changes[CONFIG_KEY_REPLAY_STATE] = None
+    if (info := settings[CONFIG_KEY_RUNTIME].execution_info) and info.node_attempt > 1:
+        changes |= _uncounted(config)
+    return changes
+
+
+async def _forked_from(config: RunnableConfig, io: Io) -> list[str]:
+    """The checkpoints that this step's is a copy of, if each was then the thread's latest.
+
+    A plain graph makes such a fork when it is resumed with `get_state(config).config`.
+    """
+    saver: Any = saver_of(config)
+    loop, found = loop_of(config), list[str]()
+    fork, metadata = loop.checkpoint_config, loop.checkpoint_metadata
+    parent = loop.prev_checkpoint_config
+    thread = {"configurable": {"thread_id": fork["configurable"]["thread_id"], "checkpoint_ns": ""}}
+    while parent and metadata.get("source") == "fork":
+        if io.is_async:
+            before = [one async for one in saver.alist(thread, before=fork, limit=1)]
+        else:
+            before = list(saver.list(thread, before=fork, limit=1))
+        if [one.checkpoint["id"] for one in before] != [parent["configurable"]["checkpoint_id"]]:
+            break
+        found.append(before[0].checkpoint["id"])
+        fork, _, metadata, parent, _ = before[0]
+    return found
+
+
+async def _latest(child: Compiled, config: RunnableConfig, io: Io) -> Any:
+    saver: Any = saver_of(config)
+    return await io.either(saver.get_tuple, saver.aget_tuple, child._own_checkpoint_config(config))
+
+
+def _root_loop(config: RunnableConfig) -> Any:
+    loop = loop_of(config)
+    return _root_loop(loop.config) if loop.is_nested and loop_of(loop.config) else loop
+
+
+def _namespace(child: Compiled, config: RunnableConfig) -> str:
+    return str(child._own_checkpoint_config(config)["configurable"]["checkpoint_ns"])
+
+
+def _parents_now(config: RunnableConfig) -> dict[str, str]:
+    """The checkpoint that each graph around a task is at, by its namespace."""
+    return dict(config["configurable"][CONFIG_KEY_CHECKPOINT_MAP])
+
+
+def _uncounted(config: RunnableConfig) -> dict[str, Any]:
+    """With this, LangGraph adds no number to the child's namespace."""
+    scratchpad = config["configurable"][CONFIG_KEY_SCRATCHPAD]
+    return {CONFIG_KEY_SCRATCHPAD: replace(scratchpad, subgraph_counter=lambda: 0)}
