@@ -186,6 +186,9 @@ def what_ran(turns: Sequence[StoredTurn]) -> Picture:
         picture.node(visit.node)
         for target in visit.went_to or ([END] if visit.status == "finished" else []):
             picture.connect(visit.node, target)
+    for visit in visits:
+        if visit.went_to and (to_end := picture.edges.get((visit.node, END))):
+            to_end.conditional = True  # this step did not take it
     for name, node in picture.nodes.items():
         own = (visit for visit in visits if visit.node == name and visit.kind != "tool")
         inner = [turn for visit in own for turn in visit.nested]

@@ -142,6 +142,17 @@ def test_a_thread_without_its_graph():
         draw(agent, thread="t", checkpointer=other.checkpointer)
 
 
+def test_without_its_graph_only_the_steps_that_ended_count_as_ways_to_the_end():
+    agent = create_agent(
+        ScriptedModel([call("add", a=1, b=2), "3"]),
+        [add],
+        node_name="model",
+        checkpointer=InMemorySaver(),
+    )
+    agent.invoke("Go.", THREAD)
+    assert edges(None, thread="t", checkpointer=agent.checkpointer)["model", "END"] == "×1"
+
+
 def test_a_run_that_stored_only_its_end():
     graph = chain("a").compile(InMemorySaver())
     graph.invoke({"messages": ["Go."]}, THREAD, durability="exit")
