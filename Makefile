@@ -4,7 +4,7 @@ TESTS ?= --numprocesses 2 --dist loadfile
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test soak test-versions check diagrams constraints
+.PHONY: run test soak test-browsers test-versions check diagrams constraints
 
 run: $(VENV)/.run  ## The demo, on a real model
 	@$(BIN)/python scripts/run_demo.py
@@ -14,6 +14,10 @@ test: $(VENV)/.dev  ## The tests, those against a real Ollama and Postgres inclu
 
 soak: $(VENV)/.dev  ## Short runs of both soaks: kills, races, steers and stops
 	$(BIN)/python -m pytest benchmarks/test_soak.py
+
+test-browsers: $(VENV)/.dev  ## The page of a run, in Firefox and WebKit
+	$(INSTALL) --group browsers
+	xvfb-run --auto-servernum $(BIN)/python -m pytest tests/diagrams/other_browsers.py
 
 test-versions: $(VENV)/.dev  ## The tests on the lowest versions that we allow, then on the newest
 	$(BIN)/python -m pip install --quiet uv

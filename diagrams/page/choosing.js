@@ -8,6 +8,7 @@ let marks = [];
 let place = null;
 /** Steps that are walked through one after another make one entry in the browser's history. */
 let isWalking = false;
+let nextTry;
 
 /** Scroll a pane, and never the page, as little as it takes to show something in it. */
 function reveal(element, pane, margin) {
@@ -51,9 +52,14 @@ function choose(row, walks = false) {
 
 function record(walks = false) {
   place = null;
+  clearTimeout(nextTry);
   if (rowAt(location.hash) === chosen) return;
-  history[walks && isWalking ? "replaceState" : "pushState"](null, "", chosen.address);
-  isWalking = walks;
+  try {
+    history[walks && isWalking ? "replaceState" : "pushState"](null, "", chosen.address);
+    isWalking = walks;
+  } catch { // WebKit takes 100 changes in ten seconds, and a held key makes more
+    nextTry = setTimeout(record, 1000, walks);
+  }
 }
 
 function followAddress() {

@@ -81,10 +81,15 @@ def _picture(picture: Picture, horizontal: bool) -> str:
 
 
 def _colours() -> str:
-    """The picture's own colours, made to follow the page's theme."""
+    """The picture's colours follow the page's theme, and only the chosen step's edges have one.
+
+    A CSS filter would be shorter, but WebKit applies none inside an SVG.
+    """
+    rules = [("", light, f"light-dark({light},{dark})") for light, dark in palette.ALL]
+    rules.append((".edge:not(.lit,.found)", palette.TONES["run"].light, "var(--soft)"))
     return "".join(
-        f'#graph [{part}="{light}"]{{{part}:light-dark({light},{dark})}}\n'
-        for light, dark in palette.ALL
+        f'#graph {within} [{part}="{drawn}"]{{{part}:{shown}}}\n'
+        for within, drawn, shown in rules
         for part in ("fill", "stroke")
     )
 
