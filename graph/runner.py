@@ -234,17 +234,20 @@ class Durable(CompiledBase):
         return False
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        with self._editing(config):
-            return super().bulk_update_state(_for_edit(config), supersteps)
+        lock, graph = self._editing(config)
+        with lock:
+            return super(Durable, graph).bulk_update_state(_for_edit(config), supersteps)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        async with self._editing(config):
-            return await super().abulk_update_state(_for_edit(config), supersteps)
+        lock, graph = self._editing(config)
+        async with lock:
+            return await super(Durable, graph).abulk_update_state(_for_edit(config), supersteps)
 
-    def _editing(self, config: RunnableConfig) -> Any:
+    def _editing(self, config: RunnableConfig) -> tuple[Any, "Durable"]:
+        from glassloop.threads.recovery.edit_saver import delivering_finished_calls
         from glassloop.threads.recovery.session import lock_for_edit
 
-        return lock_for_edit(self, config)
+        return lock_for_edit(self, config), delivering_finished_calls(self)
 
     def get_state(self, config: RunnableConfig, **kwargs: Any) -> StateSnapshot:
         return run_now(self._get_state(config, kwargs, SYNC))

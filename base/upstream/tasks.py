@@ -157,6 +157,10 @@ def _writes_of(config: RunnableConfig) -> Any:
     return config["configurable"][CONFIG_KEY_READ].args[3].writes
 
 
+def writes_to(config: RunnableConfig, key: str) -> list[tuple[str, Any]]:
+    return [write for write in _writes_of(config) if write[0] == key]
+
+
 # Routes
 
 

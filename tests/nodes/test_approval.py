@@ -17,17 +17,7 @@ APPROVE = {"type": "approve"}
 
 
 @pytest.fixture
-def sent():
-    return []
-
-
-@pytest.fixture
-def graph_for(sent):
-    def send(to: str) -> str:
-        """Send a letter."""
-        sent.append(to)
-        return f"sent to {to}"
-
+def graph_for(send):
     def graph_for(*recipients, approve=("send",)):
         calls = [call("add", a=1, b=1), *(call("send", to=to) for to in recipients)]
         graph = build_graph(ScriptedModel([calls, "ok"]), [add, send], approve=approve)

@@ -54,21 +54,6 @@ def make(request):
     return make
 
 
-@pytest.fixture
-def sent():
-    return []
-
-
-@pytest.fixture
-def send(sent):
-    def send(to: str = "all") -> str:
-        """Send a letter."""
-        sent.append(to)
-        return f"sent to {to}"
-
-    return send
-
-
 def ask(what: str) -> str:
     """Ask a person two things."""
     return f"{interrupt(what)} {interrupt(what + ' again')}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import time
 from typing import Annotated
 
 import pytest
@@ -29,21 +30,6 @@ from glassloop import (
 
 GO = {"messages": [("user", "Go.")]}
 YES = Command(resume={"decisions": [{"type": "approve"}]})
-
-
-@pytest.fixture
-def sent():
-    return []
-
-
-@pytest.fixture
-def send(sent):
-    def send(to: str) -> str:
-        """Send a letter."""
-        sent.append(to)
-        return f"sent to {to}"
-
-    return send
 
 
 def shown(state):
@@ -168,15 +154,42 @@ def test_an_update_that_clears_the_tasks_applies_their_changes_once(paused):
     assert (state["log"], state["lines"], state["note"]) == (["x"], ["x"], "x")
 
 
-def test_an_update_may_answer_the_paused_call_itself(send, sent):
-    model = ScriptedModel([[call("ask"), call("send", to="a"), call("write", line="x")], "ok"])
-    agent = build_graph(model, [ask, send, write], state_schema=Desk).compile(InMemorySaver())
-    asked = agent.invoke(GO, THREAD)["messages"][1].tool_calls[0]
+@pytest.mark.parametrize("earlier_edits", [0, 1])
+def test_an_update_may_answer_the_paused_call_itself(run, paused, sent, earlier_edits):
+    for _ in range(earlier_edits):
+        paused.update_state(THREAD, {"note": "Seen."})
+    asked = paused.get_state(THREAD).values["messages"][1].tool_calls[0]
     answer = ToolMessage("Yes.", tool_call_id=asked["id"])
+    paused.update_state(THREAD, {"messages": [answer]}, as_node="tools")
+    for state in (paused.get_state(THREAD).values, run(paused, None, THREAD)):
+        assert [r.text for r in results(state)] == ["Yes.", "sent to a", "written"]
+        assert (sent, state["log"], state["lines"]) == (["a"], ["x"], ["x"])
+
+
+async def test_or_answer_a_finished_call_in_its_place(paused):
+    calls = paused.get_state(THREAD).values["messages"][1].tool_calls
+    answers = [ToolMessage("Mine.", tool_call_id=call["id"]) for call in calls[:2]]
+    await paused.aupdate_state(THREAD, {"messages": answers}, as_node="tools")
+    assert [r.text for r in results(paused.invoke(None, THREAD))] == ["Mine.", "Mine.", "written"]
+
+
+@pytest.mark.parametrize("wire", [build_graph, by_hand])
+def test_or_answer_the_call_that_crashed(wire, send, sent):
+    def crash() -> str:
+        """Fail once the other call has ended."""
+        while not sent:
+            time.sleep(0.01)
+        raise KeyError("broken")
+
+    model = ScriptedModel([[call("send", to="a"), call("crash")], "ok"])
+    agent = durable(wire(model, [send, crash], handle_tool_errors=False).compile(InMemorySaver()))
+    with pytest.raises(KeyError):
+        agent.invoke(GO, THREAD)
+    crashed = agent.get_state(THREAD).values["messages"][1].tool_calls[1]
+    answer = ToolMessage("Mended.", tool_call_id=crashed["id"])
     agent.update_state(THREAD, {"messages": [answer]}, as_node="tools")
-    state = agent.invoke(None, THREAD)
-    assert [r.text for r in results(state)] == ["Yes.", "sent to a", "written"]
-    assert (sent, state["log"], state["lines"]) == (["a"], ["x"], ["x"])
+    assert [r.text for r in results(agent.invoke(None, THREAD))] == ["sent to a", "Mended."]
+    assert sent == ["a"]
 
 
 def test_but_a_call_that_it_changes_runs_anew(paused, sent):

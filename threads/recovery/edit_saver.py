@@ -3,7 +3,8 @@
 An edit drops the tasks of the superstep that was under way. What must outlast them is noted in
 the state: the tokens that they had used, what the calls that had ended gave, and which of the other
 calls may have run. The results wait in the turn's records for the tools node, since the edit runs
-a router again, and that expects the thread to end in the reply.
+a router again, and that expects the thread to end in the reply. An edit `as_node` that node
+delivers them itself.
 """
 
 from dataclasses import replace
@@ -18,26 +19,29 @@ from langgraph.types import Command
 
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.fates import Unknown, fate_of
-from glassloop.base.io import Io
+from glassloop.base.io import Io, Node
 from glassloop.base.messages import open_calls
 from glassloop.base.tally import COUNT, TURN, with_count
 from glassloop.base.upstream import storage as upstream
 from glassloop.base.upstream.endings import left_in
-from glassloop.base.upstream.loops import writes_in
+from glassloop.base.upstream.loops import nodes_with_role, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
-from glassloop.nodes.tools.gate import closing_result, with_finished
-from glassloop.nodes.turn import Turn
+from glassloop.base.upstream.tasks import read_state, take_back_writes, write_state, writes_to
+from glassloop.nodes.tools.gate import closing_result, finished_outputs, with_finished
+from glassloop.nodes.tools.outputs import results_in
+from glassloop.nodes.turn import Turn, used
 from glassloop.threads.history.checking import HistoryCheckingSaver
 from glassloop.threads.recovery.healing import (
     Channels,
     applicable,
     applied,
+    in_order_of_calls,
     messages_in,
     readable,
     trial_channels,
 )
-from glassloop.threads.recovery.progress import never_started, nodes_without_calls
+from glassloop.threads.recovery.progress import is_latest, never_started, nodes_without_calls
 
 _SPENT = ("usage", "unpriced")
 """The part of a count that is not counted again when its task runs anew."""
@@ -52,14 +56,14 @@ class EditSaver(HistoryCheckingSaver):
         saved = await super().load(config, io)
         if not (saved and TURN in self._graph.channels and upstream.due_nodes(saved.checkpoint)):
             return saved
-        is_latest = saved.pending_writes and await self._is_latest(config, saved, io)
-        if is_latest:  # a fork from an earlier checkpoint starts anew
+        has_work_to_keep = saved.pending_writes and await is_latest(config, self.saver, io)
+        if has_work_to_keep:  # a fork from an earlier checkpoint starts anew
             saved = self._keep_tokens(saved)
         if not await self._was_cut_off(saved, io):
             return saved
         channels = await upstream.load_channels(self._graph.channels, saved, self, io)
         messages = messages_in(channels)
-        if is_latest and open_calls(messages):
+        if has_work_to_keep and open_calls(messages):
             saved = await self._keep_finished_calls(saved, channels, io)
         result_for = closing_result(messages, Turn.load(_turn_in(saved)), outcome_unknown)
         ids = [c["id"] for c in open_calls(messages) if fate_of(result_for(c)) == Unknown()]
@@ -114,13 +118,6 @@ class EditSaver(HistoryCheckingSaver):
         checkpoint["channel_versions"] = dict.fromkeys(values, max(versions.values())) | versions
         return saved._replace(checkpoint=checkpoint)
 
-    async def _is_latest(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:
-        if not config["configurable"].get("checkpoint_id"):
-            return True
-        thread: Any = {"configurable": {**config["configurable"], "checkpoint_id": None}}
-        latest = await io.either(self.saver.get_tuple, self.saver.aget_tuple, thread)
-        return latest is not None and latest.checkpoint["id"] == saved.checkpoint["id"]
-
     async def _was_cut_off(self, saved: CheckpointTuple, io: Io) -> bool:
         graph = self._graph
         due = upstream.due_nodes(saved.checkpoint) - nodes_without_calls(graph)
@@ -136,6 +133,32 @@ class EditSaver(HistoryCheckingSaver):
         new = dict.fromkeys(unstored, self.get_next_version(max(versions.values()), None))
         checkpoint = {**checkpoint, "channel_versions": versions | new}
         return config, checkpoint, metadata, new_versions | new
+
+
+def delivering_finished_calls(graph: Any) -> Any:
+    """The copy of a graph that an edit is made on. An edit runs only its node's writers."""
+    nodes = dict(graph.nodes)
+    for name in nodes_with_role(graph, "tools") if TURN in graph.channels else ():
+        update, *routers = nodes[name].writers
+        nodes[name] = nodes[name].copy({"writers": [update, _FinishedCalls(), *routers]})
+    return graph.copy({"nodes": nodes})
+
+
+class _FinishedCalls(Node):
+    """Writes the kept results of the calls that the edit has neither answered nor changed."""
+
+    async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
+        state = read_state(config, ["messages", TURN], own_writes=True)
+        thread = readable(state.get("messages", []))
+        if outputs := finished_outputs(thread, Turn.of(state)):
+            edit = writes_to(config, "messages")
+            take_back_writes(config, lambda key: key == "messages")
+            for task in in_order_of_calls([edit, *map(writes_in, outputs)], thread):
+                for key, item in task:
+                    write_state(config, {key: item})
+            delivered = [c["id"] for c in open_calls(thread) if any(results_in(outputs, c))]
+            write_state(config, used(delivered))
+        return input
 
 
 def _turn_in(saved: CheckpointTuple) -> dict[str, Any]:

@@ -69,7 +69,7 @@ async def _heal(
             tasks.append([("messages", [*after["messages"].get(), *map(result_for, calls)])])
         else:
             tasks += [[("messages", [result_for(call)])] for call in calls]
-        tasks.sort(key=partial(_place, [call["id"] for call in last_round(messages)[0]]))
+        tasks = in_order_of_calls(tasks, messages)
     return before, [write for task in tasks for write in task]
 
 
@@ -129,11 +129,16 @@ def messages_in(channels: Channels) -> list[BaseMessage]:
     return readable(channels["messages"].get() if channels["messages"].is_available() else [])
 
 
-def _place(call_ids: list[Any], task: list[Write]) -> int:
-    """Where a task's writes go: results in the order of their calls, after all else."""
-    written = (m for key, item in task if key == "messages" for m in readable(item))
-    answered = {m.tool_call_id for m in written if isinstance(m, ToolMessage)}
-    return next((index for index, id in enumerate(call_ids) if id in answered), -1)
+def in_order_of_calls(tasks: list[list[Write]], messages: list[BaseMessage]) -> list[list[Write]]:
+    """Those tasks that write a result come last, in the order of the latest reply's calls."""
+    calls = last_round(messages)[0]
+
+    def place(task: list[Write]) -> int:
+        written = (m for key, item in task if key == "messages" for m in readable(item))
+        answered = {m.tool_call_id for m in written if isinstance(m, ToolMessage)}
+        return next((index for index, call in enumerate(calls) if call["id"] in answered), -1)
+
+    return sorted(tasks, key=place)
 
 
 def readable(written: Any) -> list[BaseMessage]:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START
 
@@ -71,6 +72,17 @@ async def never_started(
         edited = await io.either(saver.get_tuple, saver.aget_tuple, saved.parent_config)
         return edited is not None and await never_started(edited, False, graph, saver, io)
     return False
+
+
+async def is_latest(config: RunnableConfig, saver: Saver, io: Io) -> bool:
+    """Whether the config means its thread's latest checkpoint. From any other, a run is a fork."""
+    where = config["configurable"]
+    if not (wanted := where.get("checkpoint_id")):
+        return True
+    thread = {"checkpoint_ns": "", **where, "thread_id": str(where["thread_id"])}
+    del thread["checkpoint_id"]
+    latest = await io.either(saver.get_tuple, saver.aget_tuple, {"configurable": thread})
+    return latest is not None and latest.checkpoint["id"] == wanted
 
 
 def nodes_without_calls(graph: Any) -> set[str]:

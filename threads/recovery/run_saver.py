@@ -19,7 +19,7 @@ from glassloop.threads.history.channel import MessagesChannel
 from glassloop.threads.history.checking import HistoryCheckingSaver, with_empty_start
 from glassloop.threads.locks.thread_lock import ThreadLock
 from glassloop.threads.recovery.healing import healed
-from glassloop.threads.recovery.progress import Pace
+from glassloop.threads.recovery.progress import Pace, is_latest
 from glassloop.threads.stores.checkpointer import Checkpointer
 
 _ANSWERED = (
@@ -85,7 +85,7 @@ class RunSaver(HistoryCheckingSaver):
             return saved
         if self._messages is None or not self._graph.builder:
             return saved
-        if await self._is_past(config, saved, io):
+        if not await is_latest(config, self, io):
             return saved  # what followed it belongs to the branch that the user is leaving
         return await healed(saved, self._graph, self, io)
 
@@ -140,13 +140,13 @@ class RunSaver(HistoryCheckingSaver):
                 f"Thread {config['configurable']['thread_id']!r} has no pause to resume: nothing "
                 "is stored there. Check the thread_id and the checkpointer."
             )
-        elif upstream.was_answered(saved) and await self._is_past(config, saved, io):
+        elif upstream.was_answered(saved) and not await is_latest(config, self, io):
             raise UsageError(_ANSWERED)
 
     async def _check_root(self, root: RunnableConfig, io: Io) -> None:
         """A plain parent would take this agent's old outcome for that of the new answer."""
         saved = await super().load(root, io)
-        if saved and upstream.got_past_pause(saved) and await self._is_past(root, saved, io):
+        if saved and upstream.got_past_pause(saved) and not await is_latest(root, self, io):
             raise UsageError(_ANSWERED)
 
     def _as_ours(self, saved: CheckpointTuple) -> CheckpointTuple:
@@ -163,10 +163,3 @@ class RunSaver(HistoryCheckingSaver):
             )
         agent = self._graph.layout.roles.agent
         return upstream.rerouted(saved, builder.nodes, builder.entry(agent)) if agent else saved
-
-    async def _is_past(self, config: RunnableConfig, saved: CheckpointTuple, io: Io) -> bool:
-        if not config["configurable"].get("checkpoint_id"):
-            return False
-        thread: Any = {"configurable": {**config["configurable"], "checkpoint_id": None}}
-        latest = await super().load(thread, io)
-        return latest is not None and latest.checkpoint["id"] != saved.checkpoint["id"]

@@ -16,6 +16,7 @@ from glassloop.base.upstream.storage import CHECKPOINTER, announces_pause
 from glassloop.base.upstream.tasks import full_config, is_nested
 from glassloop.threads.locks.cancelling import Sheltered
 from glassloop.threads.locks.thread_lock import HELD, ThreadLock, lock_thread, locks_around
+from glassloop.threads.recovery.progress import is_latest
 from glassloop.threads.recovery.run_saver import RunSaver
 
 SYNC_TOOL_SECONDS = 30
@@ -85,20 +86,13 @@ class Session:
     async def _begin(self, lock: ThreadLock, config: RunnableConfig, io: Io) -> None:
         await lock.acquire(io)
         try:
-            if await self._names_the_latest(io):  # LangGraph would fork, and run its tasks anew
+            # `get_state(...).config` names the latest, which LangGraph would take for a fork.
+            is_named = self._where.get("checkpoint_id") and not self._where.get("checkpoint_ns")
+            if is_named and await is_latest({"configurable": self._where}, self._saver, io):
                 config["configurable"]["checkpoint_id"] = None
         except BaseException:
             await lock.release(io)
             raise
-
-    async def _names_the_latest(self, io: Io) -> bool:
-        """As `get_state(config).config` does."""
-        where = self._where
-        if not where.get("checkpoint_id") or where.get("checkpoint_ns"):
-            return False
-        thread = {"configurable": {"thread_id": str(where["thread_id"]), "checkpoint_ns": ""}}
-        latest = await io.either(self._saver.get_tuple, self._saver.aget_tuple, thread)
-        return latest is not None and latest.checkpoint["id"] == where["checkpoint_id"]
 
     def lets_out(self, chunk: Any) -> bool:
         """From an interrupt on, chunks wait for the lock's end: a reader may answer at once."""
