@@ -27,6 +27,7 @@ from glassloop.models.blocks import (
 )
 from glassloop.models.endings import ending
 from glassloop.models.identity_cache import IdentityCache
+from glassloop.models.outline import name_of
 from glassloop.models.replies import REASONING, as_reply, check_usable, cleaned, marked
 from glassloop.models.request import Request, Sent, ToolCalling
 from glassloop.models.resolve import maker_of
@@ -73,8 +74,7 @@ class Backend:
         self.model, self.setup = model, setup
         self.thinks_unopened = False
         """Its replies begin inside thinking, so their tokens are held until the closing tag."""
-        names = (getattr(model, key, None) for key in ("model_name", "model", "model_id"))
-        self.name = next((name for name in names if isinstance(name, str)), type(model).__name__)
+        self.name = name_of(model)
         self.maker = maker_of(self.name)
         """Of a model that only its maker runs. It makes native calls, behind a gateway too."""
         self._toolboxes: IdentityCache[Toolbox] = IdentityCache()

@@ -87,16 +87,10 @@ def media_of(message: BaseMessage) -> list[Block]:
     return [block for block in blocks if isinstance(block, dict) and block.get("type") in MEDIA]
 
 
-def images_of(message: BaseMessage) -> list[Block]:
-    if isinstance(message.content, str):
-        return []
-    return [block for block in message.content if isinstance(block, dict) and "image_url" in block]
-
-
-def rewritten(message: BaseMessage, text: str) -> BaseMessage:
-    """A copy with other text and the same images."""
-    images = images_of(message)
-    content = [{"type": "text", "text": text}, *images] if images else text
+def rewritten(message: BaseMessage, text: str, media: Sequence[Block] | None = None) -> BaseMessage:
+    """A copy with other text, and with these media or else the same."""
+    media = media_of(message) if media is None else media
+    content = [{"type": "text", "text": text}, *media] if media else text
     return message.model_copy(update={"content": content})
 
 

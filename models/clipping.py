@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from glassloop.models.blocks import media_of
+from glassloop.models.blocks import media_of, rewritten
 from glassloop.models.replies import REASONING
 
 MESSAGE_TOKENS = 8
@@ -56,8 +56,7 @@ def clipped(message: BaseMessage, share: int) -> BaseMessage:
         media = []
     share -= MESSAGE_TOKENS + IMAGE_TOKENS * len(media)
     text = _ends(text, share, _RESULT_NOTE if isinstance(message, ToolMessage) else _NOTE)
-    content = [{"type": "text", "text": text}, *media] if media else text
-    return message.model_copy(update={"content": content})
+    return rewritten(message, text, media)
 
 
 def clipped_reply(reply: AIMessage, allowance: int) -> AIMessage:

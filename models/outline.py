@@ -1,6 +1,6 @@
 """A request to a model as plain data, with nothing in it that could be a key or a header."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -27,7 +27,7 @@ def as_asked(request: Request) -> dict[str, Any]:
     return {
         "messages": [*request.system, *request.messages],
         "note": request.note,
-        "tools": _tools(request.tools),
+        "tools": list(map(_tool, request.tools)),
         "settings": _settings({**request.settings, **choice}),
     }
 
@@ -41,7 +41,7 @@ def as_sent(sent: Sent) -> dict[str, Any]:
     return {
         "model": name_of(model),
         "messages": list(sent.messages),
-        "tools": _tools(tools),
+        "tools": list(map(_tool, tools)),
         "settings": _settings(own | options),
         "failed": sent.reply is None,
     }
@@ -54,10 +54,6 @@ def name_of(model: Any) -> str:
 
 def _settings(given: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v if k in SETTINGS else LEFT_OUT for k, v in given.items() if v is not None}
-
-
-def _tools(tools: Sequence[Any]) -> list[Any]:
-    return [_tool(tool) for tool in tools]
 
 
 def _tool(tool: Any) -> Any:

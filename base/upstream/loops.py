@@ -30,6 +30,12 @@ def loop_of(config: RunnableConfig) -> Any:
     return call and call.keywords["schedule_task"].__self__
 
 
+def up_to_root(loop: Any) -> list[Any]:
+    """The loop, and those of the graphs around its graph. The outermost comes last."""
+    outer = loop.is_nested and loop_of(loop.config)
+    return [loop, *up_to_root(outer)] if outer else [loop]
+
+
 def task_id_of(config: RunnableConfig) -> str:
     return str(config["configurable"][CONFIG_KEY_TASK_ID])
 

@@ -11,11 +11,13 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.pregel import Pregel
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import private_names_of
-from glassloop.base.upstream.loops import loop_of, task_id_of
+from glassloop.base.upstream.loops import loop_of, task_id_of, up_to_root
+from glassloop.base.upstream.nesting import Compiled
 from glassloop.base.upstream.storage import due_nodes
 from glassloop.base.upstream.stored_tasks import CALLING_TASK
 from glassloop.base.upstream.tasks import saver_of
@@ -28,11 +30,8 @@ with private_names_of("langgraph"):
         CONFIG_KEY_RUNTIME,
         CONFIG_KEY_SCRATCHPAD,
     )
-    from langgraph.pregel import Pregel
 
     _ = Pregel._own_checkpoint_config
-
-Compiled = Pregel[Any, Any, Any, Any]
 
 
 @contextmanager
@@ -65,7 +64,7 @@ async def using_memory(child: Compiled, config: RunnableConfig, io: Io) -> Async
             "outermost graph with a checkpointer, or leave out remember=True or checkpointer=True."
         )
     namespace, turn = _namespace(child, config), object()
-    turns = vars(_root_loop(config)).setdefault("glassloop_turns", {})
+    turns = vars(up_to_root(loop_of(config))[-1]).setdefault("glassloop_turns", {})
     if turns.setdefault(namespace, turn) is not turn:
         yield False
         return
@@ -93,8 +92,8 @@ async def place_in_memory(child: Compiled, config: RunnableConfig, io: Io) -> di
     settings = config["configurable"]
     if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
         # With new input at an earlier checkpoint, it would load the turns that came after that.
-        start = _root_loop(config)._initial_checkpoint_config["configurable"]["checkpoint_id"]
-        replay.checkpoint_id = min(replay.checkpoint_id, start)
+        start = up_to_root(loop_of(config))[-1]._initial_checkpoint_config
+        replay.checkpoint_id = min(replay.checkpoint_id, start["configurable"]["checkpoint_id"])
     if not (settings.get(CONFIG_KEY_RESUMING) and saver_of(config)):
         return {}
     latest, here = await _latest(child, config, io), _parents_now(config)
@@ -136,11 +135,6 @@ async def _forked_from(config: RunnableConfig, io: Io) -> list[str]:
 async def _latest(child: Compiled, config: RunnableConfig, io: Io) -> Any:
     saver: Any = saver_of(config)
     return await io.either(saver.get_tuple, saver.aget_tuple, child._own_checkpoint_config(config))
-
-
-def _root_loop(config: RunnableConfig) -> Any:
-    loop = loop_of(config)
-    return _root_loop(loop.config) if loop.is_nested and loop_of(loop.config) else loop
 
 
 def _namespace(child: Compiled, config: RunnableConfig) -> str:

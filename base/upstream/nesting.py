@@ -18,7 +18,7 @@ from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.messages import as_messages
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.endings import is_ending
-from glassloop.base.upstream.loops import loop_of, unbound
+from glassloop.base.upstream.loops import loop_of, unbound, up_to_root
 from glassloop.base.upstream.nodes import twin_node
 from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state
 
@@ -29,8 +29,6 @@ with private_names_of("langgraph"):
     _ = Command._update_as_tuples
 
 Compiled = Pregel[Any, Any, Any, Any]
-
-_LOOPS = "__glassloop_loops"  # LangGraph keeps keys that start with "__" out of checkpoints
 
 
 def node_around(
@@ -72,14 +70,12 @@ class ParentTask:
         self.node: str = self._metadata.get("langgraph_node", "")
         self.path: str = self._settings.get("checkpoint_ns", "")
         """Names this task among all of its thread's, and stays the same when it is resumed."""
-        self._loops: tuple[Any, ...] = self._settings.get(_LOOPS, ())
-        if loop := loop_of(config):
-            self._loops += (loop,)
+        self._loop = loop_of(config)
 
     @property
     def is_abandoned(self) -> bool:
         """Whether a run around this task has ended, or only waits for its tasks so that it can."""
-        return any(map(is_ending, self._loops))
+        return bool(self._loop) and any(map(is_ending, up_to_root(self._loop)))
 
     @property
     def has_outer_graph(self) -> bool:
@@ -87,7 +83,7 @@ class ParentTask:
 
     def runs(self, graph: Compiled) -> bool:
         """Whether the graph itself is this task's node, and is not just called by that."""
-        node = self._loops[-1].nodes.get(self.node) if self._loops else None
+        node = self._loop.nodes.get(self.node) if self._loop else None
         return node is not None and unbound(node.bound) is graph
 
     def has_key(self, key: str) -> bool:
@@ -149,8 +145,7 @@ class ParentTask:
 
     def settings_for(self, child: Compiled) -> dict[str, Any]:
         """What a child's `configurable` needs beyond what it inherits."""
-        settings: dict[str, Any] = {_LOOPS: self._loops}
         runtime = self._settings.get(CONFIG_KEY_RUNTIME)
         if runtime and runtime.store is None:  # which would hide the child's own
-            settings[CONFIG_KEY_RUNTIME] = runtime.override(store=child.store)
-        return settings
+            return {CONFIG_KEY_RUNTIME: runtime.override(store=child.store)}
+        return {}

@@ -17,7 +17,7 @@ from langgraph.types import Command, Interrupt
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import private_names_of
-from glassloop.base.upstream.loops import loop_of
+from glassloop.base.upstream.loops import loop_of, up_to_root
 from glassloop.base.upstream.subtasks import Slot
 
 with private_names_of("langgraph"):
@@ -77,7 +77,7 @@ class Dialogue:
             self._settings[CONFIG_KEY_SEND]([(RESUME, [answer for _, answer in self.answered])])
 
     def ask(self, question: Any) -> NoReturn:
-        if not all(loop.checkpointer for loop in _up_to_root(self._loop)[1:-1]):
+        if not all(loop.checkpointer for loop in up_to_root(self._loop)[1:-1]):
             raise UsageError(
                 "The agent must ask a person, but a graph around it has checkpointer=False, so no "
                 "answer could reach it. Compile that graph with no checkpointer argument."
@@ -127,7 +127,7 @@ def answer_only_what_was_shown(config: RunnableConfig) -> None:
 
     def take_if_shown(consume: bool = False) -> Any:
         asker = get_config()
-        settings, loops = asker["configurable"], _up_to_root(loop_of(asker))
+        settings, loops = asker["configurable"], up_to_root(loop_of(asker))
         id = _interrupt_id(settings["checkpoint_ns"], len(settings[CONFIG_KEY_SCRATCHPAD].resume))
         # A question gets a new id after `update_state`, and under a graph that stores nothing.
         is_edited = loops[0].checkpoint_metadata.get("source") == "update"
@@ -139,12 +139,7 @@ def answer_only_what_was_shown(config: RunnableConfig) -> None:
 
 
 def _root_of(loop: Any) -> Any:
-    return _up_to_root(loop)[-1]
-
-
-def _up_to_root(loop: Any) -> list[Any]:
-    outer = loop.is_nested and loop_of(loop.config)
-    return [loop, *_up_to_root(outer)] if outer else [loop]
+    return up_to_root(loop)[-1]
 
 
 def _plain_answer(root: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from glassloop.base.metadata_keys import NOTE
-from glassloop.models.blocks import Block, placeholder, rewritten, source
+from glassloop.models.blocks import IMAGES, Block, placeholder, rewritten, source
 
 
 def sendable(message: BaseMessage, has_vision: bool) -> BaseMessage:
@@ -34,12 +34,12 @@ def in_one_piece(message: BaseMessage, image_url: Callable[[Block], Any]) -> Bas
             images.append({"type": "image_url", "image_url": image})
         else:
             texts.append(placeholder(block)["text"])
-    return rewritten(message.model_copy(update={"content": images}), "\n".join(texts))
+    return rewritten(message, "\n".join(texts), images)
 
 
 def _image(block: Block, may_be_path: bool) -> str | None:
     """An image's base64 data or path. A tool's result cannot have a local file read."""
-    if block.get("type") not in ("image", "image_url") or not (given := source(block)):
+    if block.get("type") not in IMAGES or not (given := source(block)):
         return None
     if os.path.isfile(given):
         return given if may_be_path else None

@@ -16,7 +16,7 @@ from langchain_core.messages import (
 
 from glassloop.base.failures import gist, is_placeholder
 from glassloop.base.metadata_keys import NOTE
-from glassloop.models.blocks import images_of, rewritten
+from glassloop.models.blocks import media_of, rewritten
 from glassloop.models.ollama.examples import example_turns
 from glassloop.models.ollama.rounds import Made, Result, with_results
 
@@ -210,7 +210,7 @@ def _report(
 ) -> BaseMessage:
     lines = "\n".join(f"{_spelled(call, result)}{_outcome(result)}" for call, result in results)
     sources = [*([question] if question else []), *(result for _, result in results)]
-    images: list[Any] = [image for source in sources for image in images_of(source)]
+    images: list[Any] = [image for source in sources for image in media_of(source)]
     return rewritten(HumanMessage(images), f"{RESULTS.format(results=lines)}\n\n{closing}".strip())
 
 
