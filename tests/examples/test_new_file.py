@@ -1,5 +1,6 @@
 """The file of `glassloop new`, as it is and with the manual's changes. The models are scripted."""
 
+import asyncio
 import re
 import runpy
 from pathlib import Path
@@ -14,7 +15,7 @@ from glassloop import Budget, Limits, ScriptedModel, Threads
 ROOT = Path(__file__).parents[2]
 SOURCE = (ROOT / "examples" / "by_hand.py").read_text(encoding="utf-8")
 MANUAL = (ROOT / "docs" / "your-own-loop.md").read_text(encoding="utf-8")
-PLANNER, CRITIC, SECOND_NODE = (s for s in MANUAL.split("\n## ") if "```diff" in s)
+PLANNER, CRITIC, SECOND_NODE, ASYNC = (s for s in MANUAL.split("\n## ") if "```diff" in s)
 
 
 @pytest.fixture(autouse=True)
@@ -106,3 +107,23 @@ def test_all_three_changes_together(run):
     assert set(texts[2:4]) == {"Saved.", "2"}
     assert texts[4:] == ["Lots.", "Answer again, with the figure.", "Be quick.", "It is 2."]
     assert (state["step_count"], state["stop_reason"]) == (3, "done")
+
+
+async def test_with_async_nodes_more_turns_wait_for_the_model_than_asyncio_has_threads():
+    everyone = asyncio.Barrier(40)
+
+    class Slow(ScriptedModel):
+        async def _agenerate(self, messages, *args, **kwargs):
+            await asyncio.wait_for(everyone.wait(), 60)
+            return self._generate(messages)
+
+    model = Slow([lambda sent: "2" if len(sent) > 1 else call("add", a=1, b=1)], loop=True)
+    agent = changed(ASYNC)(model, [add], max_steps=1)
+    states = await asyncio.gather(*(agent.ainvoke("1 + 1?") for _ in range(40)))
+    assert {(s["stop_reason"], s["messages"][-1].text) for s in states} == {("max_steps", "2")}
+
+
+def test_the_commands_take_it_with_async_nodes():
+    changed(ASYNC)
+    swept = glassloop("sweep", "--graph", "agent.py", "--max-steps", "1..2")
+    assert (swept.returncode, "crashed" in swept.stdout) == (0, False), swept.stdout + swept.stderr
