@@ -128,18 +128,11 @@ def read_state(config: RunnableConfig, keys: Sequence[str], *, own_writes: bool)
             state[key] = managed[key].get(scratchpad)
         elif (channel := channels.get(key)) is not None:
             if own_writes and (written := [item for name, item in task.writes if name == key]):
-                channel = _with_writes(channel, written, vars(read), key)
+                channel = channel.copy()  # LangGraph's own way copies every channel
+                channel.update(written)
             if channel.is_available():
                 state[key] = channel.get()
     return state
-
-
-def _with_writes(channel: Any, written: list[Any], kept: dict[str, Any], key: str) -> Any:
-    """LangGraph copies every channel for each router. Here a task copies those it reads, once."""
-    if key not in kept or [*map(id, kept[key][1])] != [*map(id, written)]:
-        (twin := channel.copy()).update(written)
-        kept[key] = twin, written
-    return kept[key][0]
 
 
 def write_state(config: RunnableConfig, update: Mapping[str, Any]) -> None:
