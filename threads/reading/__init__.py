@@ -10,6 +10,7 @@ this folder imports from this file alone.
 - `answers` and `trace` need only the messages.
 """
 
+from glassloop.base.upstream.storage import Saver
 from glassloop.threads.reading.answers import final_answer, is_question
 from glassloop.threads.reading.branches import changes, messages_at, read_branches
 from glassloop.threads.reading.calls import (
@@ -31,7 +32,6 @@ from glassloop.threads.reading.records import (
 )
 from glassloop.threads.reading.requests import RecordedCall, RecordedRequest, read_requests
 from glassloop.threads.reading.source import (
-    Saver,
     awaiting_approval,
     choose_turn,
     latest_thread,

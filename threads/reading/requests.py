@@ -2,17 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage, messages_from_dict
 
-from glassloop.base.messages import as_messages
 from glassloop.base.recorded import CHANNEL, as_json, digest, digest_of, outlines
 from glassloop.base.upstream.storage import Saver
-from glassloop.base.upstream.stored_tasks import overwritten, stored_value
+from glassloop.threads.reading.branches import changes, whole_copy
 
 Messages = list[BaseMessage | None]
 """The system prompt comes first. Equal messages are one object; None is one that is not stored."""
@@ -82,18 +79,12 @@ def _stored(
     copied: dict[tuple[str | None, int], BaseMessage] = {}
     where: Any = {"configurable": {"thread_id": str(thread_id), "checkpoint_ns": namespace}}
     for saved in saver.list(where):
-        for message in _messages(stored_value(saved, "messages")):
+        for message in whole_copy(saved) or ():
             copied[message.id, len(message.content)] = message
         for write_id, channel, item in saved.pending_writes or ():
             if channel == CHANNEL:
                 records.append((write_id, item))
             elif channel == "messages":
-                is_overwrite, value = overwritten(item)
-                messages += _messages(value if is_overwrite else item)
+                messages += changes(item)
     pool = {digest_of(m): m for m in [*copied.values(), *messages]} if records else {}
     return [record for _, record in sorted(records, key=lambda pair: pair[0])], pool
-
-
-def _messages(value: Any) -> Iterator[BaseMessage]:
-    with suppress(ValueError, NotImplementedError, KeyError, TypeError):  # it holds something else
-        yield from as_messages(value or [])

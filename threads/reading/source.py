@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import run_now
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
+from glassloop.base.upstream.storage import Saver
 from glassloop.threads.history.checking import despite_pruning
 from glassloop.threads.history.reducer import apply_writes
 from glassloop.threads.reading.branches import (
@@ -24,8 +24,6 @@ from glassloop.threads.reading.calls import Pause
 from glassloop.threads.reading.records import StoredTurn
 from glassloop.threads.reading.turns import turns_of
 from glassloop.threads.stores.checkpointer import Checkpointer
-
-Saver = BaseCheckpointSaver[Any]
 
 
 def thread_ids(checkpointer: Saver, limit: int | None = None) -> list[str]:
