@@ -91,7 +91,7 @@ class Threads:
         for one in thread_id:
             self._latest(one)
         if isinstance(self._saver, CheckpointerWithUpkeep) and self._saver.has_inbox:
-            self._saver.delete_threads(*thread_id)
+            self._saver.prune(thread_id, strategy="delete")
             return
         for one in thread_id:
             with lock_thread(self._saver, one).outside_its_run():

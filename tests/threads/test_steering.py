@@ -363,6 +363,7 @@ def test_what_a_killed_sender_has_left_reaches_no_later_turn(tmp_path):
     """The rows are those of the stored format."""
     model = ScriptedModel([lambda _: str(Threads(saver).steer("t", "Fresh.")), "Done."])
     with open_checkpointer(tmp_path / "threads.db") as saver:
+        saver.make_inbox()
         for id, body in (("message", '{"content": "Stale."}'), ("stop", None)):
             saver.query("INSERT INTO glassloop_inbox VALUES ('t', ?, ?, 'offered', 1)", id, body)
         state = create_agent(model, checkpointer=saver).invoke("Go.", THREAD)

@@ -71,14 +71,12 @@ class AdvisoryLocks:
         return lock_number(f"glassloop {self._schema} {thread_id}")
 
     async def try_lock(self, number: int, io: Io, unless_held: int | None = None) -> bool:
-        if io.is_async:
-            return bool(await self._takings.acall(self._take, (number, unless_held)))
-        return self._take([(number, unless_held)])[0]
+        return bool(await self._takings.call(self._take, (number, unless_held), io))
 
     async def unlock(self, numbers: list[int], io: Io) -> None:
         if io.is_async:
-            await self._freeings.acall(self._free, numbers)
-        else:
+            await self._freeings.call(self._free, numbers, io)
+        else:  # the collector may close a stream in the thread that a batch is waiting for
             self._free([numbers])
 
     def _take(self, wanted: list[tuple[int, int | None]]) -> list[bool]:

@@ -5,9 +5,7 @@ A client that leaves Starlette or FastAPI cancels an anyio scope, which cancels 
 """
 
 import asyncio
-import contextvars
 from collections.abc import AsyncGenerator, Callable, Collection
-from concurrent.futures import Executor
 from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
@@ -38,12 +36,6 @@ async def to_the_end(call: asyncio.Future[T]) -> T:
     except asyncio.CancelledError:
         await wait_out([call])
         raise
-
-
-def start_in(workers: Executor | None, function: Callable[[], T]) -> asyncio.Future[T]:
-    """Start a function in a thread."""
-    context = contextvars.copy_context()
-    return asyncio.get_running_loop().run_in_executor(workers, context.run, function)
 
 
 class Sheltered:

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from langchain_core.messages import HumanMessage
 
+from glassloop.base.io import ASYNC
 from glassloop.base.metadata_keys import STEERED
 from glassloop.base.upstream.storage import Saver
 from glassloop.threads.locks.identity import store_of
@@ -38,10 +39,13 @@ class TableInbox:
     def add(self, entry: Entry) -> None:
         place = f"SELECT coalesce(max(position), 0) + 1 FROM {INBOX} WHERE thread_id = ?"
         insert = f"INSERT INTO {INBOX} VALUES (?, ?, ?, ?, ({place})) ON CONFLICT DO NOTHING"
+        self._saver.make_inbox()
         self._sql(insert, *entry, entry.thread_id)
 
     def find(self, field: str, *values: str) -> list[Entry]:
         """The oldest first."""
+        if not self._saver.is_inbox_made():
+            return []
         where = f"{field} IN ({', '.join('?' * len(values))})"
         select = f"SELECT thread_id, id, body, state FROM {INBOX} WHERE {where} ORDER BY position"
         return [Entry(*row) for row in self._sql(select, *values)]
@@ -49,7 +53,7 @@ class TableInbox:
     async def has_any(self, thread_id: str) -> bool:
         """Runs that start together ask with one query."""
         self._saver.check_usable()
-        return bool(await self._saver.inbox_reads.acall(self._have_any, thread_id))
+        return bool(await self._saver.inbox_reads.call(self._have_any, thread_id, ASYNC))
 
     def _have_any(self, thread_ids: list[str]) -> list[bool]:
         found = {entry.thread_id for entry in self.find("thread_id", *thread_ids)}

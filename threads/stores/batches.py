@@ -13,6 +13,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from glassloop.base.io import Io
 from glassloop.threads.errors import StoreUnavailable
 from glassloop.threads.locks.cancelling import wait_out
 from glassloop.threads.locks.pacing import wake_in_turn
@@ -26,15 +27,25 @@ DoAll = Callable[[list[T]], Sequence[Any] | None]
 """Does all of these items or none. It gives a result for each, if they have results."""
 
 
+def call_each(functions: list[Callable[[], Any]]) -> list[Any]:
+    """A `DoAll` that repeats nothing: a function's error is its result."""
+    results = []
+    for function in functions:
+        try:
+            results.append(function())
+        except BaseException as error:
+            results.append(error)
+    return results
+
+
 @dataclass(eq=False)
 class _Call:
     item: Any
     result: Any = None
-    error: Exception | None = None
 
     def outcome(self) -> Any:
-        if self.error:
-            raise self.error
+        if isinstance(self.result, BaseException):
+            raise self.result
         return self.result
 
 
@@ -68,18 +79,17 @@ class Batches(Generic[T]):
         self._joining, self._doing = threading.RLock(), threading.Lock()
         self._awaited: dict[_Call, asyncio.Future[None]] = {}
 
-    def call(self, do_all: DoAll[T], item: T) -> Any:
+    async def call(self, do_all: DoAll[T], item: T, io: Io) -> Any:
         batch = self._join(call := _Call(item))
-        try:
-            self._do(batch, do_all)
-        except BaseException:  # Ctrl-C. The thread's lock is about to be freed.
-            with batch.lock:
-                batch.calls.remove(call)
-            raise
-        return call.outcome()
-
-    async def acall(self, do_all: DoAll[T], item: T) -> Any:
-        batch, loop = self._join(call := _Call(item)), asyncio.get_running_loop()
+        if not io.is_async:
+            try:
+                self._do(batch, do_all)
+            except BaseException:  # Ctrl-C. The thread's lock is about to be freed.
+                with batch.lock:
+                    batch.calls.remove(call)
+                raise
+            return call.outcome()
+        loop = asyncio.get_running_loop()
         if not (waiting := batch.loops.get(loop)):
             waiting = batch.loops[loop] = _Waiting(loop.create_future())
             loop.call_soon(self._start_when_filled, batch, do_all)
@@ -150,10 +160,10 @@ def _do_what_can_be(calls: list[_Call], do_all: DoAll[Any]) -> None:
             call.result = result
     except StoreUnavailable as error:  # it has been waited for, and no item is at fault
         for call in calls:
-            call.error = copy.copy(error)
+            call.result = copy.copy(error)
     except Exception as error:
         if half := len(calls) // 2:
             _do_what_can_be(calls[:half], do_all)
             _do_what_can_be(calls[half:], do_all)
         else:
-            calls[0].error = error
+            calls[0].result = error

@@ -1,6 +1,8 @@
 """What our two checkpointers share: one object for sync and async, with locks."""
 
+import asyncio
 import builtins
+import contextvars
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
@@ -10,12 +12,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from glassloop.base.io import Io
+from glassloop.base.io import ASYNC, SYNC, Io, run_now
 from glassloop.base.upstream.statements import Statements, writing_to
 from glassloop.threads.errors import StorageError
-from glassloop.threads.locks.cancelling import start_in, to_the_end
-from glassloop.threads.locks.pacing import give_way
-from glassloop.threads.stores.batches import Batches
+from glassloop.threads.locks.cancelling import to_the_end
+from glassloop.threads.stores.batches import Batches, call_each
 from glassloop.threads.stores.recent import RecentHistories
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         self._workers = ThreadPoolExecutor(workers, thread_name_prefix="glassloop-store")
         self._writes: Batches[Write] = Batches(self._workers)
         self.inbox_reads: Batches[str] = Batches(self._workers)
+        self._shared_hops = Batches[Any](self._workers) if workers == 1 else None
         self._pid = os.getpid()
 
     @abstractmethod
@@ -116,6 +118,12 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         """Raise a `StorageError` if it is known that writes will fail."""
         self.check_usable()
 
+    def is_inbox_made(self) -> bool:
+        return self.has_inbox
+
+    def make_inbox(self) -> None:
+        """For a store that leaves this table to the first message."""
+
     def stray_input(self, config: Any, task_id: str) -> builtins.list[Any]:
         """What a task wrote to `messages` on a checkpoint, before this one, that was not stored."""
         where = config["configurable"]
@@ -139,21 +147,20 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         return [namespace for (namespace,) in self.query(query, thread_id)]
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
-        self._writes.call(self._commit, write)
-        return stored
+        return run_now(self._store(SYNC, "put", config, checkpoint, metadata, new_versions))
 
     def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
-        write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
-        self._writes.call(self._commit, write)
+        run_now(self._store(SYNC, "put_writes", config, writes, task_id, task_path))
 
-    def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
-        """What this method of LangGraph's saver would write, and what it returns."""
+    async def _store(self, io: Io, method: str, config: Any, *args: Any) -> Any:
+        """Store what this method of LangGraph's saver would write, and return what it would."""
         self.check_usable()
         theirs = super(Checkpointer, writing_to(statements := Statements(), self))
         stored = getattr(theirs, method)(config, *args)
         ids = {one["configurable"].get("checkpoint_id") for one in (config, stored or config)}
-        return Write(str(config["configurable"]["thread_id"]), ids, statements), stored
+        write = Write(str(config["configurable"]["thread_id"]), ids, statements)
+        await self._writes.call(self._commit, write, io)
+        return stored
 
     def __enter__(self) -> Self:
         return self
@@ -165,7 +172,7 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await to_the_end(start_in(None, self.close))
+        await to_the_end(asyncio.get_running_loop().run_in_executor(None, self.close))
 
     async def aget_tuple(self, config: Any) -> Any:
         return await self.aside(self.get_tuple, config)
@@ -175,15 +182,12 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
             yield saved
 
     async def aput(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        write, stored = self._as_write("put", config, checkpoint, metadata, new_versions)
-        await self._writes.acall(self._commit, write)
-        return stored
+        return await self._store(ASYNC, "put", config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self, config: Any, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
-        write, _ = self._as_write("put_writes", config, writes, task_id, task_path)
-        await self._writes.acall(self._commit, write)
+        await self._store(ASYNC, "put_writes", config, writes, task_id, task_path)
 
     async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
         return await self.aside(self.get_delta_channel_history, **kwargs)
@@ -193,8 +197,11 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         await self._writes.ended(lambda write: write.thread_id == thread_id)
 
     async def aside(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Call a function that uses this store, in one of its threads."""
+        """Call a function that uses this store, in one of its threads.
+
+        With one thread, the calls that wait go to it together. With more, each is a batch of one.
+        """
         self.check_usable()
-        result = await to_the_end(start_in(self._workers, partial(function, *args, **kwargs)))
-        await give_way()
+        call = partial(contextvars.copy_context().run, function, *args, **kwargs)
+        result: T = await (self._shared_hops or Batches(self._workers)).call(call_each, call, ASYNC)
         return result

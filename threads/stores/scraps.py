@@ -6,12 +6,13 @@ middle, where only a VACUUM reaches them. So the rows that may move are blanked 
 afterwards, in the same transaction. Adding a row moves none, and nor does writing over a blob.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain, groupby
 from sqlite3 import Connection
 from typing import Any
+
+from glassloop.base.upstream.statements import sqlite_insert
 
 CLEAN = "glassloop_no_scraps"
 """A view, which takes no page. It marks a file in which no stray copy of a row is left."""
@@ -22,38 +23,32 @@ _ADDED_BY_USER = """
     AND sql IS NOT NULL AND name != 'glassloop_recency'
 """
 _BLOBS = {"checkpoints": ("checkpoint", "metadata"), "writes": ("value",)}
-_CHANGE = re.compile(r"(?:DELETE FROM|UPDATE) (checkpoints|writes) .*?WHERE (.*)", re.DOTALL)
-_REPLACE = re.compile(r"INSERT OR REPLACE INTO (\w+) \((.*?)\)")
 _KEY = ("thread_id", "checkpoint_ns", "checkpoint_id", "task_id", "idx")
 _ROWS_AT_A_TIME = 128
 
 
-def execute(db: Connection, statement: str, values: Sequence[object]) -> list[Any]:
-    """Run a statement. In one that changes a thread's rows, the values are those of its WHERE."""
-    if not (change := _CHANGE.match(statement)):
-        return db.execute(statement, values).fetchall()
-    table, where = change.groups()
+def change_rows(db: Connection, table: str, change: str, where: str, values: Sequence[Any]) -> None:
+    """Run `change`, a DELETE or an UPDATE with no WHERE, on these rows of its table."""
     if db.execute(_ADDED_BY_USER, [table]).fetchall():  # which would read the blanks
         db.execute(f"DROP VIEW IF EXISTS {CLEAN}")
-        return db.execute(statement, values).fetchall()
+        db.execute(f"{change} WHERE {where}", values)
+        return
     found = db.execute(f"SELECT rowid FROM {table} WHERE {where}", values)
     for _, group in groupby(sorted(rowid for (rowid,) in found), lambda n: n // _ROWS_AT_A_TIME):
         rowids = list(group)
         with _blanked(db, table, rowids[0], rowids[-1]):
-            db.execute(f"{statement[: change.start(2)]} rowid IN ({','.join(map(str, rowids))})")
-    return []
+            db.execute(f"{change} WHERE rowid IN ({','.join(map(str, rowids))})")
 
 
-def replace(db: Connection, statement: str, rows: Sequence[Sequence[object]]) -> None:
-    """Run an INSERT OR REPLACE, which would delete the old rows by itself."""
-    parts = _REPLACE.match(statement)
-    assert parts
-    for row in rows:
-        fields = zip(parts[2].split(", "), row, strict=True)
-        key = {name: value for name, value in fields if name in _KEY}
-        where = " AND ".join(f"{name} = ?" for name in key)
-        execute(db, f"DELETE FROM {parts[1]} WHERE {where}", [*key.values()])
-        db.execute(statement, row)
+def insert(db: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Run an INSERT of LangGraph's saver, but let it replace no row by itself."""
+    table, columns, replaces, only_new = sqlite_insert(statement)
+    if db.executemany(only_new, rows).rowcount < len(rows) and replaces:
+        for row in rows:
+            key = {name: value for name, value in zip(columns, row, strict=True) if name in _KEY}
+            where = " AND ".join(f"{name} = ?" for name in key)
+            change_rows(db, table, f"DELETE FROM {table}", where, [*key.values()])
+            db.execute(statement, row)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -18,7 +17,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from glassloop.threads.errors import StorageError, StoreUnavailable
 from glassloop.threads.locks.files import locks_beside
 from glassloop.threads.stores import scraps
-from glassloop.threads.stores.batches import Batches
 from glassloop.threads.stores.checkpointer import (
     CREATE_INBOX,
     INBOX,
@@ -67,8 +65,7 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
     def __init__(self, where: str, *, create: bool = True) -> None:
         Checkpointer.__init__(self, workers=1)
         self._where = where
-        self._reads: Batches[Callable[[], Any]] = Batches(self._workers)
-        self._is_read_only = False
+        self._is_read_only = self._is_inbox_made = False
         with self._explained():
             SqliteSaver.__init__(self, self._connect(create), serde=serializer())
         self.locks = None if where == MEMORY else locks_beside(where)
@@ -143,11 +140,6 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
                 cursor.execute("BEGIN IMMEDIATE" if transaction else "BEGIN")
             yield cursor
 
-    async def aget_tuple(self, config: Any) -> Any:
-        """There is one connection, so the reads that wait for it may as well share a thread hop."""
-        self.check_usable()
-        return await self._reads.acall(_call_each, partial(self.get_tuple, config))
-
     def list(self, config: Any, **kwargs: Any) -> Iterator[CheckpointTuple]:
         """Read in pages, so that a caller in the middle of the list does not block the saver."""
         if config is None:  # copies of a thread share their ids, so those cannot mark a page
@@ -167,7 +159,7 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
         return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
 
     def query(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
-        with self.cursor(transaction=not statement.lstrip().startswith("SELECT")):
+        with self.cursor(transaction=False):
             return self._execute(statement, *values)
 
     def transaction(self, work: Callable[[Sql], T]) -> T:
@@ -175,27 +167,27 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
             return work(self._execute)
 
     def _execute(self, statement: str, *values: object) -> builtins.list[tuple[Any, ...]]:
-        """The inbox takes a page, so the first message makes it. Until then it reads as empty."""
-        try:
-            return scraps.execute(self.conn, statement, values)
-        except sqlite3.OperationalError as error:
-            if str(error) != f"no such table: {INBOX}":
-                raise
-        if not statement.startswith(f"INSERT INTO {INBOX} VALUES"):
-            return []
-        self.conn.execute(f"{CREATE_INBOX} WITHOUT ROWID")
-        return self._execute(statement, *values)
+        return self.conn.execute(statement, values).fetchall()
+
+    def _exists(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def is_inbox_made(self) -> bool:
+        self._is_inbox_made = self._is_inbox_made or self._exists(INBOX)
+        return self._is_inbox_made
+
+    def make_inbox(self) -> None:
+        """It takes a page, so a file that nobody steers goes without."""
+        self.query(f"{CREATE_INBOX} WITHOUT ROWID")
 
     def _commit(self, writes: builtins.list[Write]) -> None:
-        with self.cursor() as cursor:
+        with self.cursor():
             for write in writes:
                 for statement, rows in write.statements.items():
-                    try:
-                        cursor.executemany(statement.replace(" OR REPLACE", ""), rows)
-                    except sqlite3.IntegrityError:
-                        if " OR REPLACE" not in statement:
-                            raise
-                        scraps.replace(self.conn, statement, rows)
+                    scraps.insert(self.conn, statement, rows)
+
+    def _change_rows(self, sql: Sql, table: str, change: str, where: str, *values: object) -> None:
+        scraps.change_rows(self.conn, table, change, where, values)
 
     def _free_room(self) -> None:
         with self.lock, suppress(sqlite3.OperationalError):  # or else the room is used again later
@@ -203,9 +195,10 @@ class SqliteCheckpointer(CheckpointerWithUpkeep, SqliteSaver):
 
     def _erase_deleted(self) -> None:
         """Deleted rows are zeros by now. Copies are left in the inbox's pages and in the log."""
-        self.transaction(_write_inbox_anew)
+        if self.is_inbox_made():
+            self.transaction(_write_inbox_anew)
         self._free_room()
-        is_marked = self.query("SELECT 1 FROM sqlite_master WHERE name = ?", scraps.CLEAN)
+        is_marked = self._exists(scraps.CLEAN)
         is_erased, deadline = False, time.monotonic() + ERASE_SECONDS
         with self.lock, self._explained():
             self.conn.execute(f"PRAGMA busy_timeout = {ERASE_SECONDS * 1000:.0f}")
@@ -251,10 +244,6 @@ def _write_inbox_anew(sql: Sql) -> None:
     sql(f"DELETE FROM {INBOX}")
     for row in waiting:
         sql(f"INSERT INTO {INBOX} VALUES (?, ?, ?, ?, ?)", *row)
-
-
-def _call_each(functions: list[Callable[[], T]]) -> list[T]:
-    return [function() for function in functions]
 
 
 def _code(error: sqlite3.Error) -> int:
