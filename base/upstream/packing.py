@@ -55,14 +55,19 @@ def packer(adapt: Callable[[Any], Any], replace: Callable[[Any], Any]) -> Callab
         if type(value) is Call:
             return call(value)
         try:
-            return _integer(value) if type(value) is int else theirs(value)
+            return call(_integer(value)) if type(value) is int else theirs(value)
         except TypeError:
             return theirs(replace(value))
 
     def call(call: Call) -> ormsgpack.Ext:
-        by_name = isinstance(call.arguments, dict)
-        code = jsonplus.EXT_CONSTRUCTOR_KW_ARGS if by_name else jsonplus.EXT_CONSTRUCTOR_POS_ARGS
-        return ormsgpack.Ext(code, pack((call.module, call.name, call.arguments)))
+        match arguments := call.arguments:
+            case dict():
+                code = jsonplus.EXT_CONSTRUCTOR_KW_ARGS
+            case [arguments]:  # a saver that may not make this call gives the argument itself
+                code = jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG
+            case _:
+                code = jsonplus.EXT_CONSTRUCTOR_POS_ARGS
+        return ormsgpack.Ext(code, pack((call.module, call.name, arguments)))
 
     # Their function packs an object's fields by a global name. This copy of it comes back to us.
     theirs = FunctionType(
@@ -71,9 +76,8 @@ def packer(adapt: Callable[[Any], Any], replace: Callable[[Any], Any]) -> Callab
     return pack
 
 
-def _integer(number: int) -> ormsgpack.Ext:
+def _integer(number: int) -> Call:
     try:
-        code, call = jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb((*INT, str(number)))
+        return Call(*INT, [str(number)])
     except ValueError:  # more digits than Python converts in base 10
-        code, call = jsonplus.EXT_CONSTRUCTOR_POS_ARGS, ormsgpack.packb((*INT, (hex(number), 16)))
-    return ormsgpack.Ext(code, call)
+        return Call(*INT, [hex(number), 16])

@@ -102,6 +102,23 @@ def write_half_settled_rounds(file):
     os._exit(0)
 
 
+def arrays():
+    """Values that are stored as calls of glassloop's own functions, and of pandas' offsets."""
+    import pandas
+
+    sales = pandas.DataFrame({"copies": [2, 3]}, pandas.date_range("2024", periods=2, freq="W"))
+    sales.attrs = {"title": "Dune"}
+    return sales, numpy.array([("Dune", 2)], dtype=[("title", "O"), ("copies", "i4")])
+
+
+def write_arrays(file):
+    with open_checkpointer(file) as saver:
+        agent = asking_shop(saver, arrays())
+        agent.invoke("Dune", config := {"configurable": {"thread_id": "arrays"}})
+        agent.invoke(Command(resume={"decisions": [{"type": "approve"}] * 2}), config)
+    os._exit(0)
+
+
 def keep(folder, write):
     if (kept := folder / f"{version('glassloop')}.sqlite").exists():
         return
@@ -121,3 +138,4 @@ if __name__ == "__main__":
     keep(KEPT, write_threads)
     keep(KEPT / "steered", write_a_waiting_message)
     keep(KEPT / "settled", write_half_settled_rounds)
+    keep(KEPT / "arrays", write_arrays)

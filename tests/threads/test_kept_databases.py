@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from keep_database import COUNTED, KEPT, asking_shop, shop
+from keep_database import COUNTED, KEPT, arrays, asking_shop, shop
 from kit import assert_valid
 from langgraph.types import Command
 from storage_kit import on, outcomes, texts
@@ -89,3 +89,13 @@ def test_a_half_settled_round_goes_on_with_its_approval_and_its_result(release, 
         state = agent.invoke(Command(resume="by post"), on(thread))
     assert texts(state) == ["Dune", "2 of Dune", "ordered Dune by post", "Done."]
     assert repr(state["messages"][2].artifact) == repr(COUNTED)
+
+
+@pytest.mark.parametrize("release", sorted({"0.3.0", *(f.stem for f in KEPT.glob("arrays/*"))}))
+def test_a_dataframe_and_records_load_whole(release, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    with Threads(shutil.copy(KEPT / "arrays" / f"{release}.sqlite", tmp_path)) as threads:
+        (sales, records), made = threads.messages("arrays")[2].artifact, arrays()
+    pandas.testing.assert_frame_equal(sales, made[0])
+    assert (sales.attrs, sales.index.freqstr) == ({"title": "Dune"}, "W-SUN")
+    assert repr(records) == repr(made[1])

@@ -98,6 +98,7 @@ def test_an_artifact_that_holds_itself_is_kept_as_text():
 
 
 DATES = numpy.array(["2024-02-29T12:00:00.000000001", "NaT"], dtype="datetime64[ns]")
+RECORDS = numpy.array([(1, [2.5, 3], "x")], dtype=[("n", "i4"), ("range", "f4", 2), ("tag", "O")])
 
 
 @pytest.mark.parametrize(
@@ -111,23 +112,16 @@ DATES = numpy.array(["2024-02-29T12:00:00.000000001", "NaT"], dtype="datetime64[
         numpy.datetime64("NaT"),
         numpy.ma.array([1, 2], mask=[0, 1]),
         numpy.ma.array(DATES, mask=[0, 1]),
+        numpy.array([[{"a": 1}, [2]], [(3, 4), None]], dtype=object),
+        RECORDS,
+        RECORDS[0],
+        RECORDS.view(numpy.recarray),
+        [numpy.int64(3), numpy.float64(1.5), numpy.float32(0.1), numpy.bool_(True)],
     ],
     ids=repr,
 )
-def test_dates_and_masks_come_back_as_they_were(value):
+def test_what_langgraph_would_spoil_of_numpy_comes_back_as_it_was(value):
     assert repr(loaded([value])) == repr([value])
-
-
-@pytest.mark.parametrize(
-    ("artifact", "plain"),
-    [
-        (numpy.array([{"a": 1}, "x"], dtype=object), [{"a": 1}, "x"]),
-        (numpy.array([(1, 2.5)], dtype=[("n", "i4"), ("mean", "f4")]), {"n": [1], "mean": [2.5]}),
-        ({"count": numpy.int64(3), "mean": numpy.float64(1.5)}, {"count": 3, "mean": 1.5}),
-    ],
-)
-def test_what_else_langgraph_would_spoil_of_numpy_is_stored_as_plain_values(artifact, plain):
-    assert loaded([artifact]) == [plain]
 
 
 def test_an_export_has_all_of_an_array():

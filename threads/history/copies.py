@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from numbers import Number
 from operator import attrgetter, eq
 from typing import Any
 from uuid import UUID
@@ -45,7 +46,7 @@ def bytes_if_copied_whole(items: list[Any]) -> float:
     total = 0
     while items:
         kinds = set(map(type, items)) - _FIXED - _CONTAINERS
-        if not all(issubclass(kind, BaseModel) for kind in kinds):
+        if not all(issubclass(kind, BaseModel | Number) for kind in kinds):
             return math.inf
         total += sum(map(sys.getsizeof, items))
         parts = gc.get_referents(*[item for item in items if type(item) not in _FIXED])

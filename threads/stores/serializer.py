@@ -7,7 +7,7 @@ import ormsgpack
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from glassloop.base.upstream.packing import packer, serializer_that_calls
+from glassloop.base.upstream.packing import Call, packer, serializer_that_calls
 from glassloop.threads.stores import arrays
 
 logger = logging.getLogger("glassloop")
@@ -42,6 +42,8 @@ def _with_storable_artifact(value: Any) -> ToolMessage:
     def kept(part: Any) -> Any:
         if _can_pack(part):
             return part
+        if isinstance(call := arrays.storable(part), Call):  # a DataFrame, say
+            return ormsgpack.Fragment(_pack(Call(call.module, call.name, kept(call.arguments))))
         if isinstance(part, dict):
             return {k if _can_pack({k: 0}) else as_text(k): kept(v) for k, v in part.items()}
         return list(map(kept, part)) if isinstance(part, list | tuple | set) else as_text(part)
