@@ -92,7 +92,11 @@ def content_and_artifact(result: Any, secrets: Iterable[str] = ()) -> tuple[Any,
     given = [block for block in given if block["type"] != "text" or block["text"]]
     fields = vars(result)  # Version 2 of the SDK renamed them.
     structured = fields.get("structured_content", fields.get("structuredContent"))
-    blocks = [_readable(block) for block in given]
+    blocks = []
+    for block in given:
+        if file := block.get("resource"):  # Only its address tells it from the next.
+            blocks.append(_text(f"[file {file['uri']}]\n"))
+        blocks.append(_readable(file or block))
     if structured is not None and all(block["type"] != "text" for block in given):
         blocks.append(_text(json.dumps(structured, ensure_ascii=False)))
     if fields.get("is_error", fields.get("isError")):
@@ -104,7 +108,6 @@ def content_and_artifact(result: Any, secrets: Iterable[str] = ()) -> tuple[Any,
 
 def _readable(block: Block) -> Block:
     """One of LangChain's content blocks. What no model could open becomes a line of text."""
-    block = block.get("resource") or block
     mime_type = block.get("mimeType") or ""
     is_image = mime_type.startswith("image/")
     match block:
@@ -119,9 +122,9 @@ def _readable(block: Block) -> Block:
             return {"type": "image", "base64": data, "mime_type": mime_type}
         case {"blob": data} if is_image or mime_type.startswith(("application/pdf", "audio/")):
             return {"type": "image" if is_image else "file", "base64": data, "mime_type": mime_type}
-        case {"blob": data, "uri": uri}:
+        case {"blob": data}:
             text = decode(base64.b64decode(data))
-            return _text(text or f"[binary file {uri}, which cannot be passed to a model]")
+            return _text(text or "[binary data, which cannot be passed to a model]")
     return _text(block["text"])
 
 

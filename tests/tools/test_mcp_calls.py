@@ -88,6 +88,8 @@ def test_a_reference_that_can_be_followed_is_enforced(tools):
 
 LINK = {"type": "resource_link", "uri": "file:///a.rs", "name": "a.rs", "description": "The code"}
 THREE = {"type": "text", "text": "Three."}
+FILES = [{"type": "resource", "resource": {"uri": f"a:{n}", "text": "Hi.\n"}} for n in (1, 2)]
+STOCK = "[file shop:stock]\n"
 
 
 def blob(data, **about):
@@ -103,11 +105,11 @@ def blob(data, **about):
         ({"content": [THREE], "structuredContent": {"copies": 3}}, "Three."),
         ({"content": []}, "The call succeeded, and returned nothing."),
         ({"content": [{**THREE, "text": ""}]}, "The call succeeded, and returned nothing."),
-        (blob("Brontë,3".encode(), mimeType="text/csv"), "Brontë,3"),
-        (blob(bytes(range(256))), "[binary file shop:stock, which cannot be passed to a model]"),
+        (blob("Brontë,3".encode(), mimeType="text/csv"), f"{STOCK}Brontë,3"),
+        (blob(bytes(range(256))), f"{STOCK}[binary data, which cannot be passed to a model]"),
         ({"content": [LINK]}, "[link to file:///a.rs: a.rs, The code]"),
         ({"content": [LINK], "structuredContent": {}}, "[link to file:///a.rs: a.rs, The code]{}"),
-        ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi."}}]}, "Hi."),
+        ({"content": FILES}, "[file a:1]\nHi.\n[file a:2]\nHi.\n"),
         ({"content": [], "structuredContent": {"code": 4}, "isError": True}, '{"code": 4}'),
     ],
 )
@@ -126,7 +128,7 @@ def test_each_result_has_words(tools, result, text):
 def test_audio_stays_in_the_result_though_the_model_cannot_hear(tools, result):
     with OpenAI([calls(("give", {"result": result})), "Hi."]) as provider:
         (message,) = results(create_agent(provider.model(), tools[:1]).invoke("Listen."))
-    assert message.content == [{"type": "file", "base64": "aGk=", "mime_type": "audio/wav"}]
+    assert message.content[-1] == {"type": "file", "base64": "aGk=", "mime_type": "audio/wav"}
     assert "file that this model cannot read" in str(provider.asked[-1].body["messages"][-1])
 
 
@@ -148,8 +150,8 @@ def test_a_repeated_run_is_served_from_the_model_cache(tools, is_error):
 
 
 def test_a_pdf_stays_a_file(tools):
-    [block] = result_of(tools, "give", result=blob(b"%PDF", mimeType="application/pdf")).content
-    assert (block["type"], block["base64"]) == ("file", "JVBERg==")
+    name, block = result_of(tools, "give", result=blob(b"%PDF", mimeType="application/pdf")).content
+    assert (name["text"], block["type"], block["base64"]) == (STOCK, "file", "JVBERg==")
 
 
 def test_a_result_may_leave_out_its_content_and_a_schema_its_properties():
