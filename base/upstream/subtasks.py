@@ -4,9 +4,11 @@ LangGraph's `@task` does that too, but it adds to every stream, and it waits for
 `max_concurrency`, which the task around it may hold.
 """
 
+import asyncio
 import threading
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import wait
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -15,8 +17,10 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import RESUME
 from langgraph.errors import GraphInterrupt
 
+from glassloop.base.io import Io, run_now
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.loops import loop_of, task_id_of
+from glassloop.base.workers import in_thread
 
 with private_names_of("langgraph"):
     from langgraph._internal._constants import (
@@ -93,8 +97,27 @@ class Subtask:
         self._output.put({_OUTPUT_OF: self._owner, "output": self.output})
 
 
-def raise_together(errors: Collection[BaseException]) -> None:
-    """Raise the first failure, or else the pauses as one."""
+async def run_together(
+    parts: Sequence[Callable[[], Awaitable[None]]], config: RunnableConfig, io: Io
+) -> None:
+    """Run all, `max_concurrency` at a time. Then raise the first failure, or the pauses as one."""
+    waiting, raised = enumerate(parts), dict[int, BaseException]()
+
+    async def work() -> None:
+        for number, part in waiting:
+            try:
+                await part()
+            except BaseException as error:
+                raised[number] = error
+                if not isinstance(error, Exception):  # the run is cancelled, or the process ends
+                    return
+
+    workers = [work() for _ in parts[: config.get("max_concurrency") or None]]
+    if io.is_async:
+        await asyncio.gather(*workers, return_exceptions=True)
+    else:
+        wait([in_thread(run_now, worker) for worker in workers])
+    errors = [raised[number] for number in sorted(raised)]
     for error in errors:
         if not isinstance(error, GraphInterrupt):
             raise error

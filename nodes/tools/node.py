@@ -1,6 +1,5 @@
 """The tools node: run a call, and come back with a result whatever happens."""
 
-import asyncio
 import copy
 import time
 from collections.abc import Mapping, Sequence
@@ -17,12 +16,12 @@ from glassloop.base.deadline import Deadline, survive
 from glassloop.base.errors import ToolTimeout
 from glassloop.base.failures import not_run
 from glassloop.base.frozen import replace
-from glassloop.base.io import Handler, Io, run_now, wrapped
+from glassloop.base.io import Handler, Io, wrapped
 from glassloop.base.limits import DEFAULT_LIMITS, Limits, check_limits
 from glassloop.base.messages import open_calls
 from glassloop.base.recorded import as_json, digest
 from glassloop.base.stand_in import STAND_IN
-from glassloop.base.upstream.subtasks import Subtask, raise_together
+from glassloop.base.upstream.subtasks import Subtask, run_together
 from glassloop.base.upstream.tool_node import (
     InvalidArguments,
     ToolNodeBase,
@@ -31,7 +30,6 @@ from glassloop.base.upstream.tool_node import (
     with_body_inside,
 )
 from glassloop.base.upstream.tool_traces import traced_to_its_end
-from glassloop.base.workers import in_thread
 from glassloop.nodes.run import Run
 from glassloop.nodes.tools.arguments import faults_in
 from glassloop.nodes.tools.convert import IS_AGENT, KEEPS_BUDGET, Tools, as_tools
@@ -123,12 +121,8 @@ class ToolsNode(ToolNodeBase):
             if any(other.output is None for other in subtasks):  # or the task's own write follows
                 subtask.store()
 
-        answers = [answer(*one, refusal) for one, refusal in zip(unfinished, refusals, strict=True)]
-        if io.is_async:
-            errors: list[Any] = await asyncio.gather(*answers, return_exceptions=True)
-        else:
-            errors = [job.exception() for job in [in_thread(run_now, one) for one in answers]]
-        raise_together([error for error in errors if error is not None])
+        pairs = zip(unfinished, refusals, strict=True)
+        await run_together([partial(answer, *one, refusal) for one, refusal in pairs], config, io)
         return [subtask.output for subtask in subtasks]
 
     def timer(self, calls: Sequence[ToolCall], known: Mapping[str, BaseTool], run: Run) -> Deadline:

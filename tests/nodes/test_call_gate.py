@@ -2,6 +2,7 @@
 
 import operator
 import threading
+import time
 from enum import Enum
 from typing import Annotated
 
@@ -97,6 +98,21 @@ def test_each_call_has_its_fate(make, send):
         *(Refused("unknown_tool"), Refused("invalid_arguments"), Refused("limit")),
     ]
     assert [first["args"] for first in before_edits(state["messages"][1]).values()] == [{"to": "c"}]
+
+
+def test_max_concurrency_holds_for_the_calls_of_a_round(run, make):
+    seen = []
+
+    def slow(number: int) -> str:
+        """Take a while."""
+        seen.append(number)
+        time.sleep(0.02)
+        seen.append(number)
+        return "done"
+
+    agent = make([[call("slow", number=n) for n in range(3)], "ok"], [slow])
+    run(agent, GO, {**THREAD, "max_concurrency": 1})
+    assert seen == [0, 0, 1, 1, 2, 2]
 
 
 def test_the_cap_on_calls_is_for_each_turn(make, send, sent):
