@@ -24,6 +24,9 @@ AGENT_NAMES: set[str] = set()
 """All that were given in this process. Any tool may run an agent, so no graph can list its own."""
 
 _KEPT = (*AMOUNTS, "max_repeats", "on_limit")
+"""Stored unless they are off."""
+_KEPT_SETTINGS = ("repeatable", "tool_timeout", "wrap_up_prompt")
+"""Always stored. A turn of an earlier release lacks them, and takes the agent's own."""
 
 
 def if_limits(setting: Any) -> Any:
@@ -96,9 +99,16 @@ def kept_setting(turn: Mapping[str, Any]) -> dict[str, Choice] | None:
 
 
 def _amounts(limits: Limits) -> dict[str, Any]:
-    return {name: getattr(limits, name) for name in _KEPT if getattr(limits, name)}
+    timeout = limits.tool_timeout
+    return {
+        **{name: getattr(limits, name) for name in _KEPT if getattr(limits, name)},
+        "repeatable": list(limits.repeatable),
+        "tool_timeout": dict(timeout) if isinstance(timeout, Mapping) else timeout,
+        "wrap_up_prompt": limits.wrap_up_prompt,
+    }
 
 
 def _with_amounts(amounts: Mapping[str, Any], own: Limits | None) -> Limits:
     changes: dict[str, Any] = {name: amounts.get(name) for name in _KEPT}
+    changes |= {name: amounts[name] for name in _KEPT_SETTINGS if name in amounts}
     return replace(own or NO_LIMITS, **changes)

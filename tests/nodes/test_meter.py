@@ -486,6 +486,28 @@ def test_an_agent_with_no_name_goes_by_its_nodes(wrap):
     assert result["step_count"] == 2
 
 
+def test_a_resume_keeps_the_settings_beside_the_amounts(run):
+    def poll() -> str:
+        """Wait for news."""
+        has_ended.wait(60)
+
+    has_ended, model = threading.Event(), ScriptedModel([*[call("poll")] * 3, "No news."])
+    agent = create_agent(model, [poll], checkpointer=InMemorySaver())
+    limits = Limits(
+        max_steps=3,
+        max_repeats=2,
+        repeatable=["poll"],
+        tool_timeout={"poll": 0.01},
+        wrap_up_prompt="Sum up.",
+    )
+    config = {"configurable": {**THREAD["configurable"], "limits": limits}}
+    run(agent, "Go.", config, interrupt_before=["tools"])
+    state = run(agent, None, THREAD)
+    has_ended.set()
+    assert "timed out" in state["messages"][2].text
+    assert (state["stop_reason"], model.inputs[-1][-1].text) == ("max_steps", "Sum up.")
+
+
 def test_a_resume_keeps_the_limits_of_an_agent_that_has_yet_to_start():
     budget = Budget()
     agent = with_a_worker(call("add", a=1, b=1), approve=["add"], checkpointer=InMemorySaver())
