@@ -45,6 +45,7 @@ def command(
     turn: Annotated[
         int | None, Option(metavar="N", help="1 is the first turn.", show_default="the latest")
     ] = None,
+    checkpoint: options.Checkpoint = None,
     db: options.Db = None,
     tools: options.ToolFiles = None,
     tool: options.ToolNames = None,
@@ -61,6 +62,8 @@ def command(
     from glassloop.diagrams.loading import load_graph, several_in, split_spec
 
     ending = choose_format(out, format)
+    if checkpoint and thread is None:
+        raise UsageError("A checkpoint needs its thread. Give --thread too.")
     if ending == "png" and not out and sys.stdout.isatty():
         raise UsageError("A PNG cannot be shown in a terminal. Write it with -o FILE.png.")
     inputs = [graph and split_spec(graph)[0], *(tools or ()), mcp, db or options.DEFAULT_DB]
@@ -86,7 +89,7 @@ def command(
                 format=format,
                 depth=depth,
                 horizontal=horizontal,
-                thread=thread,
+                thread=None if thread is None else options.branch(thread, checkpoint),
                 turn=turn,
                 checkpointer=saver,
             )

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -61,6 +61,16 @@ Thread = Annotated[
 StoredThread = Annotated[
     str | None, Argument(metavar="[ID]", help="The thread.", show_default="the latest")
 ]
+Checkpoint = Annotated[
+    str | None,
+    Option(metavar="ID", help="Of a forked thread: the branch that ends at this checkpoint."),
+]
+
+
+def branch(thread: str, checkpoint: str | None) -> Any:
+    return {"configurable": {"thread_id": thread, "checkpoint_id": checkpoint}}
+
+
 Db = Annotated[
     str | None,
     Option(

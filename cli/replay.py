@@ -33,6 +33,10 @@ def command(
     turn: Annotated[
         int | None, Option(metavar="N", help="Only this turn; 1 is the first.", show_default="all")
     ] = None,
+    checkpoint: options.Checkpoint = None,
+    key: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also compare this key of the state.")
+    ] = None,
     every: Annotated[bool, Option("--all", help="Replay every thread, and sum up.")] = False,
     live_model: Annotated[
         bool, Option("--live-model", help="Ask the real model. The results stay the stored ones.")
@@ -64,8 +68,8 @@ def command(
     from glassloop.threads.reading import latest_thread, thread_ids
     from glassloop.threads.stores.opening import open_checkpointer
 
-    if every and (thread is not None or turn is not None):
-        raise UsageError("--all replays every turn of every thread. Give no ID and no --turn.")
+    if every and (thread, turn, checkpoint) != (None, None, None):
+        raise UsageError("--all replays every thread whole. Give no ID, --turn or --checkpoint.")
     required = options.given_to_graph(context) if graph else ()
     if model and not live_model:
         raise UsageError("A replay asks no model. Add --live-model to ask this one.")
@@ -79,7 +83,7 @@ def command(
         changes = Changes(model, toolset, system, max_steps, graph, required)
 
         def replayed(thread: str) -> "Replay":
-            stage = Stage(saver, thread, live)
+            stage = Stage(saver, options.branch(thread, checkpoint), live, key or ())
             with redirect_stdout(sys.stderr):
                 return play(stage, partial(changes.agent, stage), turn)
 

@@ -21,6 +21,7 @@ def command(
         int | None,
         typer.Option(metavar="N", help="1 is the first turn.", show_default="the latest"),
     ] = None,
+    checkpoint: options.Checkpoint = None,
     every: Annotated[bool, typer.Option("--all", help="Show every turn.")] = False,
 ) -> None:
     """Show a stored turn: its decisions, results, errors, tokens and time."""
@@ -30,12 +31,12 @@ def command(
 
     from glassloop import open_checkpointer
     from glassloop.diagrams.timeline import summary, timeline
-    from glassloop.threads.reading import choose_turn, read_turns
+    from glassloop.threads.reading import branch_named, choose_turn, read_turns
 
     if every and turn is not None:
         raise UsageError("Give --turn or --all, not both.")
     with open_checkpointer(db or options.DEFAULT_DB, create=False) as saver:
-        turns = read_turns(saver, thread)
+        turns = read_turns(saver, *branch_named(saver, options.branch(thread, checkpoint)))
     chosen = choose_turn(turns, turn)
     console = Console(soft_wrap=True)
     for index in range(len(turns)) if every else [chosen]:

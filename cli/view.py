@@ -21,6 +21,7 @@ def command(
     turn: Annotated[
         int | None, Option(metavar="N", help="Only this turn. 1 is the first.", show_default="all")
     ] = None,
+    checkpoint: options.Checkpoint = None,
     out: Annotated[
         Path | None,
         Option("--out", "-o", metavar="FILE", help="The page.", show_default="glassloop-ID.html"),
@@ -39,6 +40,6 @@ def command(
             thread = latest_thread(saver)
     name = re.sub(r"[^\w-]+", "_", thread)[:50]
     out = out or Path(f"glassloop-{name}.html")
-    draw.command(graph, out, format="html", thread=thread, turn=turn, db=db)
+    draw.command(graph, out, format="html", thread=thread, turn=turn, checkpoint=checkpoint, db=db)
     if open_it and sys.stdout.isatty():
         webbrowser.open(out.expanduser().resolve().as_uri())

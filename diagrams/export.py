@@ -22,7 +22,7 @@ from glassloop.diagrams.picture import Picture, plain
 from glassloop.diagrams.retrace import retrace
 from glassloop.diagrams.structure import compiled, picture_of
 from glassloop.diagrams.wording import outcome
-from glassloop.threads.reading import Saver, StoredTurn, choose_turn, read_turns
+from glassloop.threads.reading import Saver, StoredTurn, branch_named, choose_turn, read_turns
 
 FORMATS: dict[str, Callable[[Picture, bool], str | bytes]] = {
     "mmd": to_mermaid,
@@ -116,10 +116,7 @@ def _of_thread(
     given: str | RunnableConfig,
     number: int | None,
 ) -> str | bytes:
-    where = given.get("configurable", {}) if isinstance(given, dict) else {"thread_id": given}
-    thread, until = str(where.get("thread_id")), where.get("checkpoint_id")
-    if until and not saver.get_tuple({"configurable": {**where, "checkpoint_ns": ""}}):
-        raise UsageError(f"Thread {thread!r} has no checkpoint {until!r}. See get_state_history.")
+    thread, until = branch_named(saver, given)
     turns = read_turns(saver, thread, until)
     index = choose_turn(turns, number)
     shows_all = ending == "html" and number is None

@@ -53,9 +53,10 @@ class Replay:
 def replay(
     agent: Graph,
     source: Any,
-    thread: str | None = None,
+    thread: str | RunnableConfig | None = None,
     *,
     turn: int | None = None,
+    keys: Collection[str] = (),
     live_model: bool = False,
     live_tools: Collection[str] = (),
     config: RunnableConfig | None = None,
@@ -69,8 +70,10 @@ def replay(
     Args:
         agent: An agent, or any graph that holds agents.
         source: What `Threads` takes: a database, a checkpointer, or a graph that has one.
-        thread: By default, the one that was used last.
+        thread: By default, the one that was used last. Or its config, in which a
+            `checkpoint_id` chooses the branch that ends there.
         turn: Only this one, counted from 1 or back from -1. By default, all of them.
+        keys: Keys of the state, to which each node must write what it wrote then.
         live_model: Ask the real model, and answer its calls from the stored results.
         live_tools: The names of tools that really run when a call has no stored result.
         config: What the run was given beyond its thread, since that is not stored. Also `context`.
@@ -80,13 +83,16 @@ def replay(
     """
     live = Live(live_model, _names(live_tools))
     with opened(source) as saver:
-        thread = latest_thread(saver) if thread is None else str(thread)
-        return play(Stage(saver, thread, live, config, context), lambda _: agent, turn)
+        thread = latest_thread(saver) if thread is None else thread
+        stage = Stage(
+            saver, thread, live, [keys] if isinstance(keys, str) else keys, config, context
+        )
+        return play(stage, lambda _: agent, turn)
 
 
 def play(stage: Stage, agent_for: Any, turn: int | None) -> Replay:
     """Play the turns in order, each on the graph that `agent_for(turn)` gives."""
-    turns = read_turns(stage.saver, stage.thread)
+    turns = read_turns(stage.saver, stage.thread, stage.until)
     only = choose_turn(turns, turn)
     count, difference, answer, notes = 0, None, "", list[str]()
     for index in range(len(turns)) if turn is None else [only]:

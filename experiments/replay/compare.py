@@ -1,14 +1,14 @@
 """Where a played turn parts from the stored one."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 from glassloop.base.metadata_keys import NOTICE
 from glassloop.base.text import one_line
-from glassloop.experiments.replay.places import Kind, Mismatch, Place
+from glassloop.experiments.replay.places import Kind, Mismatch, Place, without_ids
 from glassloop.threads.reading import StoredStep, StoredTurn, call_text
 
 BY_CHANCE = ("max_seconds", "budget", "cancelled", "recursion_limit")
@@ -59,9 +59,18 @@ def in_words(calls: Iterable[Mapping[str, Any]]) -> str:
 
 class Comparison:
     def __init__(
-        self, stored: StoredTurn, played: StoredTurn, places: Mapping[str, Place], *, answers: bool
+        self,
+        stored: StoredTurn,
+        played: StoredTurn,
+        places: Mapping[str, Place],
+        answers: bool,
+        keys: Collection[str],
     ) -> None:
-        """`places` are by the ids of the played tasks. `answers`: whether their words count."""
+        """`places` are by the ids of the played tasks. `answers`: whether their words count.
+
+        `keys` are those of the state whose writes are compared.
+        """
+        self._keys = keys
         self._stored, self._played, self._places, self._answers = stored, played, places, answers
         self._by_route = stored.is_ours == played.is_ours  # Another agent's nodes are not ours.
         self._step = 0
@@ -138,13 +147,17 @@ class Comparison:
             yield self._instead("a call of the model")
         if _came_to_its_end(new) and (not old or _came_to_its_end(old)):
             yield from _in_outcome(old, new)
+        if old and old.status == new.status == "finished" and new.kind != "tool":
+            for key in sorted(self._keys):
+                if without_ids(old.update.get(key, ...)) != without_ids(new.update.get(key, ...)):
+                    yield Mismatch("state", _write_of(old, key), _write_of(new, key))
 
     def _inside(self, old: StoredStep, new: StoredStep) -> Difference | None:
         unplayed = {id(turn): turn for turn in old.nested}
         for inner in new.nested:
             places = [self._places[s.task_id] for s in inner.visits if s.task_id in self._places]
             if places and (then := unplayed.pop(id(places[0].turn), None)):
-                comparison = Comparison(then, inner, self._places, answers=self._answers)
+                comparison = Comparison(then, inner, self._places, self._answers, self._keys)
                 if found := comparison.first_difference():
                     return found
             elif old.status == "finished" and any(place.lacks_reply for place in places):
@@ -198,6 +211,11 @@ def _in_order(turn: StoredTurn) -> list[StoredStep]:
 
 def _ends(turn: StoredTurn) -> str:
     return f"the turn ends as {turn.ending}"
+
+
+def _write_of(step: StoredStep, key: str) -> str:
+    what = f"{key}={step.update[key]!r}" if key in step.update else f"no {key}"
+    return f"the node {step.node} writes {what}"
 
 
 def _reply_of(step: StoredStep | None) -> str:

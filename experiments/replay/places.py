@@ -13,7 +13,7 @@ from langgraph.config import get_config
 from glassloop.base.upstream.stored_tasks import CALLING_TASK
 from glassloop.threads.reading import StoredStep, StoredTurn, content_key
 
-Kind = Literal["route", "call", "pause", "stop_reason", "request", "answer", "error"]
+Kind = Literal["route", "call", "pause", "stop_reason", "request", "answer", "state", "error"]
 
 _TASK_IDS = re.compile(r":[^|]*")
 _RUN_NUMBERS = re.compile(r"(\|\d+)+$")
@@ -148,15 +148,15 @@ class Places:
         if (run := (outer.namespace, graph)) not in self._runs:  # its first task has its input
             taken = {id(turn) for turn in self._runs.values()}
             left = (turn for turn in outer.step.nested if id(turn) not in taken)
-            asked = _without_ids(input)
-            self._runs[run] = min(left, key=lambda t: _without_ids(t.input) != asked, default=None)
+            asked = without_ids(input)
+            self._runs[run] = min(left, key=lambda t: without_ids(t.input) != asked, default=None)
         return outer, self._runs[run]
 
 
-def _without_ids(value: Any) -> Any:
-    """An input in a form that is equal from run to run."""
+def without_ids(value: Any) -> Any:
+    """A value in a form that is equal from run to run."""
     if isinstance(value, BaseMessage):
         return content_key(value)
     if isinstance(value, dict):
-        return {key: _without_ids(item) for key, item in value.items()}
-    return list(map(_without_ids, value)) if isinstance(value, list | tuple) else repr(value)
+        return {key: without_ids(item) for key, item in value.items()}
+    return list(map(without_ids, value)) if isinstance(value, list | tuple) else repr(value)

@@ -17,8 +17,9 @@ from glassloop.threads.reading import Saver, messages_at, read_branches
 class Past:
     """The checkpoints that a turn can start from. They are read once, for all turns."""
 
-    def __init__(self, source: Saver, thread: str) -> None:
-        found = read_branches(source.list({"configurable": {"thread_id": thread}}))
+    def __init__(self, source: Saver, thread: str, until: str | None) -> None:
+        stored = source.list({"configurable": {"thread_id": thread}})
+        found = read_branches(saved for saved in stored if not until or _id(saved) <= until)
         # Of the nested graphs, only one with a memory of its own outlives its task.
         self.branches = {name: branch for name, branch in found.items() if ":" not in name}
         self.by_id = {_id(saved): saved for branch in self.branches.values() for saved in branch}

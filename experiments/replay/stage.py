@@ -2,6 +2,7 @@
 
 import asyncio
 from bisect import bisect
+from collections.abc import Collection
 from contextvars import Context
 from dataclasses import replace
 from functools import cache, partial
@@ -13,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from glassloop.base.errors import UsageError
+from glassloop.base.errors import UsageError, check_choice
 from glassloop.base.io import ASYNC, SYNC, run_now
 from glassloop.base.recorded import reply_digest
 from glassloop.base.upstream.tasks import TRIGGER
@@ -26,7 +27,14 @@ from glassloop.experiments.replay.scratch import Past, ReadOnly, Scratch
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
 from glassloop.experiments.trial import is_async_only
-from glassloop.threads.reading import Saver, StoredStep, StoredTurn, read_requests, read_turns
+from glassloop.threads.reading import (
+    Saver,
+    StoredStep,
+    StoredTurn,
+    branch_named,
+    read_requests,
+    read_turns,
+)
 
 _CHANGED_REPLY = (
     "Your code changes a reply, which is stored only with that change. "
@@ -74,21 +82,25 @@ class Stage:
     def __init__(
         self,
         saver: Saver,
-        thread: str,
+        thread: str | RunnableConfig,
         live: Live,
+        keys: Collection[str],
         config: RunnableConfig | None = None,
         context: Any = None,
     ) -> None:
-        self.saver, self.thread, self.live, self._context = saver, thread, live, context
+        self.saver, self.live, self._keys, self._context = saver, live, keys, context
+        self.thread, self.until = branch_named(saver, thread)
         given: Any = config or {}
-        settings = {**given.get("configurable", {}), "thread_id": thread}
+        settings = {**given.get("configurable", {}), "thread_id": self.thread}
         self._config: Any = {**given, "configurable": settings}
-        self._past, self._io = Past(saver, thread), SYNC
-        self.recorded = cache(partial(read_requests, saver, thread))
+        self._past, self._io = Past(saver, self.thread, self.until), SYNC
+        self.recorded = cache(partial(read_requests, saver, self.thread))
 
     def play(self, agent: Any, stored: StoredTurn, number: int, *, requests: bool = True) -> Played:
         """`requests`: whether they are compared."""
         agent = _compiled(agent)
+        for key in self._keys:
+            check_choice("key", key, sorted({*agent.stream_channels_list} - {"messages"}))
         if stored.input is None:  # an edit may have come before the input was taken
             stored = replace(stored, input=self._past.input_at(stored.checkpoint_id))
         entrypoint = None if START in agent.nodes else next(iter(agent.nodes))
@@ -116,7 +128,7 @@ class Stage:
         played = self._read(scratch, stored, error)
         changed = _changed_replies(played, player)
         answers = not (self.live.model or changed)
-        difference = Comparison(stored, played, places, answers=answers).first_difference()
+        difference = Comparison(stored, played, places, answers, self._keys).first_difference()
         if not (difference or is_open(stored)) and played.status != "finished":
             found = repr(error) if isinstance(error, Exception) else f"the turn is {played.status}"
             expected = f"the turn ends as {stored.stop_reason}"

@@ -129,3 +129,24 @@ def test_a_mistake_is_named(arguments, words):
     open_checkpointer("glassloop.db").close()
     with pytest.raises(UsageError, match=words):
         replay(*arguments)
+
+
+def test_each_command_that_reads_a_thread_takes_a_forks_branch(tmp_path):
+    with open_checkpointer("glassloop.db") as saver:
+        model = ScriptedModel(["Hello.", call("add", a=1, b=2), "Three.", "Other."])
+        agent = create_agent(model, [add], checkpointer=saver)
+        agent.invoke("Hi.", THREAD)
+        fork = agent.get_state(THREAD).config
+        agent.invoke("Add.", THREAD)
+        left = ["--checkpoint", agent.get_state(THREAD).config["configurable"]["checkpoint_id"]]
+        agent.invoke("Something else.", fork)
+
+    assert "Three." in in_a_process("trace", "t", *left).stdout
+    assert "turn 2: Add." in in_a_process("draw", "--thread", "t", *left).stdout
+    in_a_process("view", *left, "-o", "run.html")
+    assert "Three." in (tmp_path / "run.html").read_text()
+    short = ["--graph", "short.py:agent", "--key", "step_count"]
+    (tmp_path / "short.py").write_text(AGENT.replace("max_steps=2", "max_steps=1"))
+    assert (replay(*short)[0], replay(*short, *left)[0]) == (0, 3)
+    with pytest.raises(UsageError, match="has no checkpoint 'x'"):
+        replay("--checkpoint", "x")

@@ -119,6 +119,44 @@ def test_the_graphs_own_checkpointer_and_store_are_not_written_to():
     assert len([*own.checkpointer.list(None)]) == checkpoints
 
 
+def test_keys_of_the_state_are_compared_if_they_are_named():
+    class Marked(AgentState):
+        mark: int
+        made_at: int
+
+    clock = itertools.count()
+
+    def marking(mark, script=()):
+        def hook(_):
+            return {"mark": mark, "made_at": next(clock)}
+
+        return agent(script, state_schema=Marked, post_model_hook=hook)
+
+    saver = stored(marking(1, sums()))
+    assert replay(marking(2), saver).same
+    assert replay(marking(1), saver, keys=["mark"]).same
+    assert str(replay(marking(2), saver, keys="mark")).splitlines() == [
+        "Thread t differs in turn 1, step 1: another state",
+        "  expected: the node post_model_hook writes mark=1",
+        "  found:    the node post_model_hook writes mark=2",
+    ]
+    with pytest.raises(UsageError, match="mark"):
+        replay(marking(1), saver, keys=["marc"])
+
+
+def test_a_config_chooses_the_branch_of_a_forked_thread():
+    forked = agent(["Hello.", *sums(), "Other."], checkpointer=InMemorySaver())
+    ends = []
+    for question in ("Hi", "Add"):
+        forked.invoke(question, THREAD)
+        ends.append(forked.get_state(THREAD).config)
+    forked.invoke("Something else", ends[0])
+    ran.clear()
+    results = [replay(agent(), forked, thread) for thread in ("t", *ends)]
+    assert all(results)
+    assert [result.answer for result in results] == ["Other.", "Hello.", "Ten."]
+
+
 def test_another_prompt_is_shown_where_it_parts():
     long = "You add numbers for people who cannot do so. "
     saver = stored(agent(sums(), system_prompt=long + "Be brief."))

@@ -33,6 +33,7 @@ from glassloop.threads.reading.records import (
 from glassloop.threads.reading.requests import RecordedCall, RecordedRequest, read_requests
 from glassloop.threads.reading.source import (
     awaiting_approval,
+    branch_named,
     choose_turn,
     latest_thread,
     read_messages,
@@ -53,6 +54,7 @@ __all__ = [
     "StoredTurn",
     "ThreadInfo",
     "awaiting_approval",
+    "branch_named",
     "by_agent",
     "call_text",
     "calls_as_made",

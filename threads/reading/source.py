@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 
 from glassloop.base.errors import UsageError
 from glassloop.base.io import run_now
@@ -74,6 +75,15 @@ def read_turns(checkpointer: Saver, thread_id: str, until: str | None = None) ->
     if "" not in (found := run_now(despite_pruning(read))):
         raise _unknown(checkpointer, thread_id)
     return turns_of(found)
+
+
+def branch_named(checkpointer: Saver, thread: str | RunnableConfig) -> tuple[str, str | None]:
+    """From a thread's id or its config: that id, and the checkpoint at which its branch ends."""
+    where = thread.get("configurable", {}) if isinstance(thread, dict) else {"thread_id": thread}
+    name, until = str(where.get("thread_id")), where.get("checkpoint_id")
+    if until and not checkpointer.get_tuple({"configurable": {**where, "checkpoint_ns": ""}}):
+        raise UsageError(f"Thread {name!r} has no checkpoint {until!r}. See get_state_history.")
+    return name, until
 
 
 def choose_turn(turns: list[StoredTurn], number: int | None) -> int:
