@@ -106,10 +106,14 @@ _PARAMETERS = {
 }
 
 
+def typed(context: Context) -> set[str]:
+    """The options that stand on the command line."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
+
+
 def given_to_graph(context: Context) -> set[str]:
     """The parameters that a `--graph`'s function needs, to take the options that were typed."""
-    sources = {name: context.get_parameter_source(name) for name in context.params}
-    typed = {name for name, source in sources.items() if source and source.name == "COMMANDLINE"}
-    if "system" in typed:
+    if "system" in typed(context):
         raise UsageError("--system does not go with --graph. Set it there.")
-    return {_PARAMETERS[name] for name in typed if name in _PARAMETERS}
+    return {_PARAMETERS[name] for name in typed(context) if name in _PARAMETERS}

@@ -133,8 +133,7 @@ def command(
 def _check_options(context: typer.Context, kind: str) -> None:
     """Refuse an option that this kind of sweep would ignore."""
     for name, kinds in _GOES_WITH.items():
-        source = context.get_parameter_source(name)
-        if kind not in kinds and source and source.name == "COMMANDLINE":
+        if kind not in kinds and name in options.typed(context):
             raise UsageError(
                 f"--{name.replace('_', '-')} goes with {' or '.join(kinds)}, not with {kind}."
             )

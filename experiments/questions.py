@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -11,6 +12,7 @@ from langgraph.errors import GraphRecursionError
 
 from glassloop.base.budget import Budget
 from glassloop.base.errors import UsageError
+from glassloop.base.io import ASYNC, SYNC, Io
 from glassloop.base.limits import Limits
 from glassloop.base.messages import open_calls
 from glassloop.base.metadata_keys import NOTICE
@@ -23,7 +25,7 @@ from glassloop.experiments.rows import File, Progress, check_not_input
 from glassloop.experiments.scoring import Scorer, checked_score, holds_the_words
 from glassloop.experiments.settings import Budgets, Setting, Values, check_number, settings
 from glassloop.experiments.subjects import Build, Graph, built, name_of, ours, takes_max_steps
-from glassloop.experiments.trial import FINISHED, Trial, attempt, is_async_only
+from glassloop.experiments.trial import FINISHED, Trial, attempt, needs_async
 from glassloop.models.reliable import resolve_model
 from glassloop.nodes.prompt import PromptLike
 from glassloop.nodes.tools.convert import Tools, as_tools
@@ -107,7 +109,7 @@ class _Subject:
     reuses_replies: bool
     replies: dict[tuple[int, int], Replies] = field(default_factory=dict)
     """By the numbers of a question and of a repeat."""
-    is_sync: bool = True
+    io: Io = SYNC
     has_replied: bool = False
     agent_has_run: bool = False
 
@@ -143,11 +145,11 @@ class _Subject:
 
         budget = Budget(**setting.shared)  # even with no cap, it counts all models of the run
         limits = {"limits": {self.agent: with_max_steps}} if self.agent else {}
-        reuse = Reuse(self.replies.setdefault(key, {}) if self.reuses_replies else None)
-        with reuse.on():
-            trial = attempt(graph, question, setting, sync=self.is_sync, budget=budget, **limits)
-        if self.is_sync and is_async_only(trial.error):
-            self.is_sync = False
+        reuse = Reuse(self.replies.setdefault(key, {}))
+        with reuse.on() if self.reuses_replies else nullcontext():
+            trial = attempt(graph, question, setting, self.io, budget=budget, **limits)
+        if self.io is SYNC and needs_async(trial.error):
+            self.io = ASYNC
             return self.ask(graph, question, setting, key)
         trial.seen.replies[:0] = [kept.message for kept in reuse.reused]
         self.has_replied = self.has_replied or bool(trial.seen.replies)

@@ -36,14 +36,14 @@ Replies = dict[tuple[str, int], KeptReply]
 class Reuse(StandIn):
     """For one run."""
 
-    replies: Replies | None
-    """Those of the earlier runs of the question. None reuses nothing."""
+    replies: Replies
+    """Those of the earlier runs of the question."""
     reused: list[KeptReply] = field(default_factory=list)
     asked: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
     def on(self) -> Iterator[None]:
-        token = STAND_IN.set(None if self.replies is None else self)
+        token = STAND_IN.set(self)
         try:
             yield
         finally:
@@ -61,7 +61,6 @@ class _ReusingCaller:
     async def reply(self, request: Request, io: Io) -> AIMessage:
         """A reused reply counts toward the limits as it did at first."""
         run, meter, asked = self._run, Meter.of(request.config), as_asked(request)
-        assert run.replies is not None
         asked["messages"] = list(map(plain, asked["messages"]))
         task = request.config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
         name = digest(as_json([re.sub(r":[^|]*", "", task), asked]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from glassloop.base.errors import UsageError, check_choice
+from glassloop.base.io import ASYNC, SYNC, Io
 from glassloop.experiments import plots
 from glassloop.experiments.rows import File, Progress, Row, Rows, Table, grouped
 from glassloop.experiments.scenarios import BEST_SO_FAR, QUESTION, Scenario, Script, all_scenarios
@@ -16,7 +17,7 @@ from glassloop.experiments.subjects import (
     standard_subjects,
     takes_max_steps,
 )
-from glassloop.experiments.trial import Report, attempt, is_async_only
+from glassloop.experiments.trial import Report, attempt, needs_async
 from glassloop.threads.reading import final_answer
 
 DEFAULT_SETTINGS = [Setting(recursion_limit=limit) for limit in range(4, 13)]
@@ -123,15 +124,15 @@ def sweep(
 
 
 def play(
-    scenario: Scenario, subject: str, build: Build, setting: Setting, *, sync: bool = True
+    scenario: Scenario, subject: str, build: Build, setting: Setting, io: Io = SYNC
 ) -> ScriptedRow:
     """One run of a new graph, with a new script."""
     script = Script(scenario, PATIENCE + sum(n or 0 for n in (scenario.rounds, *setting.limits)))
     graph = built(subject, build, script.model, [script.tool], setting.max_steps)
     graph = in_parent(graph) if scenario.nested else graph
-    trial = attempt(graph, QUESTION, setting, sync=sync)
-    if sync and is_async_only(trial.error):
-        return play(scenario, subject, build, setting, sync=False)
+    trial = attempt(graph, QUESTION, setting, io)
+    if io is SYNC and needs_async(trial.error):
+        return play(scenario, subject, build, setting, ASYNC)
     wrapped_up = BEST_SO_FAR in final_answer({"messages": trial.state["messages"]})
     report = trial.report(finished=script.finished, wrapped_up=wrapped_up)
     if script.gave_up:

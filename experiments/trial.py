@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 
+from glassloop.base.io import Io, run_now
 from glassloop.base.messages import as_messages, is_paired
 from glassloop.base.text import one_line
 from glassloop.base.workers import in_thread
@@ -137,9 +138,7 @@ class Trial:
         return "wrapped_up" if wrapped_up else "stopped"
 
 
-def attempt(
-    graph: Graph, question: str, setting: Setting, *, sync: bool, **configurable: Any
-) -> Trial:
+def attempt(graph: Graph, question: str, setting: Setting, io: Io, **configurable: Any) -> Trial:
     """Run the graph on a new thread in memory. Its own checkpointer, if any, is left alone.
 
     With a `budget` in the `configurable`, each step is stored, and each agent's turn is read back.
@@ -150,13 +149,10 @@ def attempt(
     config: Any = {"configurable": {**_THREAD, **configurable}, "callbacks": [seen]}
     if setting.recursion_limit:
         config["recursion_limit"] = setting.recursion_limit
-    durability: Any = "sync" if traced else "exit"
+    durability = "sync" if traced else "exit"
     input, error, started = {"messages": [HumanMessage(question)]}, None, time.perf_counter()
     try:
-        if sync:
-            graph.invoke(input, config, durability=durability)
-        else:  # in a thread, since a notebook has an event loop running already
-            in_thread(asyncio.run, graph.ainvoke(input, config, durability=durability)).result()
+        run_to_end(io.either(graph.invoke, graph.ainvoke, input, config, durability=durability), io)
     except Exception as raised:
         error = raised
     seconds = time.perf_counter() - started
@@ -166,7 +162,12 @@ def attempt(
     return Trial(seen, state, paused, error, seconds, [a for t in turns for a in agents_in(t)])
 
 
-def is_async_only(error: Exception | None) -> bool:
+def run_to_end(logic: Coroutine[Any, Any, Any], io: Io) -> Any:
+    """Async logic runs in a thread, since a notebook has an event loop running already."""
+    return in_thread(asyncio.run, logic).result() if io.is_async else run_now(logic)
+
+
+def needs_async(error: BaseException | None) -> bool:
     """Whether a sync run failed on a node, a tool or a middleware that is async only."""
     return isinstance(error, TypeError | NotImplementedError) and "sync" in str(error).lower()
 

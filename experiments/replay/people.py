@@ -23,20 +23,20 @@ async def run_turn(
         s.checkpoint_id: s.writes for s in stored.steps if s.kind == "update" and s.checkpoint_id
     }
     options = {"context": context, "durability": "sync"}
-    with watch.on():
-        for _ in range(sum(1 + len(step.pauses) for step in stored.all_steps()) + 1):
-            await io.either(graph.invoke, graph.ainvoke, input, config, **options)
-            left = (step for _, turn in stored.walk() for step in places.left_in(turn))
-            went_further = any(step.status == "finished" for step in left)
-            if not (watch.paused or went_further):
-                return  # without loading the thread once more
-            state = await io.either(graph.get_state, graph.aget_state, config)
-            asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
-            said = {p.id: a for p, place in asked for a in _answer(places, place, p.value)}
-            if not (said or (state.next and went_further and not asked)):  # past an interrupt point
-                return
-            update = copy.deepcopy(list(updates.pop(places.latest_checkpoint(), ())))
-            input = Command(resume=said or None, update=update or None) if said or update else None
+    watch.start()
+    for _ in range(sum(1 + len(step.pauses) for step in stored.all_steps()) + 1):
+        await io.either(graph.invoke, graph.ainvoke, input, config, **options)
+        left = (step for _, turn in stored.walk() for step in places.left_in(turn))
+        went_further = any(step.status == "finished" for step in left)
+        if not (watch.paused or went_further):
+            return  # without loading the thread once more
+        state = await io.either(graph.get_state, graph.aget_state, config)
+        asked = [(pause, watch.paused[pause.id]) for pause in state.interrupts]
+        said = {p.id: a for p, place in asked for a in _answer(places, place, p.value)}
+        if not (said or (state.next and went_further and not asked)):  # past an interrupt point
+            return
+        update = copy.deepcopy(list(updates.pop(places.latest_checkpoint(), ())))
+        input = Command(resume=said or None, update=update or None) if said or update else None
 
 
 def _answer(places: Places, place: Place, question: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """Playing one stored turn, in memory, from the state that it started from."""
 
-import asyncio
 from bisect import bisect
 from collections.abc import Collection
 from contextvars import Context
@@ -15,10 +14,9 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from glassloop.base.errors import UsageError, check_choice
-from glassloop.base.io import ASYNC, SYNC, run_now
+from glassloop.base.io import ASYNC, SYNC
 from glassloop.base.recorded import reply_digest
 from glassloop.base.upstream.tasks import TRIGGER
-from glassloop.base.workers import in_thread
 from glassloop.experiments.replay.compare import Comparison, Difference, is_open, keys_of
 from glassloop.experiments.replay.outputs import Outputs
 from glassloop.experiments.replay.people import run_turn
@@ -26,7 +24,7 @@ from glassloop.experiments.replay.player import Halt, Live, Player
 from glassloop.experiments.replay.scratch import Past, ReadOnly, Scratch
 from glassloop.experiments.replay.watch import Watch
 from glassloop.experiments.subjects import Graph
-from glassloop.experiments.trial import is_async_only
+from glassloop.experiments.trial import needs_async, run_to_end
 from glassloop.threads.reading import (
     Saver,
     StoredStep,
@@ -111,12 +109,7 @@ class Stage:
         error = self._run(_harmless(agent, scratch), stored, Watch(player))
         places = player.places.by_task()
         can_repeat = not any(place.is_live for place in places.values())
-        if (
-            isinstance(error, Exception)
-            and is_async_only(error)
-            and self._io is SYNC
-            and can_repeat
-        ):
+        if needs_async(error) and self._io is SYNC and can_repeat:
             self._io = ASYNC
             return self.play(agent, stored, number)
         if player.barred:
@@ -150,10 +143,7 @@ class Stage:
         graph = watch.player.graph(graph)
         logic = run_turn(graph, stored, watch, self._config, self._context, self._io)
         try:
-            if self._io.is_async:  # in a thread, since a notebook has an event loop already
-                Context().run(in_thread, asyncio.run, logic).result()
-            else:
-                Context().run(run_now, logic)
+            Context().run(run_to_end, logic, self._io)
         except (Halt, Exception) as error:
             return error
         return None

@@ -1,7 +1,6 @@
 """Watching a replay from LangChain's callbacks, and keeping it from any model or tool."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
@@ -27,14 +26,10 @@ class Watch(BaseCallbackHandler):
         """The task behind each pause, by the pause's id."""
         self._runs: dict[UUID, Place] = {}
 
-    @contextmanager
-    def on(self) -> Iterator[None]:
-        watch, stand_in = _WATCH.set(self), STAND_IN.set(self.player)
-        try:
-            yield
-        finally:
-            _WATCH.reset(watch)
-            STAND_IN.reset(stand_in)
+    def start(self) -> None:
+        """For the rest of this context, which must be the replay's own."""
+        _WATCH.set(self)
+        STAND_IN.set(self.player)
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, metadata: Any = None, **__: Any
