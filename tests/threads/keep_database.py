@@ -19,7 +19,7 @@ import numpy
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
-from glassloop import Limits, ScriptedModel, Threads, create_agent, open_checkpointer
+from glassloop import Limits, ScriptedModel, Threads, as_tool, create_agent, open_checkpointer
 
 KEPT = Path(__file__).with_name("kept")
 COUNTED = numpy.datetime64("2024-02-29T12:00", "ns")
@@ -119,6 +119,28 @@ def write_arrays(file):
     os._exit(0)
 
 
+def dictating(saver):
+    """It dictates to a scribe who remembers, and wraps up by repeating what it was last told."""
+
+    def boss(sent):
+        return {"name": "scribe", "args": {"task": "Note."}} if model.offered[-1] else sent[-1].text
+
+    model = ScriptedModel([boss], loop=True)
+    count = ScriptedModel([lambda sent: f"I have seen {len(sent)}."], loop=True)
+    scribe = as_tool(create_agent(count, checkpointer=True), name="scribe")
+    return create_agent(model, [scribe], approve=["scribe"], checkpointer=saver)
+
+
+def write_a_memory(file):
+    """The scribe has had one turn, and the second call waits, under limits from the config."""
+    limits = Limits(max_steps=2, wrap_up_prompt="Sum up.")
+    with open_checkpointer(file) as saver:
+        agent, config = dictating(saver), {"configurable": {"thread_id": "t", "limits": limits}}
+        agent.invoke("Dictate.", config)
+        agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+    os._exit(0)
+
+
 def keep(folder, write):
     if (kept := folder / f"{version('glassloop')}.sqlite").exists():
         return
@@ -139,3 +161,4 @@ if __name__ == "__main__":
     keep(KEPT / "steered", write_a_waiting_message)
     keep(KEPT / "settled", write_half_settled_rounds)
     keep(KEPT / "arrays", write_arrays)
+    keep(KEPT / "memory", write_a_memory)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from keep_database import COUNTED, KEPT, arrays, asking_shop, shop
+from keep_database import COUNTED, KEPT, arrays, asking_shop, dictating, shop
 from kit import assert_valid
 from langgraph.types import Command
 from storage_kit import on, outcomes, texts
@@ -99,3 +99,12 @@ def test_a_dataframe_and_records_load_whole(release, tmp_path):
     pandas.testing.assert_frame_equal(sales, made[0])
     assert (sales.attrs, sales.index.freqstr) == ({"title": "Dune"}, "W-SUN")
     assert repr(records) == repr(made[1])
+
+
+@pytest.mark.parametrize("release", sorted({"0.3.0", *(f.stem for f in KEPT.glob("memory/*"))}))
+def test_a_tool_goes_on_with_its_memory_and_a_turn_with_its_limits(release, tmp_path):
+    copy = shutil.copy(KEPT / "memory" / f"{release}.sqlite", tmp_path)
+    with open_checkpointer(copy, create=False) as saver:
+        approval = Command(resume={"decisions": [{"type": "approve"}]})
+        state = dictating(saver).invoke(approval, on("t"))
+    assert texts(state) == ["Dictate.", "I have seen 1.", "I have seen 3.", "Sum up."]
