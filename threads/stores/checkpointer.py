@@ -153,14 +153,17 @@ class Checkpointer(BaseCheckpointSaver[str], ABC):
         run_now(self._store(SYNC, "put_writes", config, writes, task_id, task_path))
 
     async def _store(self, io: Io, method: str, config: Any, *args: Any) -> Any:
-        """Store what this method of LangGraph's saver would write, and return what it would."""
+        write, stored = self._as_write(method, config, *args)
+        await self._writes.call(self._commit, write, io)
+        return stored
+
+    def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
+        """What this method of LangGraph's saver would write, and what it returns."""
         self.check_usable()
         theirs = super(Checkpointer, writing_to(statements := Statements(), self))
         stored = getattr(theirs, method)(config, *args)
         ids = {one["configurable"].get("checkpoint_id") for one in (config, stored or config)}
-        write = Write(str(config["configurable"]["thread_id"]), ids, statements)
-        await self._writes.call(self._commit, write, io)
-        return stored
+        return Write(str(config["configurable"]["thread_id"]), ids, statements), stored
 
     def __enter__(self) -> Self:
         return self

@@ -18,7 +18,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import dict_row, tuple_row
 from psycopg_pool import ConnectionPool
 
-from glassloop.base.io import SYNC, Io, run_now
+from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream.statements import Statements
 from glassloop.threads.errors import StorageError
 from glassloop.threads.locks.advisory import NEWEST_CHECKPOINT, AdvisoryLocks
@@ -178,11 +178,11 @@ class PostgresCheckpointer(CheckpointerWithUpkeep, PostgresSaver):
     def _drop_unused_values(self, sql: Sql, thread_id: str) -> None:
         sql(_UNUSED_BLOBS, thread_id)
 
-    def _store(self, io: Io, method: str, config: Any, *args: Any) -> Any:
+    def _as_write(self, method: str, config: Any, *args: Any) -> tuple[Write, Any]:
         if method == "put":
             values = {key: self._for_jsonb(one) for key, one in args[0]["channel_values"].items()}
             config, args = _for_json(config), ({**args[0], "channel_values": values}, *args[1:])
-        return super()._store(io, method, config, *args)
+        return super()._as_write(method, config, *args)
 
     def _for_jsonb(self, value: Any) -> Any:
         """LangGraph puts text and numbers into `jsonb`. What that refuses goes in a blob."""
