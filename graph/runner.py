@@ -104,12 +104,17 @@ class Durable(CompiledBase):
         with _ending(given):
             yield from session.stream(chunks, given) if session else chunks
 
-    def astream(
+    async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
+        chunks: Any
         if kwargs.pop(_IS_PREPARED, False):
-            return super().astream(input, config, **kwargs)
-        return self._astream(input, config, kwargs, only_result=False)
+            chunks = super().astream(input, config, **kwargs)
+        else:
+            chunks = self._astream(input, config, kwargs, only_result=False)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
 
     async def _astream(
         self, input: Any, config: RunnableConfig | None, kwargs: Any, *, only_result: bool
