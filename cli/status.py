@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from glassloop.base.errors import GlassloopError
 from glassloop.base.text import one_line
+from glassloop.threads.errors import UnknownThread
 
 
 class Status(IntEnum):
@@ -22,6 +23,8 @@ class Status(IntEnum):
 
 
 def describe(error: Exception) -> str:
+    if isinstance(error, UnknownThread):
+        return one_line(f"{error} {error.__notes__[0]}", 1000)
     if isinstance(error, GlassloopError):
         return one_line(error, 1000)
     return f"{one_line(f'{type(error).__name__}: {error}', 1000)} (GLASSLOOP_DEBUG=1 shows where)"

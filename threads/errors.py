@@ -1,6 +1,6 @@
 """What can go wrong with stored threads."""
 
-from glassloop.base.errors import GlassloopError
+from glassloop.base.errors import GlassloopError, UsageError
 
 
 class StorageError(GlassloopError):
@@ -13,3 +13,7 @@ class StoreUnavailable(StorageError):
 
 class ThreadBusy(GlassloopError, TimeoutError):
     """Another run kept the thread for longer than this one would wait."""
+
+
+class UnknownThread(UsageError):
+    """Its note names the stored threads. Its message, which a server may pass on, names none."""

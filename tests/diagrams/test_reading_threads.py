@@ -201,8 +201,9 @@ def test_thread_ids_and_an_unknown_one(saver):
     for name in "abcdefga":
         graph.invoke({"messages": []}, {"configurable": {"thread_id": name}})
     assert thread_ids(saver) == list("agfedcb")
-    with pytest.raises(UsageError, match=r"no thread 'x'.*'a', 'g'.*and 2 more"):
+    with pytest.raises(UsageError, match=r"(?s)no thread 'x'.*'a', 'g'.*and 2 more") as raised:
         read_messages(saver, "x")
+    assert str(raised.value) == "There is no thread 'x'."  # a server may pass this on
 
 
 def test_a_thread_that_lost_its_early_checkpoints_is_not_shown_short(tmp_path):

@@ -11,6 +11,7 @@ from glassloop.base.io import run_now
 from glassloop.base.text import one_line
 from glassloop.base.upstream import stored_tasks
 from glassloop.base.upstream.storage import Saver
+from glassloop.threads.errors import UnknownThread
 from glassloop.threads.history.checking import despite_pruning
 from glassloop.threads.history.reducer import apply_writes
 from glassloop.threads.reading.branches import (
@@ -113,4 +114,6 @@ def _unknown(checkpointer: Saver, thread_id: str) -> UsageError:
     some = ", ".join(repr(one_line(known, 60)) for known in ids[:5])
     more = f", and {len(ids) - 5} more" if len(ids) > 5 else ""
     stored = f"The stored ones are {some}{more}." if ids else "No thread is stored there yet."
-    return UsageError(f"There is no thread {thread_id!r}. {stored}")
+    error = UnknownThread(f"There is no thread {thread_id!r}.")
+    error.add_note(stored)
+    return error
