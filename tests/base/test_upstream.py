@@ -158,11 +158,11 @@ def test_a_features_private_names_are_imported_only_when_it_is_used():
     printed = subprocess.check_output([sys.executable, "-c", FEATURES], text=True)
     assert dict(map(json.loads, printed.splitlines())) == {
         "plain": [
-            *("endings", "graphs", "loops", "models", "node_tasks", "nodes", "pauses", "streams"),
-            *("subtasks", "tasks", "tool_node", "tool_traces", "wrapped_nodes"),
+            *("clients", "endings", "graphs", "loops", "models", "node_tasks", "nodes", "pauses"),
+            *("streams", "subtasks", "tasks", "tool_node", "tool_traces", "wrapped_nodes"),
         ],
         "token stream": [],
         "checkpointer": ["packing", "statements", "storage"],
-        "nesting": ["nesting", "stored_tasks"],
+        "nesting": ["memory", "nesting", "stored_tasks"],
         "middleware": ["middleware"],
     }
