@@ -10,7 +10,11 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from glassloop.base.sockets import SOCKETS
-from glassloop.base.upstream.models import with_methods
+from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.twins import with_methods
+
+with private_names_of("langchain-core"):
+    _ = BaseChatModel._stream
 
 
 class _Sending(threading.local):
@@ -23,7 +27,7 @@ _sending = _Sending()
 
 
 def reporting_sockets(model: Any) -> Any:
-    """A copy of the model, whose requests end with the `shutting_sockets` block around this."""
+    """A twin of the model, whose requests end with the `shutting_sockets` block around this."""
     if not ((sockets := SOCKETS.get()) and isinstance(model, BaseChatModel)):
         return model
 
@@ -40,7 +44,8 @@ def reporting_sockets(model: Any) -> Any:
         yield from chunks
 
     generate = wraps(model._generate)(partial(send, model._generate))
-    return with_methods(model, _generate=generate, _stream=stream)
+    can_stream = type(model)._stream is not BaseChatModel._stream  # which is how LangChain tells
+    return with_methods(model, _generate=generate, **({"_stream": stream} if can_stream else {}))
 
 
 def hook_client(model: Any) -> bool:

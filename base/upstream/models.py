@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from glassloop.base.upstream import private_names_of
+from glassloop.base.upstream.twins import with_methods
 
 
 def configured(model: Any, config: RunnableConfig) -> Runnable[Any, Any] | None:
@@ -29,7 +30,7 @@ def uses_responses_api(model: Any, options: Mapping[str, Any]) -> bool:
 
 
 def keeping_refusals(model: Any) -> Any:
-    """A copy of a `ChatOpenAI` whose streamed reply has a refusal's words, as a whole one has."""
+    """A twin of a `ChatOpenAI` whose streamed reply has a refusal's words, as a whole one has."""
     with private_names_of("langchain-openai"):
         convert = model._convert_chunk_to_generation_chunk
 
@@ -41,13 +42,6 @@ def keeping_refusals(model: Any) -> Any:
         return converted
 
     return with_methods(model, _convert_chunk_to_generation_chunk=with_refusal)
-
-
-def with_methods(model: Any, **methods: Any) -> Any:
-    """A copy of a chat model, with these functions in the place of its own methods."""
-    with private_names_of("langchain-core"):
-        _ = model._serialized  # which is kept, so that no copy has to work it out
-    return model.model_copy(update=methods)
 
 
 def client_tries(error: BaseException | None) -> int:

@@ -1,9 +1,8 @@
 """The insides of `ToolNode` and of a tool."""
 
 import inspect
-from abc import ABCMeta
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, cast
 
 from langchain_core.messages import ToolCall
@@ -12,11 +11,11 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 from langgraph.runtime import get_runtime
-from pydantic import BaseModel
 
 from glassloop.base.io import Node
 from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.tasks import NO_LIMIT
+from glassloop.base.upstream.twins import with_methods
 
 with private_names_of("langchain-core"):
     from langchain_core.tools.base import _get_runnable_config_param
@@ -109,30 +108,16 @@ def with_body_inside(
 
 
 def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
-    """A twin with this in place of `_run` or `_arun`. It gets what that takes, and `more`.
-
-    It shares the tool's attributes: a copy would lose what the tool's own `run` assigns to `self`.
-    """
+    """A twin with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
     body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
-    twin: BaseTool = object.__new__(_with_slot(cast(Any, type(tool)), name))
-    for part in BaseModel.__slots__:
-        object.__setattr__(twin, part, getattr(tool, part))
-    object.__setattr__(twin, name, body)
-    return twin
-
-
-@cache
-def _with_slot(kind: Any, name: str) -> Any:
-    """A subclass that keeps this attribute outside `__dict__`. Pydantic need not build it anew."""
-    parts = {"__slots__": (name,), "__module__": kind.__module__}
-    return ABCMeta.__new__(type(kind), kind.__name__, (kind,), parts)
+    return with_methods(tool, **{name: body})
 
 
 def takes_manager(tool: BaseTool) -> bool:
     return "run_manager" in _asks_for(type(tool)._run)[1]
 
 
-@cache
+@lru_cache(256)
 def _asks_for(body: Callable[..., Any], *more: str) -> tuple[inspect.Signature, dict[str, Any]]:
     """All that LangChain reads of a body at each call: whether it takes a manager and a config."""
     config = _get_runnable_config_param(body)

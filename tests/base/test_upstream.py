@@ -159,7 +159,7 @@ def test_a_features_private_names_are_imported_only_when_it_is_used():
     assert dict(map(json.loads, printed.splitlines())) == {
         "plain": [
             *("clients", "endings", "graphs", "loops", "models", "node_tasks", "nodes", "pauses"),
-            *("streams", "subtasks", "tasks", "tool_node", "tool_traces", "wrapped_nodes"),
+            *("streams", "subtasks", "tasks", "tool_node", "tool_traces", "twins", "wrapped_nodes"),
         ],
         "token stream": [],
         "checkpointer": ["packing", "statements", "storage"],

@@ -28,6 +28,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.load import dumps, loads
 from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
@@ -562,3 +563,15 @@ def test_retry_after_is_obeyed_only_within_the_turns_time(
         with pytest.raises(ModelError, match=f"cannot wait {wait}"):
             agent.invoke("Hi.", config)
     assert waits == [wait] * is_obeyed
+
+
+def test_a_model_keeps_what_its_own_invoke_assigns():
+    class Routing(ChatOpenAI):
+        def invoke(self, *args, **kwargs):
+            self.model_name = "gpt-chosen"
+            return super().invoke(*args, **kwargs)
+
+    with OpenAI(["Hello."]) as server:
+        model = Routing(model="gpt-4o", base_url=server.url, api_key="none")
+        create_agent(model, checkpointer=InMemorySaver()).invoke("Hi.", THREAD)
+    assert (server.asked[0].body["model"], model.model_name) == ("gpt-chosen", "gpt-chosen")

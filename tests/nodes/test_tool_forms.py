@@ -332,3 +332,26 @@ def test_what_a_tool_changes_of_itself_on_the_way_to_its_body_is_kept(run):
     *counts, ended = results(state)
     assert [result.text for result in counts] == ["1", "2"]
     assert "SystemExit" in ended.text
+
+
+def test_a_tools_base_class_hears_of_no_subclass_of_ours(run):
+    scopes = []
+
+    class Scoped(BaseTool):
+        def __init_subclass__(cls, *, scope):
+            super().__init_subclass__()
+            scopes.append(scope)
+
+    class Reader(Scoped, scope="read"):
+        name: str = "read"
+        description: str = "Read."
+
+        def _run(self):
+            return "text"
+
+        async def _arun(self):
+            return "text"
+
+    agent = create_agent(ScriptedModel([call("read"), "ok"]), [Reader()])
+    state = run(agent, "go", {"callbacks": [BaseCallbackHandler()]})
+    assert (results(state)[0].text, scopes) == ("text", ["read"])
