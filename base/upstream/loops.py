@@ -1,7 +1,9 @@
 """The loop that runs a task: what it knows of the graph and of the current superstep."""
 
+import inspect
 import threading
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -27,6 +29,8 @@ _LOCK = threading.Lock()
 def loop_of(config: RunnableConfig) -> Any:
     """None outside a graph."""
     call = config.get("configurable", {}).get(CONFIG_KEY_CALL)
+    while isinstance(call, FunctionType):  # a node's `timeout=` wraps it
+        call = inspect.getclosurevars(call).nonlocals["call"]
     return call and call.keywords["schedule_task"].__self__
 
 
