@@ -7,6 +7,7 @@ LangGraph's `@task` does that too, but it adds to every stream, and it waits for
 import asyncio
 import threading
 import uuid
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import wait
 from typing import Any
@@ -116,7 +117,10 @@ async def run_together(
     if io.is_async:
         await asyncio.gather(*workers, return_exceptions=True)
     else:
-        wait([in_thread(run_now, worker) for worker in workers])
+        try:
+            wait([in_thread(run_now, worker) for worker in workers])
+        finally:
+            deque(waiting, maxlen=0)  # after Ctrl-C, no further part starts
     errors = [raised[number] for number in sorted(raised)]
     for error in errors:
         if not isinstance(error, GraphInterrupt):

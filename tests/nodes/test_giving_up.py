@@ -8,6 +8,7 @@ import threading
 import time
 
 import pytest
+from gate_kit import by_hand
 from kit import call, results
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import BaseTool, tool
@@ -86,6 +87,30 @@ def test_ctrl_c_returns_during_parallel_calls_and_starts_no_more(release, timeou
     finally:
         signal.signal(signal.SIGINT, before)
     assert (len(started), ended) == (2, [])
+
+
+def test_nor_does_a_plain_graph_start_the_calls_that_wait(release):
+    started, ended = [], threading.Event()
+
+    def send():
+        """Send a letter."""
+        started.append(1)
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        release.wait(PATIENCE)
+        ended.set()
+
+    graph = by_hand(ScriptedModel([[call("send")] * 3]), [send]).compile()
+    before = signal.signal(signal.SIGINT, lambda *_: started[1:] or signal.default_int_handler(*_))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            graph.invoke({"messages": ["Go."]}, {"max_concurrency": 1})
+        release.set()
+        assert ended.wait(PATIENCE)
+        time.sleep(0.3)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert started == [1]
 
 
 def test_models_that_hang_hold_up_no_other_agent(release, monkeypatch):
