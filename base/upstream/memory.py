@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.checkpoint.serde.types import ERROR
 from langgraph.pregel import Pregel
 
 from glassloop.base.errors import UsageError
@@ -63,23 +64,26 @@ async def using_memory(child: Compiled, config: RunnableConfig, io: Io) -> Async
             "An agent that remembers keeps its turns in the parent's thread. Compile the "
             "outermost graph with a checkpointer, or leave out remember=True or checkpointer=True."
         )
-    namespace, turn = _namespace(child, config), object()
-    turns = vars(up_to_root(loop_of(config))[-1]).setdefault("glassloop_turns", {})
-    if turns.setdefault(namespace, turn) is not turn:
-        yield False
-        return
+    # Children of one task have histories of their own, which LangGraph numbers.
+    task, root = config["configurable"]["checkpoint_ns"], up_to_root(loop_of(config))[-1]
+    users = vars(root).setdefault("glassloop_users", {}).setdefault(_namespace(child, config), [])
+    users.append(task)
     try:
-        yield not await _awaits_other(child, config, io)
+        yield users[0] == task and not await _is_left_half_done(child, config, io)
     finally:
-        del turns[namespace]
+        users.remove(task)
 
 
-async def _awaits_other(child: Compiled, config: RunnableConfig, io: Io) -> bool:
-    """Whether a task beside one of those around this has left a turn that it will resume."""
-    latest, here = await _latest(child, config, io), _parents_now(config)
-    parents = latest.metadata.get("parents", {}) if latest else {}
-    is_same_step = all(here.get(graph, step) == step for graph, step in parents.items())
-    return bool(is_same_step and parents.keys() - here.keys() and due_nodes(latest.checkpoint))
+async def _is_left_half_done(child: Compiled, config: RunnableConfig, io: Io) -> bool:
+    """By another caller in this same step, which has paused or crashed and will resume it."""
+    latest = await _latest(child, config, io)
+    if not (latest and due_nodes(latest.checkpoint)):
+        return False
+    has_failed = any(channel == ERROR for _, channel, _ in latest.pending_writes or ())
+    theirs, ours = latest.metadata.get("parents", {}), _parents_now(config)
+    is_same_step = all(theirs[graph] == ours[graph] for graph in theirs.keys() & ours.keys())
+    is_other_caller = bool(theirs.keys() - ours.keys())
+    return is_same_step and is_other_caller and not has_failed
 
 
 async def place_in_memory(child: Compiled, config: RunnableConfig, io: Io) -> dict[str, Any]:

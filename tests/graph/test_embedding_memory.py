@@ -1,5 +1,6 @@
 """`as_tool` on an agent with `checkpointer=True`. The models are scripted."""
 
+import asyncio
 import threading
 
 import pytest
@@ -205,3 +206,31 @@ def test_it_needs_a_tool_node_and_a_checkpointer(run):
     with pytest.raises(UsageError, match="as_node"):
         run(scribe("a", echo()), "1")
     assert "with a checkpointer" in texts(run(boss_of(scribe("a"), checkpointer=None), "a:1"))[-1]
+
+
+async def test_two_nodes_that_one_function_runs_at_once_remember_apart():
+    nodes = [as_node(create_agent(recalling()), remember=True) for _ in "ab"]
+
+    async def both(state):
+        asked = (
+            node.ainvoke(ask(f"{state['messages'][-1].text}{n}")) for n, node in enumerate(nodes)
+        )
+        return {"messages": [result["messages"][-1] for result in await asyncio.gather(*asked)]}
+
+    graph = StateGraph(MessagesState).add_node(both).add_edge(START, "both")
+    agent = graph.compile(InMemorySaver())
+    await agent.ainvoke(ask("x"), THREAD)
+    assert texts(await agent.ainvoke(ask("y"), THREAD))[-2:] == ["x0y0", "x1y1"]
+
+
+def test_a_turn_that_failed_does_not_hold_up_the_next_caller(run):
+    inner = parent_of(as_node(create_agent(ScriptedModel([KeyError(), "Here."])), remember=True))
+
+    def consult() -> str:
+        """Ask the inner graph."""
+        return final_answer(inner.invoke(ask("Well?")))
+
+    model = ScriptedModel([[call("consult")] * 2, "Done."])
+    boss = create_agent(model, [consult], checkpointer=InMemorySaver())
+    state = run(boss, "Go.", {**THREAD, "max_concurrency": 1})
+    assert [result.status for result in results(state)] == ["error", "success"]
