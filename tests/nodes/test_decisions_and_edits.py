@@ -166,6 +166,46 @@ def test_an_update_may_answer_the_paused_call_itself(run, paused, sent, earlier_
         assert (sent, state["log"], state["lines"]) == (["a"], ["x"], ["x"])
 
 
+def answering_the_first_call(wire, calls, *replies, tools, **options):
+    """The agent, once a first call has paused and an update has answered it."""
+
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt("Well?")
+
+    seen = []
+    graph = wire(ScriptedModel([[call("ask"), *calls], *replies]), [ask, *tools], **options)
+    graph.add_node("other", lambda _: seen.append("other")).add_edge("other", END)
+    agent = durable(graph.compile(InMemorySaver()))
+    asked = agent.invoke(GO, THREAD)["messages"][1].tool_calls[0]
+    answer = ToolMessage("Yes.", tool_call_id=asked["id"])
+    agent.update_state(THREAD, {"messages": [answer]}, as_node="tools")
+    return agent, seen
+
+
+@pytest.mark.parametrize("wire", [build_graph, by_hand])
+def test_such_a_round_counts_toward_the_cap_on_calls(wire, send, sent):
+    calls = [call("send", to=name) for name in "abc"]
+    limits = Limits(max_tool_calls=3)
+    agent, _ = answering_the_first_call(
+        wire, calls[:1], calls[1:], "ok", tools=[send], limits=limits
+    )
+    agent.invoke(None, THREAD)
+    assert sent == ["a", "b"]
+
+
+@pytest.mark.parametrize("wire", [build_graph, by_hand])
+def test_and_follows_a_finished_calls_goto(wire):
+    def jump(runtime: ToolRuntime) -> Command:
+        """Go elsewhere."""
+        result = ToolMessage("Gone.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [result]}, goto="other")
+
+    agent, seen = answering_the_first_call(wire, [call("jump")], "ok", tools=[jump])
+    agent.invoke(None, THREAD)
+    assert seen == ["other"]
+
+
 async def test_or_answer_a_finished_call_in_its_place(paused):
     calls = paused.get_state(THREAD).values["messages"][1].tool_calls
     answers = [ToolMessage("Mine.", tool_call_id=call["id"]) for call in calls[:2]]

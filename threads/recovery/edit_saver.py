@@ -7,7 +7,7 @@ a router again, and that expects the thread to end in the reply. An edit `as_nod
 delivers them itself.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -15,7 +15,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.fates import Unknown, fate_of
@@ -27,7 +27,14 @@ from glassloop.base.upstream.endings import left_in
 from glassloop.base.upstream.loops import nodes_with_role, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
-from glassloop.base.upstream.tasks import read_state, take_back_writes, write_state, writes_to
+from glassloop.base.upstream.tasks import (
+    Route,
+    put_routes,
+    read_state,
+    take_back_writes,
+    write_state,
+    writes_to,
+)
 from glassloop.nodes.tools.gate import closing_result, finished_outputs, with_finished
 from glassloop.nodes.tools.outputs import results_in
 from glassloop.nodes.turn import Turn, used
@@ -137,15 +144,19 @@ class EditSaver(HistoryCheckingSaver):
 
 def delivering_finished_calls(graph: Any) -> Any:
     """The copy of a graph that an edit is made on. An edit runs only its node's writers."""
-    nodes = dict(graph.nodes)
+    nodes, deliver = dict(graph.nodes), _FinishedCalls(not nodes_with_role(graph, "agent"))
     for name in nodes_with_role(graph, "tools") if TURN in graph.channels else ():
         update, *routers = nodes[name].writers
-        nodes[name] = nodes[name].copy({"writers": [update, _FinishedCalls(), *routers]})
+        nodes[name] = nodes[name].copy({"writers": [update, deliver, *routers]})
     return graph.copy({"nodes": nodes})
 
 
+@dataclass(eq=False)
 class _FinishedCalls(Node):
-    """Writes the kept results of the calls that the edit has neither answered nor changed."""
+    """Ends the round as the tools node would, for the calls that the edit has left as they were."""
+
+    counts_calls: bool
+    """False where an `AgentNode` counts each round."""
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         state = read_state(config, ["messages", TURN], own_writes=True)
@@ -158,7 +169,23 @@ class _FinishedCalls(Node):
                     write_state(config, {key: item})
             delivered = [c["id"] for c in open_calls(thread) if any(results_in(outputs, c))]
             write_state(config, used(delivered))
+            put_routes(config, _gotos_in(outputs))
+        if self.counts_calls and (answered := _open(config, False) - _open(config, True)) > 0:
+            write_state(config, {TURN: {COUNT: {"tool_calls": answered}}})
         return input
+
+
+def _open(config: RunnableConfig, after_edit: bool) -> int:
+    state = read_state(config, ["messages"], own_writes=after_edit)
+    return len(open_calls(readable(state.get("messages", []))))
+
+
+def _gotos_in(output: Any) -> list[Route]:
+    if isinstance(output, list):
+        return [route for one in output for route in _gotos_in(one)]
+    if not isinstance(output, Command) or output.graph:
+        return []
+    return [output.goto] if isinstance(output.goto, str | Send) else [*output.goto]
 
 
 def _turn_in(saved: CheckpointTuple) -> dict[str, Any]:
