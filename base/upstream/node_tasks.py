@@ -38,7 +38,7 @@ class _TracedIfHeard(Node):
 
     def __init__(self, sequence: Any) -> None:
         self._traced, self._step = sequence, _OneStep(sequence.steps)
-        sequence.steps = [self._step]
+        sequence.steps = [self._step]  # it is this node's alone, and a trace shows no steps
 
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         handlers = getattr(config.get("callbacks"), "handlers", ())

@@ -117,3 +117,24 @@ def test_an_export_has_all_of_a_dataframe():
         with_artifact(SALES, saver).invoke("Go.", THREAD)
         frame = Threads(saver).export("t")["messages"][2]["artifact"]
     assert (frame["columns"], frame["data"][0][0]) == (list(SALES), "Dune")
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        pandas.Series([(1, 2), (3, 4)], dtype="category"),
+        pandas.Series([1, 2], dtype=pandas.SparseDtype("int64", 1)),
+        pandas.Series(pandas.to_datetime(["1890-01-01"]).tz_localize("Europe/Paris")),
+        pandas.Series(pandas.interval_range(SALES["local"][0], periods=2)),
+    ],
+    ids=["tuples", "sparse", "local mean time", "zoned intervals"],
+)
+def test_a_rare_dtype_comes_back_as_it_was(series):
+    pandas.testing.assert_series_equal(loaded(series), series)
+
+
+def test_attrs_that_cannot_be_stored_end_no_run_that_has_the_table_in_its_state():
+    (frame := SALES.copy()).attrs = {"unit": "EUR", "type": numpy.dtype("int64")}
+    with open_checkpointer(":memory:") as saver:
+        stored = saver.serde.loads_typed(saver.serde.dumps_typed({"table": frame}))["table"]
+    assert (stored.shape, stored.attrs) == (SALES.shape, {"unit": "EUR", "type": "dtype('int64')"})

@@ -20,7 +20,8 @@ _NAMES = {
     "numpy": f"array fromiter reshape datetime64 timedelta64 busdaycalendar {_NUMBERS}",
     "numpy.ma": "MaskedArray",
     "pandas": "DataFrame concat Series Index MultiIndex RangeIndex DatetimeIndex TimedeltaIndex "
-    "array CategoricalDtype DatetimeTZDtype Timestamp Timedelta Interval Period",
+    "array CategoricalDtype DatetimeTZDtype IntervalDtype SparseDtype Timestamp Timedelta "
+    "Interval Period",
     "pandas.api.typing": "NAType",
     "pandas.tseries.offsets": _OFFSETS,
     __name__: "records with_attrs",  # stored threads name these, so they must stay in this file
@@ -97,12 +98,17 @@ def _of_pandas(value: Any, pandas: Any) -> Any:
             return Call("pandas", "CategoricalDtype", [value.categories, value.ordered])
         case pandas.DatetimeTZDtype():
             return Call("pandas", "DatetimeTZDtype", [value.unit, _zone(value.tz)])
+        case pandas.IntervalDtype() if isinstance(value.subtype, pandas.DatetimeTZDtype):
+            return Call("pandas", "IntervalDtype", [value.subtype, value.closed])
+        case pandas.SparseDtype():
+            return Call("pandas", "SparseDtype", [str(value.subtype), value.fill_value])
         case pandas.api.extensions.ExtensionDtype():
             return str(value)
         case pandas.api.extensions.ExtensionArray():
-            return Call("pandas", "array", [value.tolist(), value.dtype])
+            return Call("pandas", "array", [[*map(_with_tuples, value.tolist())], value.dtype])
         case pandas.Timestamp() if value.tz:
-            return Call("pandas", "Timestamp", {"ts_input": str(value), "tz": _zone(value.tz)})
+            in_utc = str(value.tz_convert("UTC"))  # pandas reads no offset that has seconds
+            return Call("pandas", "Timestamp", {"ts_input": in_utc, "tz": _zone(value.tz)})
         case _ if isinstance(value, pandas.Timestamp) or value is pandas.NaT:
             return Call("pandas", "Timestamp", [value.isoformat()])
         case pandas.Timedelta():
@@ -117,7 +123,7 @@ def _of_pandas(value: Any, pandas: Any) -> Any:
 def _column(column: Any) -> dict[str, Any]:
     is_numpys = isinstance(column.dtype, sys.modules["numpy"].dtype)
     return {
-        "data": column.to_numpy() if is_numpys else column.tolist(),
+        "data": column.to_numpy() if is_numpys else [*map(_with_tuples, column.tolist())],
         "dtype": str(column.dtype) if is_numpys else column.dtype,
         "name": _with_tuples(column.name),
         "copy": True,  # a loaded array is read-only
@@ -146,7 +152,7 @@ def _zone(zone: Any) -> str | timezone:
 
 def _with_tuples(label: Any) -> Any:
     """A tuple would come back as a list, which is no label."""
-    is_tuple = type(label) is tuple
+    is_tuple = isinstance(label, tuple)
     return Call("builtins", "tuple", [[*map(_with_tuples, label)]]) if is_tuple else label
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import ormsgpack
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic import TypeAdapter
 
 from glassloop.base.upstream.packing import Call, packer, serializer_that_calls
 from glassloop.threads.stores import arrays
@@ -29,10 +30,23 @@ class _Serializer(JsonPlusSerializer):
         return "msgpack", _pack(obj)
 
 
+def _storable(value: Any) -> Any:
+    """A table's `attrs` are only notes on it, so one that cannot be stored does not end a run."""
+    match adapted := arrays.storable(value):
+        case Call(module, "with_attrs" as name, [table, attrs]) if not _can_pack(attrs):
+            return Call(module, name, [table, _partly_as_text(attrs, "A table's attrs")])
+    return adapted
+
+
 def _with_storable_artifact(value: Any) -> ToolMessage:
     """The tool has run, so its result must be kept even if a part of its artifact cannot be."""
     if not isinstance(value, ToolMessage) or value.artifact is None:
         raise TypeError(f"A {type(value).__name__} cannot be stored.")
+    artifact = _partly_as_text(value.artifact, f"The artifact of {value.name}")
+    return value.model_copy(update={"artifact": artifact})
+
+
+def _partly_as_text(whole: Any, what: str) -> Any:
     kinds: set[str] = set()
 
     def as_text(part: Any) -> str:
@@ -49,16 +63,16 @@ def _with_storable_artifact(value: Any) -> ToolMessage:
         return list(map(kept, part)) if isinstance(part, list | tuple | set) else as_text(part)
 
     try:
-        artifact = kept(value.model_dump(include={"artifact"})["artifact"])
+        whole = kept(TypeAdapter(Any).dump_python(whole))  # which opens models and dataclasses
     except (RecursionError, ValueError):  # it holds itself
-        artifact = as_text(value.artifact)
+        whole = as_text(whole)
     logger.warning(
-        "The artifact of %s cannot be stored as it is: each %s in it is kept as text. Return plain "
+        "%s cannot be stored as it is: each %s in it is kept as text. Return plain "
         "values, arrays or DataFrames.",
-        value.name,
+        what,
         " and ".join(sorted(kinds)),
     )
-    return value.model_copy(update={"artifact": artifact})
+    return whole
 
 
 def _can_pack(value: Any) -> bool:
@@ -69,4 +83,4 @@ def _can_pack(value: Any) -> bool:
     return True
 
 
-_pack = packer(arrays.storable, _with_storable_artifact)
+_pack = packer(_storable, _with_storable_artifact)

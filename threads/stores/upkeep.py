@@ -78,7 +78,7 @@ class CheckpointerWithUpkeep(Checkpointer):
                 await io.either(self._erase_deleted, partial(self.aside, self._erase_deleted))
 
     def _delete(self, thread_id: str) -> None:
-        lock_thread(self, thread_id).outside_its_run()
+        lock_thread(self, thread_id).outside_its_run()  # raises inside a run on this thread
         has_inbox = self.is_inbox_made()
 
         def delete(sql: Sql) -> None:
