@@ -7,5 +7,6 @@
 - Waiting: `io` writes logic once for sync and async; `deadline`, `alarm`, `workers`, `sockets`
   and `shared_loop` let a run go on without a call that hangs.
 - `errors`, `secrets`, `schemas`, `functions`, `frozen`, `text` and `text_files` are small helpers,
-  `stand_in` is where an experiment steps in, and `upstream/` has our dependencies' private names.
+  `branches` finds a nested graph's memory after a fork, `stand_in` is where an experiment steps
+  in, and `upstream/` has our dependencies' private names.
 """

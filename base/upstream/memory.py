@@ -11,9 +11,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_id
 from langgraph.checkpoint.serde.types import ERROR
 from langgraph.pregel import Pregel
 
+from glassloop.base.branches import StoredThread
 from glassloop.base.errors import UsageError
 from glassloop.base.io import Io
 from glassloop.base.upstream import private_names_of
@@ -31,6 +33,7 @@ with private_names_of("langgraph"):
         CONFIG_KEY_RUNTIME,
         CONFIG_KEY_SCRATCHPAD,
     )
+    from langgraph._internal._replay import ReplayState
 
     _ = Pregel._own_checkpoint_config
 
@@ -87,24 +90,29 @@ async def _is_left_half_done(child: Compiled, config: RunnableConfig, io: Io) ->
 
 
 async def place_in_memory(child: Compiled, config: RunnableConfig, io: Io) -> dict[str, Any]:
-    """What its `configurable` needs for the child to go on from the right place.
+    """What its `configurable` needs for the child to go on from the right place."""
+    if not (saver_of(config) and loop_of(config)):
+        return {}
+    changes = await _if_resumed(child, config, io)
+    if changes.get(CONFIG_KEY_RESUMING):
+        return changes
+    return changes | await _on_this_branch(child, config, io)
 
-    When a run resumes or a node is retried, LangGraph tells each child to ignore its input
-    and go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
-    retry it also takes the child for a second one, with a history of its own.
+
+async def _if_resumed(child: Compiled, config: RunnableConfig, io: Io) -> dict[str, Any]:
+    """When a run resumes or a node is retried, LangGraph tells each child to ignore its input.
+
+    It would go on from its latest checkpoint, even if that ends the turn of an earlier task. On a
+    retry LangGraph also takes the child for a second one, with a history of its own.
     """
     settings = config["configurable"]
-    if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
-        # With new input at an earlier checkpoint, it would load the turns that came after that.
-        start = up_to_root(loop_of(config))[-1]._initial_checkpoint_config
-        replay.checkpoint_id = min(replay.checkpoint_id, start["configurable"]["checkpoint_id"])
-    if not (settings.get(CONFIG_KEY_RESUMING) and saver_of(config)):
+    if not settings.get(CONFIG_KEY_RESUMING):
         return {}
     latest, here = await _latest(child, config, io), _parents_now(config)
     parents = latest.metadata.get("parents", {}) if latest else {}
     is_forked = here.keys() == {""} and parents.get("") in await _forked_from(config, io)
     changes: dict[str, Any] = {CONFIG_KEY_RESUMING: is_forked or parents.items() <= here.items()}
-    if replay:
+    if replay := settings.get(CONFIG_KEY_REPLAY_STATE):
         if not is_forked:
             return {}
         replay._is_first_visit(_namespace(child, config))  # for the later visits
@@ -114,31 +122,46 @@ async def place_in_memory(child: Compiled, config: RunnableConfig, io: Io) -> di
     return changes
 
 
+async def _on_this_branch(child: Compiled, config: RunnableConfig, io: Io) -> dict[str, Any]:
+    """A `ReplayState` has a child load the last checkpoint before an id, on its first visit."""
+    namespace, replay = (
+        _namespace(child, config),
+        config["configurable"].get(CONFIG_KEY_REPLAY_STATE),
+    )
+    loaded = up_to_root(loop_of(config))[-1]._initial_checkpoint_config["configurable"]
+    if not (start := loaded.get("checkpoint_id")):
+        return {}
+    if replay and not replay._is_first_visit(namespace):
+        return {}
+    end = replay and min(replay.checkpoint_id, start)
+    end = await _thread(config, io).end_on_branch(namespace, start, end)
+    return {CONFIG_KEY_REPLAY_STATE: ReplayState(end)} if end else {}
+
+
 async def _forked_from(config: RunnableConfig, io: Io) -> list[str]:
     """The checkpoints that this step's is a copy of, if each was then the thread's latest.
 
     A plain graph makes such a fork when it is resumed with `get_state(config).config`.
     """
-    saver: Any = saver_of(config)
     loop, found = loop_of(config), list[str]()
     fork, metadata = loop.checkpoint_config, loop.checkpoint_metadata
     parent = loop.prev_checkpoint_config
-    thread = {"configurable": {"thread_id": fork["configurable"]["thread_id"], "checkpoint_ns": ""}}
     while parent and metadata.get("source") == "fork":
-        if io.is_async:
-            before = [one async for one in saver.alist(thread, before=fork, limit=1)]
-        else:
-            before = list(saver.list(thread, before=fork, limit=1))
-        if [one.checkpoint["id"] for one in before] != [parent["configurable"]["checkpoint_id"]]:
+        before = await _thread(config, io).before("", get_checkpoint_id(fork))
+        if not (before and before.checkpoint["id"] == get_checkpoint_id(parent)):
             break
-        found.append(before[0].checkpoint["id"])
-        fork, _, metadata, parent, _ = before[0]
+        found.append(before.checkpoint["id"])
+        fork, _, metadata, parent, _ = before
     return found
 
 
-async def _latest(child: Compiled, config: RunnableConfig, io: Io) -> Any:
+async def _latest(child: Compiled, config: RunnableConfig, io: Io) -> CheckpointTuple | None:
+    return await _thread(config, io).get(_namespace(child, config))
+
+
+def _thread(config: RunnableConfig, io: Io) -> StoredThread:
     saver: Any = saver_of(config)
-    return await io.either(saver.get_tuple, saver.aget_tuple, child._own_checkpoint_config(config))
+    return StoredThread(saver, config["configurable"]["thread_id"], io)
 
 
 def _namespace(child: Compiled, config: RunnableConfig) -> str:

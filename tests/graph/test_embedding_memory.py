@@ -1,6 +1,7 @@
 """`as_tool` on an agent with `checkpointer=True`. The models are scripted."""
 
 import asyncio
+import random
 import threading
 
 import pytest
@@ -158,6 +159,42 @@ def test_going_back_takes_the_memory_back_and_pruning_keeps_it(run, tmp_path):
         assert final_answer(run(boss, "a:3", after_one)) == "13"
         Threads(saver).prune(THREAD["configurable"]["thread_id"])
         assert final_answer(run(boss, "a:4", THREAD)) == "134"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("build", [create_agent, nested, plain(ToolNode)])
+def test_a_memory_holds_the_calls_of_its_branch_and_no_others(run, build, seed, durability):
+    """Each turn goes on from a random earlier one, or from the latest, and calls one of two."""
+    chance = random.Random(seed)
+    with open_checkpointer(":memory:") as saver:
+        boss = build(dispatching(), [scribe("a"), scribe("b")], checkpointer=saver)
+        known, ends = {"a": "", "b": ""}, []
+        for task in "0123456789ABCD":
+            config, name = THREAD, chance.choice("ab")
+            if ends and (step := chance.random()) < 0.4:
+                config, known = chance.choice(ends)
+                if step < 0.15:
+                    boss.update_state(config, {"messages": []})
+                    config = THREAD
+            elif ends and step > 0.9:
+                Threads(boss).prune("t")
+                ends.clear()
+            known = known | {name: known[name] + task}
+            state = run(boss, ask(f"{name}:{task}"), config, durability=durability)
+            assert final_answer(state) == known[name]
+            ends.append((boss.get_state(THREAD).config, known))
+
+
+def test_pruning_keeps_no_memory_of_a_branch_that_was_left(run):
+    with open_checkpointer(":memory:") as saver:
+        boss = boss_of(scribe("a"), scribe("b"), checkpointer=saver)
+        run(boss, "a:1", THREAD)
+        after_one = boss.get_state(THREAD).config
+        run(boss, "a:2 b:2", THREAD)
+        boss.update_state(after_one, {"messages": []})
+        Threads(saver).prune("t")
+        assert final_answer(run(boss, "a:3 b:3", THREAD)) == "13 3"
 
 
 def test_each_turn_is_read_and_replayed_under_its_own_call():

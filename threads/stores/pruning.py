@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
+from glassloop.base.branches import StoredThread
 from glassloop.base.errors import UsageError
 from glassloop.base.io import SYNC, run_now
 from glassloop.base.upstream import storage as upstream
@@ -16,16 +17,30 @@ from glassloop.threads.stores.checkpointer import Checkpointer
 from glassloop.threads.stores.serializer import LEAVES_OBJECTS_PACKED
 
 
-def make_latest_stand_alone(
-    saver: Checkpointer, thread_id: str, graph: Any
-) -> tuple[str, list[str]]:
-    """Give the newest checkpoint's id, and the ids to keep. Nothing that can be read changes."""
+class Pruning(NamedTuple):
+    """Checkpoints, by their ids."""
+
+    newest: str
+    kept: list[str]
+    forked_from: list[str]
+    """Those that are kept without their writes, which belong to a branch that was left."""
+
+
+def make_latest_stand_alone(saver: Checkpointer, thread_id: str, graph: Any) -> Pruning:
+    """Those of the root graph, of memories and of open tasks. Nothing that can be read changes."""
     latest = {name: _latest(saver, thread_id, name) for name in saver.namespaces(thread_id)}
     ids = {saved.checkpoint["id"] for saved in latest.values()}
-    kept = {name: saved for name, saved in latest.items() if _is_in_play(name, saved, ids)}
-    for saved in kept.values():
+    thread, kept = StoredThread(saver, thread_id, SYNC), list[CheckpointTuple]()
+    for name, saved in latest.items():
+        if name and "" in latest and _has_memory(name):
+            end = run_now(thread.end_on_branch(name, latest[""].checkpoint["id"]))
+            kept += filter(None, [run_now(thread.before(name, end))])
+        elif ids.issuperset(saved.metadata.get("parents", {}).values()):
+            kept.append(saved)
+    for saved in kept:
         make_stand_alone(saver, saved, graph)
-    return max(ids, default=""), [saved.checkpoint["id"] for saved in kept.values()]
+    kept_ids = [saved.checkpoint["id"] for saved in kept]
+    return Pruning(max(ids, default=""), kept_ids, [id for id in kept_ids if id not in ids])
 
 
 def make_stand_alone(saver: Checkpointer, saved: CheckpointTuple, graph: Any = None) -> None:
@@ -44,10 +59,8 @@ def _latest(saver: Checkpointer, thread_id: str, namespace: str) -> CheckpointTu
     return saved
 
 
-def _is_in_play(namespace: str, saved: CheckpointTuple, latest_ids: set[str]) -> bool:
-    """A nested graph's state is needed if it has a memory of its own, or its task is still open."""
-    has_memory = not any(task_id for _, task_id in upstream.nesting(namespace))
-    return has_memory or latest_ids.issuperset(saved.metadata.get("parents", {}).values())
+def _has_memory(namespace: str) -> bool:
+    return not any(task_id for _, task_id in upstream.nesting(namespace))
 
 
 def _channels(graph: Any, namespace: str, keys: list[str], thread_id: str) -> Mapping[str, Any]:

@@ -109,7 +109,7 @@ class CheckpointerWithUpkeep(Checkpointer):
 
         What a plain graph, which takes no lock, adds meanwhile stays.
         """
-        newest, kept = make_latest_stand_alone(self, thread_id, graph)
+        newest, kept, forked_from = make_latest_stand_alone(self, thread_id, graph)
 
         def drop(sql: Sql) -> int:
             old = "thread_id = ? AND checkpoint_id <= ?"
@@ -117,6 +117,9 @@ class CheckpointerWithUpkeep(Checkpointer):
             values = thread_id, newest, *kept
             [(count,)] = sql(f"SELECT count(*) FROM checkpoints WHERE {dropped}", *values)
             self._delete_rows(sql, [self.WRITES, "checkpoints"], dropped, *values)
+            for one in forked_from:
+                itself = "(thread_id, checkpoint_id) = (?, ?)"
+                self._delete_rows(sql, [self.WRITES], itself, thread_id, one)
             self._change_rows(sql, "checkpoints", _CUT_FROM_PARENT, old, thread_id, newest)
             self._drop_unused_values(sql, thread_id)
             return int(count)
