@@ -9,7 +9,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import ParentCommand
 from langgraph.graph import END
-from langgraph.types import Command, Send
+from langgraph.types import Send
 
 from glassloop.base.failures import not_run
 from glassloop.base.io import Io, Node
@@ -17,6 +17,7 @@ from glassloop.base.messages import open_calls, repair
 from glassloop.base.tally import TURN
 from glassloop.base.upstream.tasks import (
     Route,
+    gotos_in,
     put_routes,
     read_state,
     running_now,
@@ -124,9 +125,8 @@ class Exit(Node):
     async def run(self, input: Any, config: RunnableConfig, io: Io) -> Any:
         Run.of(config).meter.store(config)
         routes = take_routes(config)
-        outputs = input if isinstance(input, list) else [input]
-        if self.gotos is not None and (commands := [o for o in outputs if isinstance(o, Command)]):
-            routes = self._gotos_in(commands) or routes
+        if self.gotos is not None and (gotos := gotos_in(input)):
+            routes = [goto if isinstance(goto, Send) else self.gotos[goto] for goto in gotos]
         to_tools = any(node in routes for node in self.loop.call_by_call)
         state = read_state(config, [TURN, "messages"] if to_tools else [TURN], own_writes=True)
         turn = Turn.of(state)
@@ -143,15 +143,6 @@ class Exit(Node):
             routes = self._end_turn(read_state(config, _KEYS, own_writes=True), turn, config)
         put_routes(config, routes)
         return input
-
-    def _gotos_in(self, commands: list[Command[Any]]) -> list[Route]:
-        gotos = [
-            route
-            for command in commands
-            for route in ([command.goto] if isinstance(command.goto, str | Send) else command.goto)
-        ]
-        ends: Any = self.gotos
-        return [route if isinstance(route, Send) else ends[route] for route in gotos]
 
     def _is_last(self, config: RunnableConfig) -> bool:
         others = self.parallel_loop_nodes

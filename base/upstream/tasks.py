@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.types import TASKS
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.graph import END
 from langgraph.pregel import Pregel
-from langgraph.types import Send, TracePolicy
+from langgraph.types import Command, Send, TracePolicy
 
 from glassloop.base.upstream import private_names_of
 
@@ -179,6 +179,15 @@ def routes_of(config: RunnableConfig) -> list[Route]:
 
 def _is_route(channel: str) -> bool:
     return channel == TASKS or channel.startswith(TRIGGER)
+
+
+def gotos_in(output: Any) -> list[Route]:
+    """Where the commands that a node or a tool returned lead, in their own graph."""
+    if isinstance(output, list):
+        return [route for one in output for route in gotos_in(one)]
+    if not isinstance(output, Command) or output.graph:
+        return []
+    return [output.goto] if isinstance(output.goto, str | Send) else [*output.goto]
 
 
 def put_routes(config: RunnableConfig, routes: Sequence[Route]) -> None:

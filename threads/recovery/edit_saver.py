@@ -15,7 +15,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import Command, Send
+from langgraph.types import Command
 
 from glassloop.base.failures import outcome_unknown
 from glassloop.base.fates import Unknown, fate_of
@@ -28,7 +28,7 @@ from glassloop.base.upstream.loops import nodes_with_role, writes_in
 from glassloop.base.upstream.storage import Saver, Write
 from glassloop.base.upstream.subtasks import outputs_of_unfinished
 from glassloop.base.upstream.tasks import (
-    Route,
+    gotos_in,
     put_routes,
     read_state,
     take_back_writes,
@@ -169,7 +169,7 @@ class _FinishedCalls(Node):
                     write_state(config, {key: item})
             delivered = [c["id"] for c in open_calls(thread) if any(results_in(outputs, c))]
             write_state(config, used(delivered))
-            put_routes(config, _gotos_in(outputs))
+            put_routes(config, gotos_in(outputs))
         if self.counts_calls and (answered := _open(config, False) - _open(config, True)) > 0:
             write_state(config, {TURN: {COUNT: {"tool_calls": answered}}})
         return input
@@ -178,14 +178,6 @@ class _FinishedCalls(Node):
 def _open(config: RunnableConfig, after_edit: bool) -> int:
     state = read_state(config, ["messages"], own_writes=after_edit)
     return len(open_calls(readable(state.get("messages", []))))
-
-
-def _gotos_in(output: Any) -> list[Route]:
-    if isinstance(output, list):
-        return [route for one in output for route in _gotos_in(one)]
-    if not isinstance(output, Command) or output.graph:
-        return []
-    return [output.goto] if isinstance(output.goto, str | Send) else [*output.goto]
 
 
 def _turn_in(saved: CheckpointTuple) -> dict[str, Any]:
