@@ -232,7 +232,7 @@ class Backend:
         is_heard = bool(getattr(callbacks, "handlers", callbacks))
         if is_heard or is_cached or getattr(self.model, "streaming", False):
             config = with_callback(config, StreamedCalls())
-        input = _as_input(messages, type(model))
+        input = _as_input(messages, model)
         reply = await io.either(model.invoke, model.ainvoke, input, config, **sent.options)
         if is_cached and _is_cached_failure(reply):  # Ask under a key that the cache lacks.
             messages[-1].response_metadata["retry"] = uuid.uuid4().hex
@@ -253,7 +253,8 @@ def with_notes(messages: Sequence[BaseMessage], note: str | None) -> list[BaseMe
 
 def _as_input(messages: list[BaseMessage], model: Any) -> Any:
     """LangChain validates each message of a list again. A model's own `invoke` may expect one."""
-    is_plain = (model.invoke, model.ainvoke) == (BaseChatModel.invoke, BaseChatModel.ainvoke)
+    methods = [getattr(method, "__func__", None) for method in (model.invoke, model.ainvoke)]
+    is_plain = methods == [BaseChatModel.invoke, BaseChatModel.ainvoke]
     return ChatPromptValue.model_construct(messages=messages) if is_plain else messages
 
 

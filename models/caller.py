@@ -206,7 +206,7 @@ def with_bound_tools(request: Request) -> Request:
 
 
 def _backend_for(model: Model, setup: Setup) -> Backend:
-    packages = (kind.__module__.partition(".")[0] for kind in reversed(type(model).__mro__))
+    packages = (kind.__module__.partition(".")[0] for kind in reversed(model.__class__.__mro__))
     place = next((BACKENDS[package] for package in packages if package in BACKENDS), None)
     kind = resolve_name(f"glassloop.models.{place}") if place else Backend
     backend: Backend = kind(model, setup)

@@ -44,7 +44,7 @@ def reporting_sockets(model: Any) -> Any:
         yield from chunks
 
     generate = wraps(model._generate)(partial(send, model._generate))
-    can_stream = type(model)._stream is not BaseChatModel._stream  # which is how LangChain tells
+    can_stream = model.__class__._stream is not BaseChatModel._stream  # as LangChain tells it
     return with_methods(model, _generate=generate, **({"_stream": stream} if can_stream else {}))
 
 

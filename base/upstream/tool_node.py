@@ -90,7 +90,7 @@ def handled_types(handler: Callable[..., str]) -> tuple[type[Exception], ...]:
 def has_async_body(tool: BaseTool) -> bool:
     if hasattr(tool, "coroutine"):
         return tool.coroutine is not None
-    kind = cast(Any, type(tool))
+    kind = cast(Any, tool.__class__)
     return kind._arun is not BaseTool._arun or kind.ainvoke is not BaseTool.ainvoke
 
 
@@ -98,7 +98,7 @@ def with_body_inside(
     around: Callable[[Awaitable[Any]], Awaitable[Any]], tool: BaseTool
 ) -> BaseTool:
     """A twin of an async tool whose body `around` awaits, inside the task that LangChain starts."""
-    if cast(Any, type(tool))._arun is BaseTool._arun:
+    if cast(Any, tool.__class__)._arun is BaseTool._arun:
         return tool
 
     async def body(*args: Any, **kwargs: Any) -> Any:
@@ -109,12 +109,12 @@ def with_body_inside(
 
 def with_body(tool: BaseTool, name: str, body: Any, *more: str) -> BaseTool:
     """A twin with this in place of `_run` or `_arun`. It gets what that takes, and `more`."""
-    body.__signature__, body.__annotations__ = _asks_for(getattr(type(tool), name), *more)
+    body.__signature__, body.__annotations__ = _asks_for(getattr(tool.__class__, name), *more)
     return with_methods(tool, **{name: body})
 
 
 def takes_manager(tool: BaseTool) -> bool:
-    return "run_manager" in _asks_for(type(tool)._run)[1]
+    return "run_manager" in _asks_for(tool.__class__._run)[1]
 
 
 @lru_cache(256)

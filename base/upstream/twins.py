@@ -2,7 +2,7 @@
 
 from abc import ABCMeta
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -11,11 +11,12 @@ T = TypeVar("T", bound=BaseModel)
 
 def with_methods(original: T, **methods: Any) -> T:
     """It shares the original's attributes: a copy would lose what its code assigns to `self`."""
+    if type(original) is not original.__class__:
+        return original  # a proxy, whose own code a twin would skip
     twin: T = object.__new__(_with_slots(original.__class__, *methods))
-    for part in BaseModel.__slots__:
-        object.__setattr__(twin, part, getattr(original, part))
-    for name, method in methods.items():
-        object.__setattr__(twin, name, method)
+    _, slots = cast(tuple[Any, dict[str, Any]], object.__getstate__(original))
+    for name, value in {"__dict__": vars(original), **slots, **methods}.items():
+        object.__setattr__(twin, name, value)
     return twin
 
 

@@ -132,7 +132,7 @@ def _with_settings(
     model: ChatOllama, options: Mapping[str, Any]
 ) -> tuple[ChatOllama, dict[str, Any]]:
     """A copy with the options that are its own fields, such as `temperature`, and the others."""
-    fields = {key: value for key, value in options.items() if key in type(model).model_fields}
+    fields = {key: value for key, value in options.items() if key in model.__class__.model_fields}
     others = {key: value for key, value in options.items() if key not in fields}
     return model.model_copy(update=fields), others
 

@@ -51,7 +51,7 @@ class OpenAI(Hosted):
         client = model.root_client or model.root_async_client
         host = client.base_url.host if client else ""
         # DeepSeek, xAI and others have a subclass for their own API.
-        package = type(model).__module__.partition(".")[0]
+        package = model.__class__.__module__.partition(".")[0]
         is_own_class = package.startswith("langchain_") and package != "langchain_openai"
         self._is_imitation = not (is_own_class or host.endswith(OWN_HOSTS))
         self.recovers_calls = self._is_imitation

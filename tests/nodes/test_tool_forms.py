@@ -355,3 +355,27 @@ def test_a_tools_base_class_hears_of_no_subclass_of_ours(run):
     agent = create_agent(ScriptedModel([call("read"), "ok"]), [Reader()])
     state = run(agent, "go", {"callbacks": [BaseCallbackHandler()]})
     assert (results(state)[0].text, scopes) == ("text", ["read"])
+
+
+def test_a_tool_has_its_slots_on_the_way_to_its_body(run):
+    class Greeter(BaseTool):
+        __slots__ = ("word",)
+        name: str = "greet"
+        description: str = "Greet."
+
+        def run(self, given, **kwargs):
+            return super().run({"word": self.word}, **kwargs)
+
+        async def arun(self, given, **kwargs):
+            return await super().arun({"word": self.word}, **kwargs)
+
+        def _run(self, word=""):
+            return word
+
+        async def _arun(self, word=""):
+            return word
+
+    object.__setattr__(tool := Greeter(), "word", "hello")
+    agent = create_agent(ScriptedModel([call("greet"), "ok"]), [tool])
+    state = run(agent, "go", {"callbacks": [BaseCallbackHandler()]})
+    assert results(state)[0].text == "hello"
