@@ -20,7 +20,7 @@ from glassloop.base.upstream import private_names_of
 from glassloop.base.upstream.endings import is_ending
 from glassloop.base.upstream.loops import loop_of, unbound, up_to_root
 from glassloop.base.upstream.nodes import twin_node
-from glassloop.base.upstream.tasks import TRIGGER, channels_of, read_state
+from glassloop.base.upstream.tasks import TRIGGER, channels_of, gotos_of, read_state
 
 with private_names_of("langgraph"):
     from langgraph._internal._constants import CONFIG_KEY_RUNTIME
@@ -52,10 +52,6 @@ def update_of(command: Command[Any]) -> tuple[list[BaseMessage], list[tuple[str,
     writes = command._update_as_tuples()
     said = [m for key, item in writes if key == "messages" for m in as_messages(item)]
     return said, [(key, item) for key, item in writes if key != "messages"]
-
-
-def routes_of(command: Command[Any]) -> list[str | Send]:
-    return [command.goto] if isinstance(command.goto, str | Send) else list(command.goto)
 
 
 class ParentTask:
@@ -107,7 +103,7 @@ class ParentTask:
     def try_out(self, command: Command[Any]) -> None:
         """Raise if a reducer would refuse the command's update, or the graph lacks its node."""
         nodes = [key.removeprefix(TRIGGER) for key in self._channels if key.startswith(TRIGGER)]
-        for route in routes_of(command) if self.in_graph else ():
+        for route in gotos_of(command) if self.in_graph else ():
             node = route.node if isinstance(route, Send) else route
             check_choice("node", node, [*nodes, END, "agent"])
         for key, item in command._update_as_tuples():

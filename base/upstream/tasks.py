@@ -181,13 +181,15 @@ def _is_route(channel: str) -> bool:
     return channel == TASKS or channel.startswith(TRIGGER)
 
 
+def gotos_of(command: Command[Any]) -> list[Route]:
+    return [command.goto] if isinstance(command.goto, str | Send) else list(command.goto)
+
+
 def gotos_in(output: Any) -> list[Route]:
     """Where the commands that a node or a tool returned lead, in their own graph."""
     if isinstance(output, list):
         return [route for one in output for route in gotos_in(one)]
-    if not isinstance(output, Command) or output.graph:
-        return []
-    return [output.goto] if isinstance(output.goto, str | Send) else [*output.goto]
+    return gotos_of(output) if isinstance(output, Command) and not output.graph else []
 
 
 def put_routes(config: RunnableConfig, routes: Sequence[Route]) -> None:

@@ -9,12 +9,13 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send
 
 from glassloop.base.errors import UsageError
-from glassloop.base.upstream.nesting import ParentTask, routes_of, update_of
+from glassloop.base.upstream.nesting import ParentTask, update_of
+from glassloop.base.upstream.tasks import gotos_of
 
 
 def hand_off(command: Command[Any], task: ParentTask, runtime: ToolRuntime[Any, Any]) -> Any:
     """The command for the calling agent's graph, or for a graph around it that has the node."""
-    nodes = [route.node if isinstance(route, Send) else route for route in routes_of(command)]
+    nodes = [route.node if isinstance(route, Send) else route for route in gotos_of(command)]
     if unknown := [node for node in nodes if node != END and not task.has_node(node)]:
         if task.has_outer_graph:
             return replace(command, graph=Command.PARENT)

@@ -15,7 +15,8 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
 
 from glassloop.base.messages import last_round
-from glassloop.base.upstream.nesting import ParentTask, routes_of, update_of
+from glassloop.base.upstream.nesting import ParentTask, update_of
+from glassloop.base.upstream.tasks import gotos_of
 from glassloop.nodes.run import Run
 from glassloop.nodes.turn import hold
 
@@ -46,11 +47,11 @@ def released(held: Sequence[Any], thread: Sequence[BaseMessage], run: Run) -> Co
     place = {call["id"]: index for index, call in enumerate(calls)}
     held = sorted(held, key=lambda entry: place.get(entry[0], len(place)))
     if not (outward := [(id, command) for id, command in held if command.graph]):
-        return Command(goto=[route for _, command in held for route in routes_of(command)])
+        return Command(goto=[route for _, command in held for route in gotos_of(command)])
 
     # Of handoffs to different nodes, the earliest call's is followed. Every `Send` is.
     chosen = next(filter(None, (_nodes(command) for _, command in outward)), [])
-    sends = [r for _, command in outward for r in routes_of(command) if isinstance(r, Send)]
+    sends = [r for _, command in outward for r in gotos_of(command) if isinstance(r, Send)]
     passed_over = {id for id, command in outward if _nodes(command) not in ([], chosen)}
     results = [_not_followed(r, chosen) if r.tool_call_id in passed_over else r for r in results]
 
@@ -71,11 +72,11 @@ def released(held: Sequence[Any], thread: Sequence[BaseMessage], run: Run) -> Co
 
 
 def _nodes(command: Command[Any]) -> list[str]:
-    return [route for route in routes_of(command) if isinstance(route, str)]
+    return [route for route in gotos_of(command) if isinstance(route, str)]
 
 
 def _result_of(call: ToolCall, command: Command[Any]) -> ToolMessage:
-    carried = [_carried(route) for route in routes_of(command) if isinstance(route, Send)]
+    carried = [_carried(route) for route in gotos_of(command) if isinstance(route, Send)]
     for message in chain(update_of(command)[0], *carried):
         if isinstance(message, ToolMessage) and message.tool_call_id == call["id"]:
             return message.model_copy()
